@@ -9,7 +9,8 @@ use fuseboard_core::Time;
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
     /// The processor's counter, which is read in less than half the time of the system's clock.
-    Counter { counter: quanta::Clock, origin: u64 },
+    /// `scale` is the nanoseconds in 2^32 of its ticks.
+    Counter { counter: quanta::Clock, origin: u64, scale: u64 },
     /// Tokio's clock, which a test can pause.
     Tokio { origin: tokio::time::Instant },
 }
@@ -17,7 +18,7 @@ pub(crate) enum Clock {
 impl Clock {
     pub(crate) fn counter() -> Self {
         let counter = quanta::Clock::new();
-        Self::Counter { origin: counter.raw(), counter }
+        Self::Counter { origin: counter.raw(), scale: counter.delta_as_nanos(0, 1 << 32), counter }
     }
 
     pub(crate) fn tokio() -> Self {
@@ -27,8 +28,9 @@ impl Clock {
     #[inline(always)]
     pub(crate) fn now(&self) -> Time {
         match self {
-            Self::Counter { counter, origin } => {
-                Time::from_nanos(counter.delta_as_nanos(*origin, counter.raw()))
+            Self::Counter { counter, origin, scale } => {
+                let ticks = counter.raw().saturating_sub(*origin);
+                Time::from_nanos(((u128::from(ticks) * u128::from(*scale)) >> 32) as u64)
             }
             Self::Tokio { origin } => since(*origin),
         }
@@ -48,13 +50,26 @@ impl fuseboard_core::breaker::Clock for Clock {
 
     #[inline(always)]
     fn lane(&self) -> usize {
-        static THREADS: AtomicUsize = AtomicUsize::new(1);
-        thread_local!(static LANE: Cell<usize> = const { Cell::new(0) });
-        if LANE.get() == 0 {
-            LANE.set(THREADS.fetch_add(1, Ordering::Relaxed));
-        }
-        LANE.get()
+        lane()
     }
+}
+
+thread_local!(static LANE: Cell<usize> = const { Cell::new(0) });
+
+/// This thread's number.
+#[inline(always)]
+pub(crate) fn lane() -> usize {
+    match LANE.get() {
+        0 => take_lane(),
+        lane => lane,
+    }
+}
+
+#[cold]
+fn take_lane() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(1);
+    LANE.set(THREADS.fetch_add(1, Ordering::Relaxed));
+    LANE.get()
 }
 
 /// Lanes for each guard: twice the cores, since not every thread that takes one is a busy one.

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fuseboard_core::breaker::Refused;
 use fuseboard_core::link::GuardKind;
 use fuseboard_core::name::NameError;
 
-use crate::guard::Apart;
+use crate::guard::Label;
 
 /// Why a guarded call did not give its result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,18 +39,18 @@ impl<E> Error<E> {
 /// A guard's no. The attempt never ran.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
-    pub(crate) resource: Arc<Apart<Name>>,
+    pub(crate) resource: Label,
     pub(crate) guard: GuardKind,
-    pub(crate) retry_after: Option<Duration>,
+    pub(crate) no: Refused,
 }
 
-/// A resource's name, shared so that a refusal allocates nothing.
+/// A resource's name, shared so that an error allocates nothing.
 pub(crate) type Name = Arc<str>;
 
 impl Refusal {
     /// The resource that the call was for.
     pub fn resource(&self) -> &str {
-        &self.resource.0
+        self.resource.as_str()
     }
 
     /// The guard that refused.
@@ -59,7 +60,7 @@ impl Refusal {
 
     /// When to try again, if the guard knows.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
+        self.no.retry_after()
     }
 }
 
@@ -71,7 +72,7 @@ impl fmt::Display for Refusal {
             _ => "its breaker is open",
         };
         write!(f, "the call to `{}` was refused: {why}", self.resource())?;
-        match self.retry_after {
+        match self.retry_after() {
             Some(wait) => write!(f, "; try again in {wait:.1?}"),
             None => Ok(()),
         }

@@ -24,6 +24,7 @@ pub mod retry;
 pub mod revision;
 pub mod share;
 mod state;
+mod sync;
 mod time;
 
 pub use state::State;

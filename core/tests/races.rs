@@ -1,13 +1,15 @@
-//! Every interleaving of the fast path with the lock, under loom:
+//! Every interleaving of the fast paths with their locks, under loom:
 //!
-//! `RUSTFLAGS="--cfg fuseboard_loom" cargo test -p fuseboard-core --test races --target-dir target/loom`
-#![cfg(all(test, fuseboard_loom))]
+//! `cargo test --features fuseboard-core/loom --test races`
+#![cfg(test)]
 
+use std::task::Waker;
 use std::time::Duration;
 
 use fuseboard_core::breaker::{Change, Circuit, Clock, Observer, Outcome};
+use fuseboard_core::bulkhead::{Bulkhead, Entry, Slot};
 use fuseboard_core::link::{Counts, Generation, Phase, Verdict};
-use fuseboard_core::policy::{BreakerRules, Resolved, Window};
+use fuseboard_core::policy::{BreakerRules, BulkheadRules, Resolved, Window};
 use fuseboard_core::{State, Time};
 use loom::sync::Arc;
 use loom::thread;
@@ -46,12 +48,12 @@ fn call(circuit: &Circuit<Deaf>, at: &At, outcome: Outcome<'_>) -> bool {
 }
 
 /// Runs `other` beside `this`, and returns both results.
-fn race<A: 'static, B>(
-    circuit: &Arc<Circuit<Deaf>>,
-    other: impl FnOnce(&Circuit<Deaf>) -> A + 'static,
+fn race<T: 'static, A: 'static, B>(
+    subject: &Arc<T>,
+    other: impl FnOnce(&T) -> A + 'static,
     this: impl FnOnce() -> B,
 ) -> (A, B) {
-    let shared = Arc::clone(circuit);
+    let shared = Arc::clone(subject);
     let other = thread::spawn(move || other(&shared));
     let this = this();
     (other.join().unwrap(), this)
@@ -136,5 +138,66 @@ fn a_verdict_that_is_being_renewed_lets_nothing_through() {
             || circuit.follow(open, At(1, 0).now()),
         );
         assert!(!admitted);
+    });
+}
+
+fn limit_to(bulkhead: &Bulkhead, max_concurrent: u32) {
+    let max_wait = Duration::from_secs(1);
+    bulkhead.configure(Some(BulkheadRules { max_concurrent, max_wait, ..Default::default() }));
+}
+
+fn bulkhead(max_concurrent: u32) -> Arc<Bulkhead> {
+    let bulkhead = Bulkhead::default();
+    limit_to(&bulkhead, max_concurrent);
+    Arc::new(bulkhead)
+}
+
+fn slot(bulkhead: &Bulkhead) -> Option<Slot> {
+    match bulkhead.enter(false, false, &Time::ZERO) {
+        Entry::Admitted(slot) => Some(slot),
+        _ => None,
+    }
+}
+
+#[test]
+fn the_last_slot_is_taken_once() {
+    loom::model(|| {
+        let bulkhead = bulkhead(1);
+        let (one, other) = race(&bulkhead, slot, || slot(&bulkhead));
+        assert!(one.is_some() != other.is_some());
+    });
+}
+
+#[test]
+fn a_slot_that_is_freed_as_a_call_joins_the_queue_goes_to_that_call() {
+    loom::model(|| {
+        let bulkhead = bulkhead(1);
+        let held = slot(&bulkhead).unwrap();
+        let ((), entry) = race(
+            &bulkhead,
+            |it| it.release(held, true, &Time::ZERO),
+            || bulkhead.enter(true, false, &Time::ZERO),
+        );
+        assert!(slot(&bulkhead).is_none());
+        match entry {
+            Entry::Queued(place, _) => {
+                assert!(bulkhead.claim(place, Waker::noop(), &Time::ZERO).is_ok());
+            }
+            entry => assert!(matches!(entry, Entry::Admitted(_))),
+        }
+    });
+}
+
+#[test]
+fn a_change_of_limit_loses_no_call_that_comes_or_goes() {
+    loom::model(|| {
+        let bulkhead = bulkhead(2);
+        let held = slot(&bulkhead).unwrap();
+        let swap = move |it: &Bulkhead| {
+            it.release(held, true, &Time::ZERO);
+            slot(it)
+        };
+        assert!(race(&bulkhead, swap, || limit_to(&bulkhead, 3)).0.is_some());
+        assert_eq!(std::iter::from_fn(|| slot(&bulkhead)).take(9).count(), 2);
     });
 }

@@ -10,9 +10,10 @@ use pin_project_lite::pin_project;
 use tracing::Span;
 
 use super::Classify;
-use super::held::Held;
+use super::held::{Cuts, Held};
 use super::source::{Attempts, Start};
 use super::timer::Timer;
+use crate::guard::Pass;
 use crate::{Error, Guard, Outcome};
 
 /// How an attempt ended. It has been recorded, and has given back what it held.
@@ -43,17 +44,22 @@ impl<F> Attempt<F> {
         if self.is_running() { self.held.wake_at() } else { Time::NEVER }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(
         self: Pin<&mut Self>,
         source: &mut impl Attempts<Future = F>,
         guard: &Guard,
-        held: Held,
+        pass: Pass,
+        cuts: Cuts,
+        span: Option<Span>,
     ) {
         let mut this = self.project();
         // It is stored first, so that a panic in the caller's closure cannot lose it.
-        *this.held = held;
-        let Held { pass: Some(pass), cuts, .. } = this.held else { return };
+        let pass = this.held.pass.insert(pass);
+        this.held.cuts = cuts;
+        if span.is_some() {
+            this.held.span = span;
+        }
         this.future.set(source.start(Start {
             guard,
             slot: &mut pass.slot,

@@ -1,37 +1,41 @@
 //! What a running attempt holds, and when it is cut short. A response's body can take it over.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use fuseboard_core::Time;
 use fuseboard_core::breaker::Outcome;
 use fuseboard_core::link::GuardKind;
 use fuseboard_core::policy::Judgement;
 use fuseboard_core::retry::TIMEOUT;
-use tracing::Span;
+use tracing::level_filters::LevelFilter;
+use tracing::{Level, Span};
 
 use super::timer::Timer;
-use crate::guard::Pass;
+use crate::guard::{Limit, Pass};
 use crate::{Guard, Timeout};
 
 /// A time limit, and when it runs out.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cut {
     pub(super) at: Time,
-    limit: Duration,
-    is_deadline: bool,
+    limit: Limit,
+    kind: Kind,
+}
+
+/// It fills a word, since a struct with padding is copied in slow, overlapping pieces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+pub(super) enum Kind {
+    Timeout,
+    Deadline,
 }
 
 impl Cut {
-    const NEVER: Self = Self { at: Time::NEVER, limit: Duration::MAX, is_deadline: false };
+    const NEVER: Self = Self { at: Time::NEVER, limit: Limit::NONE, kind: Kind::Timeout };
 
-    #[inline]
-    pub(super) fn new(
-        limit: Option<Duration>,
-        is_deadline: bool,
-        now: impl FnOnce() -> Time,
-    ) -> Self {
-        limit.map_or(Self::NEVER, |limit| Self { at: now() + limit, limit, is_deadline })
+    #[inline(always)]
+    pub(super) fn new(limit: Limit, kind: Kind, now: impl FnOnce() -> Time) -> Self {
+        Self { at: limit.end(now), limit, kind }
     }
 
     #[inline]
@@ -83,33 +87,47 @@ impl Held {
             guard.circuit().count_refusal(GuardKind::Timeout, true, guard.clock());
             self.end(guard, Outcome::Error(TIMEOUT));
         }
-        let Cut { at, limit, is_deadline: deadline } = self.cuts.enforced;
+        let Cut { at, limit, kind } = self.cuts.enforced;
         timer.has_reached(at).then(|| Timeout {
             resource: Arc::clone(guard.shared_name()),
-            limit,
-            deadline,
+            limit: limit.length(),
+            deadline: kind == Kind::Deadline,
         })
     }
 
     /// Records `outcome` and gives everything back, unless that has been done.
     #[inline]
     pub(crate) fn end(&mut self, guard: &Guard, outcome: Outcome<'_>) -> Option<Judgement> {
+        if self.span.is_some() {
+            self.end_span(outcome);
+        }
+        self.pass.is_some().then(|| self.finish(guard, outcome))?
+    }
+
+    fn finish(&mut self, guard: &Guard, outcome: Outcome<'_>) -> Option<Judgement> {
+        self.pass.take().map(|pass| guard.finish(pass, outcome))
+    }
+
+    fn end_span(&mut self, outcome: Outcome<'_>) {
+        let told = match outcome {
+            Outcome::Success => "success",
+            Outcome::Error(class) => class,
+            Outcome::Ignored => "ignored",
+            Outcome::Abandoned => "abandoned",
+        };
         if let Some(span) = self.span.take() {
-            let told = match outcome {
-                Outcome::Success => "success",
-                Outcome::Error(class) => class,
-                Outcome::Ignored => "ignored",
-                Outcome::Abandoned => "abandoned",
-            };
             span.record("outcome", told);
         }
-        self.pass.take().map(|pass| guard.finish(pass, outcome))
     }
 }
 
 /// The span of one attempt by a layer.
-#[inline]
+#[inline(always)]
 pub(super) fn span(guard: &Guard, attempt: u32) -> Option<Span> {
+    if Level::INFO <= LevelFilter::current() { new_span(guard, attempt) } else { None }
+}
+
+fn new_span(guard: &Guard, attempt: u32) -> Option<Span> {
     let span = tracing::info_span!(
         "fuseboard.attempt",
         resource = guard.name(),

@@ -9,19 +9,19 @@ use fuseboard_core::{Time, breaker};
 use pin_project_lite::pin_project;
 
 use super::attempt::{Attempt, Ended};
-use super::held::{self, Cut, Cuts, Held};
+use super::held::{self, Cut, Cuts, Kind};
 use super::timer::Timer;
 use super::{Attempts, Classify, Failed};
-use crate::guard::{Admission, GuardRef, Pass, Patience, Waiting};
+use crate::guard::{Admission, GuardRef, Limit, Pass, Patience, Waiting};
 use crate::{Error, Guard, Refusal};
 
 /// What leads to the next attempt.
 enum Stage {
     /// The call has not been polled. Its caller may have given it a deadline.
-    New(Option<Duration>),
+    New(Limit),
     /// It asks for admission at this time.
     Due(Time),
-    Waiting(Waiting),
+    Waiting(Box<Waiting>),
     /// Attempts run, and a hedge joins them at this time.
     Running {
         hedge_at: Time,
@@ -65,7 +65,7 @@ impl<'g, A, F, E> Run<'g, A, F, E> {
         Self {
             guard,
             source,
-            stage: Stage::New(None),
+            stage: Stage::New(Limit::NONE),
             first: Attempt::idle(),
             hedges: Vec::new(),
             timer: Timer::new(),
@@ -81,7 +81,7 @@ impl<'g, A, F, E> Run<'g, A, F, E> {
     }
 
     pub(super) fn limit_to(&mut self, limit: Duration) {
-        self.stage = Stage::New(Some(limit));
+        self.stage = Stage::New(Limit::new(Some(limit)));
     }
 
     pub(super) fn use_own_timers(&mut self) {
@@ -128,7 +128,7 @@ impl<A: Attempts> Parts<'_, '_, A, A::Future, A::Err> {
         self.timer.correct(self.guard.now())
     }
 
-    #[inline]
+    #[inline(always)]
     fn span(&self, attempt: u32) -> Option<tracing::Span> {
         A::TRACED.then(|| held::span(self.guard, attempt))?
     }
@@ -145,58 +145,67 @@ impl<A: Attempts> Parts<'_, '_, A, A::Future, A::Err> {
             .fold(stage.min(self.first.wake_at()), Time::min)
     }
 
-    /// The policy's limit, if it is enforced, and when it would run out, if it is not.
-    #[inline]
-    fn cuts(&self, outer: Cuts, limit: Option<Duration>, is_deadline: bool) -> Cuts {
-        let cut = Cut::new(limit, is_deadline, || self.now());
-        match self.guard.is_shadow() {
-            true => Cuts { shadowed: outer.shadowed.min(cut.at), ..outer },
-            false => Cuts { enforced: outer.enforced.sooner(cut), ..outer },
+    /// Adds a limit of the policy's: enforced, or in shadow mode only counted.
+    #[inline(always)]
+    fn cuts(&self, outer: Cuts, limit: Limit, kind: Kind) -> Cuts {
+        let cut = Cut::new(limit, kind, || self.now());
+        if self.guard.is_shadow() {
+            Cuts { shadowed: outer.shadowed.min(cut.at), ..outer }
+        } else {
+            Cuts { enforced: outer.enforced.sooner(cut), ..outer }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_what_is_due(&mut self, cx: &Context<'_>) -> Result<(), Refusal> {
-        let mut admission = match std::mem::replace(self.stage, OVER) {
+        let first = match *self.stage {
             Stage::New(callers) => {
-                self.deadline.enforced = Cut::new(callers, true, || self.now());
-                if let Some(rules) = self.guard.timed_rules() {
-                    *self.deadline = self.cuts(*self.deadline, rules.deadline, true);
-                }
-                let admission = self.enter()?;
-                self.guard.allowances().first_attempt(self.guard.clock());
-                admission
+                let enforced = Cut::new(callers, Kind::Deadline, || self.now());
+                let callers = Cuts { enforced, ..Cuts::default() };
+                *self.deadline = self.cuts(callers, self.guard.timing().deadline(), Kind::Deadline);
+                true
             }
-            Stage::Due(at) if self.timer.has_reached(at) => self.enter()?,
-            Stage::Waiting(waiting) => Admission::Waiting(waiting),
+            Stage::Due(at) if self.timer.has_reached(at) => false,
             Stage::Running { hedge_at } if self.timer.has_reached(hedge_at) => {
                 self.hedge();
                 return Ok(());
             }
-            stage => {
-                *self.stage = stage;
-                return Ok(());
-            }
+            Stage::Waiting(_) => return self.resume(cx),
+            Stage::Due(_) | Stage::Running { .. } => return Ok(()),
         };
-        if let Admission::Waiting(waiting) = admission {
-            let due = self.timer.has_reached(waiting.wake_at);
-            admission = self.guard.resume(waiting, due, cx.waker())?;
+        *self.stage = OVER;
+        let patience = Patience { until: self.deadline.enforced.at, needs_thread: A::NEEDS_THREAD };
+        let admission = self.guard.enter(patience)?;
+        if first {
+            self.guard.allowances().first_attempt(self.guard.clock());
         }
         match admission {
             Admission::In(pass) => self.start(pass),
-            Admission::Waiting(waiting) => *self.stage = Stage::Waiting(waiting),
+            Admission::Waiting(waiting) => {
+                *self.stage = Stage::Waiting(waiting);
+                return self.resume(cx);
+            }
         }
         Ok(())
     }
 
-    #[inline]
-    fn enter(&self) -> Result<Admission, Refusal> {
-        self.guard
-            .enter(Patience { until: self.deadline.enforced.at, needs_thread: A::NEEDS_THREAD })
+    /// Takes an attempt that waits for a limit as far as it can go.
+    #[cold]
+    fn resume(&mut self, cx: &Context<'_>) -> Result<(), Refusal> {
+        if let Stage::Waiting(waiting) = std::mem::replace(self.stage, OVER) {
+            let due = self.timer.has_reached(waiting.wake_at);
+            match self.guard.resume(waiting, due, cx.waker())? {
+                Admission::In(pass) => self.start(pass),
+                Admission::Waiting(waiting) => *self.stage = Stage::Waiting(waiting),
+            }
+        }
+        Ok(())
     }
 
     /// A hedge is an extra: it waits for no guard, and if it is denied the call just goes on.
+    #[cold]
     fn hedge(&mut self) {
+        *self.stage = OVER;
         let now = self.now();
         if now < self.deadline.enforced.at
             && self.source.can_repeat()
@@ -207,24 +216,22 @@ impl<A: Attempts> Parts<'_, '_, A, A::Future, A::Err> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, pass: Pass) {
         *self.attempts += 1;
-        let mut cuts = *self.deadline;
-        if let Some(rules) = self.guard.timed_rules() {
-            cuts = self.cuts(cuts, rules.timeout, false);
-            if let Some(after) =
-                retry::hedge_after(&rules, *self.attempts).filter(|_| self.source.can_repeat())
-            {
-                *self.stage = Stage::Running { hedge_at: self.now() + after };
-            }
+        let cuts = self.cuts(*self.deadline, self.guard.timing().timeout(), Kind::Timeout);
+        if self.guard.timing().hedges()
+            && let Some(after) = retry::hedge_after(&self.guard.rules(), *self.attempts)
+            && self.source.can_repeat()
+        {
+            *self.stage = Stage::Running { hedge_at: self.now() + after };
         }
-        let held = Held { pass: Some(pass), cuts, span: self.span(*self.attempts) };
+        let span = self.span(*self.attempts);
         let attempt = match self.first.is_running() {
             true => self.hedges.push_mut(Box::pin(Attempt::idle())).as_mut(),
             false => self.first.as_mut(),
         };
-        attempt.start(self.source, self.guard, held);
+        attempt.start(self.source, self.guard, pass, cuts, span);
     }
 
     /// Finishes the call with an attempt's result, unless another attempt may do better.
@@ -279,7 +286,7 @@ impl<A, F, E> Parts<'_, '_, A, F, E> {
     #[inline]
     fn end_all(&mut self, outcome: breaker::Outcome<'_>) {
         if let Stage::Waiting(waiting) = std::mem::replace(self.stage, OVER) {
-            self.guard.withdraw(waiting);
+            self.guard.withdraw(*waiting);
         }
         self.first.as_mut().end(self.guard, outcome);
         while let Some(mut hedge) = self.hedges.pop() {

@@ -8,7 +8,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use fuseboard_core::Time;
-use fuseboard_core::breaker::{Outcome, Ticket};
+use fuseboard_core::breaker::{Outcome, Refused, Ticket};
 use fuseboard_core::bulkhead::{Entry, Place, Slot};
 use fuseboard_core::link::GuardKind;
 use fuseboard_core::policy::Judgement;
@@ -46,27 +46,26 @@ pub(crate) struct Waiting {
 
 pub(crate) enum Admission {
     In(Pass),
-    Waiting(Waiting),
+    /// Boxed, so that the calls which need not wait have less to carry.
+    Waiting(Box<Waiting>),
+}
+
+impl From<Waiting> for Admission {
+    #[inline]
+    fn from(waiting: Waiting) -> Self {
+        Self::Waiting(Box::new(waiting))
+    }
 }
 
 impl Guard {
     /// Admits an attempt now or not at all.
     #[inline(always)]
     pub(crate) fn try_enter(&self) -> Result<Pass, Refusal> {
-        let ticket = self.enter_breaker()?;
-        if !self.0.limited.load(Ordering::Relaxed) {
-            return Ok(Pass { ticket, slot: None });
-        }
-        self.try_enter_limits(ticket)
-    }
-
-    #[inline]
-    fn try_enter_limits(&self, ticket: Ticket) -> Result<Pass, Refusal> {
-        match self.enter_limits(ticket, Patience { until: Time::ZERO, needs_thread: false })? {
+        match self.enter(Patience { until: Time::ZERO, needs_thread: false })? {
             Admission::In(pass) => Ok(pass),
             Admission::Waiting(waiting) => {
-                self.withdraw(waiting);
-                Err(self.refusal(GuardKind::RateLimit, None))
+                self.withdraw(*waiting);
+                Err(self.refusal(GuardKind::RateLimit, Refused::FOR_NOW))
             }
         }
     }
@@ -100,7 +99,7 @@ impl Guard {
     #[inline(always)]
     fn enter_breaker(&self) -> Result<Ticket, Refusal> {
         let ticket = self.circuit().admit(self.clock());
-        ticket.map_err(|no| self.refusal(GuardKind::Breaker, no.retry_after))
+        ticket.map_err(|no| self.refusal(GuardKind::Breaker, no))
     }
 
     #[inline(always)]
@@ -115,12 +114,10 @@ impl Guard {
         };
         let token = match self.allowances().take_token(self.clock(), affordable) {
             Ok(token) => token,
-            Err(no) => return self.refuse(ticket, GuardKind::RateLimit, no.retry_after),
+            Err(no) => return self.refuse(ticket, GuardKind::RateLimit, no),
         };
         match token.ready_at().filter(|_| !self.is_shadow()) {
-            Some(wake_at) => {
-                Ok(Admission::Waiting(Waiting { wake_at, ticket, token, place: None, patience }))
-            }
+            Some(wake_at) => Ok(Waiting { wake_at, ticket, token, place: None, patience }.into()),
             None => self.enter_bulkhead(ticket, token, patience),
         }
     }
@@ -138,17 +135,11 @@ impl Guard {
             Entry::Admitted(slot) => Ok(Admission::In(Pass { ticket, slot: Some(slot) })),
             Entry::Queued(place, max_wait) => {
                 let wake_at = patience.until.min(self.now() + max_wait);
-                Ok(Admission::Waiting(Waiting {
-                    wake_at,
-                    ticket,
-                    token,
-                    place: Some(place),
-                    patience,
-                }))
+                Ok(Waiting { wake_at, ticket, token, place: Some(place), patience }.into())
             }
             Entry::Full => {
                 self.allowances().return_token(token);
-                self.refuse(ticket, GuardKind::Bulkhead, None)
+                self.refuse(ticket, GuardKind::Bulkhead, Refused::FOR_NOW)
             }
         }
     }
@@ -156,14 +147,14 @@ impl Guard {
     /// Takes a waiting attempt as far as it can go. `due` says that its `wake_at` has come.
     pub(crate) fn resume(
         &self,
-        mut waiting: Waiting,
+        mut waiting: Box<Waiting>,
         due: bool,
         waker: &Waker,
     ) -> Result<Admission, Refusal> {
         let token = waiting.token;
         // A slot that comes with no time left would load the resource, and blame it for a timeout.
         if let Some(place) = waiting.place.take_if(|_| self.now() >= waiting.patience.until) {
-            return self.give_up(place, waiting);
+            return self.give_up(place, *waiting);
         }
         let admission = match waiting
             .place
@@ -173,9 +164,10 @@ impl Guard {
             None if due => self.enter_bulkhead(waiting.ticket, token, waiting.patience)?,
             None => return Ok(Admission::Waiting(waiting)),
             Some(Ok(slot)) => Admission::In(Pass { ticket: waiting.ticket, slot: Some(slot) }),
-            Some(Err(place)) if due => return self.give_up(place, waiting),
+            Some(Err(place)) if due => return self.give_up(place, *waiting),
             Some(Err(place)) => {
-                return Ok(Admission::Waiting(Waiting { place: Some(place), ..waiting }));
+                waiting.place = Some(place);
+                return Ok(Admission::Waiting(waiting));
             }
         };
         match admission {
@@ -187,7 +179,7 @@ impl Guard {
                     Err(no) => {
                         self.release(slot, false);
                         self.allowances().return_token(token);
-                        Err(self.refusal(GuardKind::Breaker, no.retry_after))
+                        Err(self.refusal(GuardKind::Breaker, no))
                     }
                 }
             }
@@ -197,7 +189,7 @@ impl Guard {
     fn give_up(&self, place: Place, waiting: Waiting) -> Result<Admission, Refusal> {
         self.0.bulkhead.leave(place);
         self.allowances().return_token(waiting.token);
-        self.refuse(waiting.ticket, GuardKind::Bulkhead, None)
+        self.refuse(waiting.ticket, GuardKind::Bulkhead, Refused::FOR_NOW)
     }
 
     /// Gives back all that a waiting attempt holds.
@@ -214,42 +206,39 @@ impl Guard {
     pub(crate) fn finish(&self, Pass { ticket, slot }: Pass, outcome: Outcome<'_>) -> Judgement {
         // The breaker hears first, so that a waiter does not start on a slot freed by the last straw.
         let judgement = self.circuit().finish(ticket, outcome, self.clock());
-        if slot.is_some() {
-            self.release(
-                slot,
-                judgement == Judgement::Success || outcome == Outcome::Error(TIMEOUT),
-            );
-        }
+        self.release(slot, judgement == Judgement::Success || outcome == Outcome::Error(TIMEOUT));
         judgement
     }
 
+    #[inline(always)]
     pub(crate) fn release(&self, slot: Option<Slot>, telling: bool) {
         if let Some(slot) = slot {
             self.0.bulkhead.release(slot, telling, self.clock());
         }
     }
 
+    #[inline(always)]
+    fn refuse(&self, ticket: Ticket, by: GuardKind, no: Refused) -> Result<Admission, Refusal> {
+        match self.count_refusal(ticket, by) {
+            Some(ticket) => Ok(Admission::In(Pass { ticket, slot: None })),
+            None => Err(self.refusal(by, no)),
+        }
+    }
+
+    /// In shadow mode the attempt runs all the same, with this ticket.
     #[cold]
-    fn refuse(
-        &self,
-        ticket: Ticket,
-        by: GuardKind,
-        retry_after: Option<Duration>,
-    ) -> Result<Admission, Refusal> {
+    fn count_refusal(&self, ticket: Ticket, by: GuardKind) -> Option<Ticket> {
         let shadow = self.is_shadow();
         self.circuit().count_refusal(by, shadow, self.clock());
         if shadow {
-            return Ok(Admission::In(Pass {
-                ticket: self.circuit().shadow(ticket, self.clock()),
-                slot: None,
-            }));
+            return Some(self.circuit().shadow(ticket, self.clock()));
         }
         self.circuit().give_back(ticket, self.clock());
-        Err(self.refusal(by, retry_after))
+        None
     }
 
-    #[inline]
-    fn refusal(&self, guard: GuardKind, retry_after: Option<Duration>) -> Refusal {
-        Refusal { resource: self.0.names.take(self.clock()), guard, retry_after }
+    #[inline(always)]
+    fn refusal(&self, guard: GuardKind, no: Refused) -> Refusal {
+        Refusal { resource: self.0.labels.take(), guard, no }
     }
 }

@@ -1,13 +1,10 @@
 //! Copies of a shared value, so that threads which each take one do not fight over one count.
 
-use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use fuseboard_core::breaker::Clock as _;
-
 use super::Guard;
-use crate::clock::{self, Clock};
+use crate::clock;
 
 /// More would cost every guard more memory than the contention that they save.
 const MAX_COPIES: usize = 8;
@@ -16,15 +13,9 @@ const MAX_COPIES: usize = 8;
 pub(crate) struct Copies<T>(Arc<[Arc<Apart<T>>]>);
 
 /// A value whose count has a cache line to itself.
-#[derive(PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 #[repr(align(64))]
 pub(crate) struct Apart<T>(pub(crate) T);
-
-impl<T: fmt::Debug> fmt::Debug for Apart<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 impl<T: Clone> Copies<T> {
     pub(crate) fn new(value: &T) -> Self {
@@ -34,8 +25,8 @@ impl<T: Clone> Copies<T> {
 
     /// This thread's copy.
     #[inline]
-    pub(crate) fn take(&self, clock: &Clock) -> Arc<Apart<T>> {
-        Arc::clone(&self.0[clock.lane() & (self.0.len() - 1)])
+    pub(crate) fn take(&self) -> Arc<Apart<T>> {
+        Arc::clone(&self.0[clock::lane() & (self.0.len() - 1)])
     }
 }
 

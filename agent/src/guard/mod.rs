@@ -2,8 +2,10 @@
 
 mod admission;
 mod copies;
+mod label;
 mod permit;
 mod signals;
+mod timing;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,10 +21,16 @@ use fuseboard_core::share::Allowances;
 use fuseboard_core::{State, Time};
 
 pub(crate) use admission::{Admission, Pass, Patience, Waiting};
-pub(crate) use copies::{Apart, Copies, GuardRef};
+#[cfg(feature = "tower")]
+pub(crate) use copies::Copies;
+pub(crate) use copies::GuardRef;
+pub(crate) use label::Label;
+use label::Labels;
 pub use permit::Permit;
 use signals::Signaller;
 pub(crate) use signals::Signals;
+pub(crate) use timing::Limit;
+use timing::Timing;
 
 use crate::call::{Blocking, BlockingAttempt, Call, Once, Repeatable};
 use crate::clock::{self, Clock};
@@ -41,10 +49,8 @@ struct Shared {
     shadow: AtomicBool,
     /// Whether `rules` has a rate limit or a bulkhead.
     limited: AtomicBool,
-    /// Whether `rules` has a timeout, a deadline or a hedge.
-    timed: AtomicBool,
-    /// The resource's name, for refusals.
-    names: Copies<Name>,
+    timing: Timing,
+    labels: Labels,
     clock: Clock,
     rules: ArcSwap<Resolved>,
     warned_uncovered: AtomicBool,
@@ -142,7 +148,7 @@ impl Guard {
     }
 
     pub(crate) fn new(resource: Name, clock: Clock, signals: Arc<Signals>) -> Self {
-        let names = Copies::new(&resource);
+        let labels = Labels::new(&resource);
         let circuit =
             Circuit::new(Signaller { resource, signals }, clock::lanes(), fastrand::u64(..));
         Self(Arc::new(Shared {
@@ -151,8 +157,8 @@ impl Guard {
             bulkhead: Bulkhead::default(),
             shadow: false.into(),
             limited: false.into(),
-            timed: false.into(),
-            names,
+            timing: Timing::default(),
+            labels,
             clock,
             rules: ArcSwap::default(),
             warned_uncovered: false.into(),
@@ -168,10 +174,9 @@ impl Guard {
             self.0.bulkhead.configure(rules.bulkhead);
             self.0.shadow.store(rules.mode == Mode::Shadow, Ordering::Relaxed);
             let limited = rules.rate_limit.is_some() || rules.bulkhead.is_some();
-            let timed = rules.timeout.or(rules.deadline).is_some() || rules.hedge.is_some();
+            self.0.timing.configure(&rules);
             self.0.rules.store(Arc::new(rules));
             self.0.limited.store(limited, Ordering::Relaxed);
-            self.0.timed.store(timed, Ordering::Relaxed);
         }
     }
 
@@ -240,10 +245,9 @@ impl Guard {
         self.0.rules.load()
     }
 
-    /// The rules, if they put any time on a call. Asking costs less than loading them.
     #[inline]
-    pub(crate) fn timed_rules(&self) -> Option<arc_swap::Guard<Arc<Resolved>>> {
-        self.0.timed.load(Ordering::Relaxed).then(|| self.rules())
+    pub(crate) fn timing(&self) -> &Timing {
+        &self.0.timing
     }
 
     #[inline]

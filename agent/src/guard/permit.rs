@@ -16,7 +16,7 @@ pub struct Permit<'g> {
 }
 
 impl<'g> Permit<'g> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(guard: &'g Guard, pass: Pass) -> Self {
         Self { guard: Cow::Borrowed(guard), pass: Some(pass) }
     }
@@ -24,16 +24,20 @@ impl<'g> Permit<'g> {
     /// The attempt worked.
     #[inline(always)]
     pub fn success(mut self) {
-        self.settle(Outcome::Success);
+        if let Some(pass) = self.pass.take() {
+            self.guard.finish(pass, Outcome::Success);
+        }
     }
 
     /// The attempt ended in an error of this class, such as `connect` or `http.503`. The policy's
     /// `failures` say whether that counts against the resource.
+    #[inline(always)]
     pub fn failure(mut self, class: &str) {
         self.settle(Outcome::Error(class));
     }
 
     /// The attempt says nothing about the resource.
+    #[inline(always)]
     pub fn ignore(mut self) {
         self.settle(Outcome::Ignored);
     }
@@ -46,20 +50,20 @@ impl<'g> Permit<'g> {
     #[inline(always)]
     fn settle(&mut self, outcome: Outcome<'_>) {
         if let Some(pass) = self.pass.take() {
-            self.guard.finish(pass, outcome);
+            finish_aside(&self.guard, pass, outcome);
         }
     }
 }
 
 impl Drop for Permit<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        #[cold]
-        fn abandon(permit: &mut Permit<'_>) {
-            permit.settle(Outcome::Abandoned);
-        }
-        if self.pass.is_some() {
-            abandon(self);
-        }
+        self.settle(Outcome::Abandoned);
     }
+}
+
+/// Keeps the code for all but successes out of the caller's.
+#[cold]
+fn finish_aside(guard: &Guard, pass: Pass, outcome: Outcome<'_>) {
+    guard.finish(pass, outcome);
 }

@@ -29,7 +29,6 @@ use crate::{Agent, Error, Guard, Outcome};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct GuardLayer<C = ByResult, R = AtMostOnce> {
-    guard: Guard,
     copies: Copies<Guard>,
     classifier: C,
     repetition: PhantomData<R>,
@@ -62,8 +61,8 @@ impl<Request: Clone> Repetition<Request> for MayRepeat {
 impl GuardLayer {
     /// Guards calls as `resource`. An invalid name is logged, and gets the overflow guard.
     pub fn new(agent: &Agent, resource: &str) -> Self {
-        let guard = super::guard_for(agent, resource);
-        Self { copies: Copies::new(&guard), guard, classifier: ByResult, repetition: PhantomData }
+        let copies = Copies::new(&super::guard_for(agent, resource));
+        Self { copies, classifier: ByResult, repetition: PhantomData }
     }
 }
 
@@ -73,17 +72,12 @@ impl<C, R> GuardLayer<C, R> {
     where
         F: FnMut(&Result<T, E>) -> Outcome + Clone,
     {
-        GuardLayer { guard: self.guard, copies: self.copies, classifier, repetition: PhantomData }
+        GuardLayer { copies: self.copies, classifier, repetition: PhantomData }
     }
 
     /// Declares every request safe to repeat, so that the policy's retry and hedge apply.
     pub fn repeatable(self) -> GuardLayer<C, MayRepeat> {
-        GuardLayer {
-            guard: self.guard,
-            copies: self.copies,
-            classifier: self.classifier,
-            repetition: PhantomData,
-        }
+        GuardLayer { copies: self.copies, classifier: self.classifier, repetition: PhantomData }
     }
 }
 
@@ -123,7 +117,7 @@ where
     #[inline]
     fn call(&mut self, request: Request) -> Self::Future {
         let requests = Requests { next: Some((self.inner.clone(), request)), copy: R::COPY };
-        Call::new(GuardRef::Copied(self.layer.copies.take(self.layer.guard.clock())), requests)
+        Call::new(GuardRef::Copied(self.layer.copies.take()), requests)
             .classified_by(self.layer.classifier.clone())
     }
 }

@@ -90,7 +90,7 @@ impl Rotation {
     pub fn admit(&mut self, member: &Member, now: Time) -> Option<Turn> {
         let ticket = member.health.breaker.admit(&now);
         if let Err(refused) = ticket {
-            let wait = refused.retry_after.filter(|wait| !wait.is_zero()).unwrap_or(PROBING);
+            let wait = refused.retry_after().filter(|wait| !wait.is_zero()).unwrap_or(PROBING);
             if self.eject(member, now, now + wait) {
                 return None;
             }

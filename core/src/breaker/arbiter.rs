@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::follower::Follower;
 use super::local::{Local, Stance};
-use super::ticket::{Authority, Change, Observer, Outcome, Role, Ticket};
+use super::ticket::{Authority, Change, Observer, Outcome, Role, Stamp, Ticket};
 use crate::link::{Counts, Force, Forced, Phase, Report, Verdict};
 use crate::policy::{FailureRules, Judgement, Resolved, Scope};
 use crate::{State, Time};
@@ -184,7 +184,7 @@ impl Arbiter {
 
     pub(super) fn finish(
         &mut self,
-        ticket: &Ticket,
+        ticket: Ticket,
         outcome: Outcome<'_>,
         ended: Time,
     ) -> Judgement {
@@ -202,7 +202,10 @@ impl Arbiter {
         }
         let counts = judgement != Judgement::Ignored || (slow && outcome == Outcome::Abandoned);
         traffic.slow += u64::from(counts && slow);
-        self.settle(ticket, counts.then(|| Counts::one(judgement == Judgement::Failure, slow)));
+        self.settle(
+            ticket.stamp,
+            counts.then(|| Counts::one(judgement == Judgement::Failure, slow)),
+        );
         judgement
     }
 
@@ -211,20 +214,21 @@ impl Arbiter {
     }
 
     /// Gives a result, or the lack of one, to the judges that admitted the call.
-    pub(super) fn settle(&mut self, ticket: &Ticket, result: Option<Counts>) {
-        let result = result.filter(|_| ticket.era >= self.eras.authority && self.force().is_none());
-        match (ticket.role, &mut self.local, result) {
+    pub(super) fn settle(&mut self, stamp: Stamp, result: Option<Counts>) {
+        let result =
+            result.filter(|_| stamp.era() >= self.eras.authority && self.force().is_none());
+        match (stamp.role(), &mut self.local, result) {
             (Role::Shadowed, ..) => return,
             (Role::Probe(probe), Some(local), _) => local.end_probe(probe, result, self.now),
-            (Role::Plain, Some(local), Some(call)) if ticket.era >= self.eras.local => {
+            (Role::Plain, Some(local), Some(call)) if stamp.era() >= self.eras.local => {
                 local.record(call, self.now);
             }
             _ => {}
         }
-        if ticket.era < self.eras.fleet {
+        if stamp.era() < self.eras.fleet {
             return;
         }
-        if ticket.role == Role::Leased {
+        if stamp.role() == Role::Leased {
             self.report.evidence += result.unwrap_or_default();
             self.report.probes_returned += u32::from(result.is_none());
             self.announce();

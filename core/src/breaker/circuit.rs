@@ -5,14 +5,15 @@
 //! folds them into the exact window, and decides there, so the result is that of a plain breaker.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
 use super::arbiter::Arbiter;
-use super::lanes::{self, Lanes};
+use super::lanes::{self, Lane, Lanes};
 use super::local::Stance;
-use super::sync::{AtomicU64, Mutex};
-use super::ticket::{Clock, Observer, Outcome, Refused, Role, Ticket};
+use super::ticket::{Clock, Observer, Outcome, Refused, Role, Stamp, Ticket};
 use crate::link::{Divided, Force, Forced, GuardKind, Report, Usage, Verdict};
 use crate::policy::{Judgement, Mode, Resolved};
+use crate::sync::{AtomicU64, Mutex};
 use crate::time::nanos;
 use crate::{State, Time, latency};
 
@@ -21,9 +22,7 @@ const ADMIT: u64 = 1;
 const REFUSE: u64 = 2;
 /// The stance holds only before `gate_until`.
 const EXPIRES: u64 = 4;
-/// The policy has a `slow_call`, so every attempt is timed.
-const TIMED: u64 = 8;
-const SHADOW: u64 = 16;
+const SHADOW: u64 = 8;
 const FLAG_BITS: u32 = 8;
 
 /// One resource's breaker in one agent, with the counts that it reports.
@@ -32,6 +31,7 @@ pub struct Circuit<O> {
     gate: AtomicU64,
     gate_until: AtomicU64,
     retry_at: AtomicU64,
+    /// Unless it is `u64::MAX`, every attempt is timed.
     slow_call: AtomicU64,
     harmless_until: AtomicU64,
     lanes: Lanes,
@@ -73,74 +73,75 @@ impl<O: Observer> Circuit<O> {
     /// Asks for one attempt. In shadow mode a refusal is counted, and the attempt admitted.
     #[inline(always)]
     pub fn admit(&self, clock: &impl Clock) -> Result<Ticket, Refused> {
-        let gate = self.gate.load(Acquire);
-        if gate & (ADMIT | EXPIRES) == ADMIT {
-            return Ok(self.ticket(gate, Role::Plain, clock));
-        }
-        self.admit_by_the_clock(gate, clock)
+        let (gate, lane) = (self.gate.load(Acquire), self.lanes.get(clock.lane()));
+        let stamp = match gate & (ADMIT | EXPIRES) {
+            ADMIT => Stamp::new(gate >> FLAG_BITS, Role::Plain),
+            _ => self.admit_by_the_clock(gate, lane, clock)?,
+        };
+        Ok(match lane.sample() {
+            0 if self.slow_call.load(Relaxed) == u64::MAX => Ticket { stamp, started: Time::NEVER },
+            0 => Ticket { stamp, started: clock.now() },
+            weight => Ticket { stamp: stamp.weighing(weight), started: clock.now() },
+        })
     }
 
-    fn admit_by_the_clock(&self, mut gate: u64, clock: &impl Clock) -> Result<Ticket, Refused> {
+    #[inline(never)]
+    fn admit_by_the_clock(
+        &self,
+        gate: u64,
+        lane: &Lane,
+        clock: &impl Clock,
+    ) -> Result<Stamp, Refused> {
         let now = clock.now();
         let retry_at = Time::from_nanos(self.retry_at.load(Acquire));
         // The second look at the gate shows that the times are those of the first.
         let holds =
             now.as_nanos() < self.gate_until.load(Acquire) && self.gate.load(Acquire) == gate;
-        let decision = match gate & (ADMIT | REFUSE) {
-            ADMIT if holds => Ok(Role::Plain),
-            REFUSE if holds => Err(retry_at),
-            _ => {
-                let decision;
-                (decision, gate) = self.step(now, |locked| locked.arbiter.admit());
-                decision
-            }
+        let (decision, gate) = match gate & (ADMIT | REFUSE) {
+            ADMIT if holds => (Ok(Role::Plain), gate),
+            REFUSE if holds => (Err(retry_at), gate),
+            _ => self.step(now, |locked| locked.arbiter.admit()),
         };
         let role = decision.or_else(|retry_at| {
             let shadow = gate & SHADOW != 0;
-            self.lanes.get(clock.lane()).add_refusal(GuardKind::Breaker, shadow);
-            let retry_after = (retry_at != Time::NEVER).then(|| retry_at.since(now));
-            if shadow { Ok(Role::Shadowed) } else { Err(Refused { retry_after }) }
+            lane.add_refusal(GuardKind::Breaker, shadow);
+            if shadow { Ok(Role::Shadowed) } else { Err(Refused::until(retry_at, now)) }
         })?;
-        Ok(self.ticket(gate, role, clock))
-    }
-
-    #[inline(always)]
-    fn ticket(&self, gate: u64, role: Role, clock: &impl Clock) -> Ticket {
-        let weight = self.lanes.get(clock.lane()).sample();
-        let started = if gate & TIMED != 0 || weight > 0 { clock.now() } else { Time::NEVER };
-        Ticket { era: gate >> FLAG_BITS, started, weight, role }
+        Ok(Stamp::new(gate >> FLAG_BITS, role))
     }
 
     /// Takes an attempt's end, and says what it counted as.
     #[inline(always)]
     pub fn finish(&self, ticket: Ticket, outcome: Outcome<'_>, clock: &impl Clock) -> Judgement {
-        let ended = (ticket.started != Time::NEVER).then(|| clock.now());
-        if let Some(ended) = ended
-            && ticket.weight > 0
-            && !matches!(outcome, Outcome::Ignored | Outcome::Abandoned)
-        {
-            let bucket = latency::bucket(ended.since(ticket.started));
-            self.latency[bucket].fetch_add(ticket.weight.into(), Relaxed);
+        let Ticket { stamp, started } = ticket;
+        let ended = if started == Time::NEVER { Time::NEVER } else { clock.now() };
+        let took = ended.as_nanos().saturating_sub(started.as_nanos());
+        if stamp.weight() > 0 && !matches!(outcome, Outcome::Ignored | Outcome::Abandoned) {
+            self.add_sample(took, stamp);
         }
+        let end = || if ended == Time::NEVER { clock.now() } else { ended };
         let harmless = || {
-            let took =
-                ended.map_or(0, |ended| ended.as_nanos().saturating_sub(ticket.started.as_nanos()));
             let until = self.harmless_until.load(Relaxed);
-            took <= self.slow_call.load(Relaxed)
-                && (until == u64::MAX || ended.unwrap_or_else(|| clock.now()).as_nanos() < until)
+            took <= self.slow_call.load(Relaxed) && (until == u64::MAX || end().as_nanos() < until)
         };
-        if matches!((outcome, ticket.role), (Outcome::Success, Role::Plain))
-            && self.lanes.get(clock.lane()).add_success(ticket.era, harmless)
+        if matches!((outcome, stamp.role()), (Outcome::Success, Role::Plain))
+            && self.lanes.get(clock.lane()).add_success(stamp.era(), harmless)
         {
             return Judgement::Success;
         }
-        self.finish_under_the_lock(&ticket, outcome, ended.unwrap_or_else(|| clock.now()))
+        self.finish_under_the_lock(Ticket { stamp, started }, outcome, end())
+    }
+
+    #[cold]
+    fn add_sample(&self, took_nanos: u64, stamp: Stamp) {
+        let bucket = latency::bucket(Duration::from_nanos(took_nanos));
+        self.latency[bucket].fetch_add(stamp.weight().into(), Relaxed);
     }
 
     #[cold]
     fn finish_under_the_lock(
         &self,
-        ticket: &Ticket,
+        ticket: Ticket,
         outcome: Outcome<'_>,
         ended: Time,
     ) -> Judgement {
@@ -149,15 +150,16 @@ impl<O: Observer> Circuit<O> {
 
     /// Takes back the ticket of an attempt that never began. Nothing is recorded.
     #[inline]
-    pub fn give_back(&self, ticket: Ticket, clock: &impl Clock) {
-        if matches!(ticket.role, Role::Probe(_) | Role::Leased) {
-            self.step(clock.now(), |locked| locked.arbiter.settle(&ticket, None));
+    pub fn give_back(&self, Ticket { stamp, .. }: Ticket, clock: &impl Clock) {
+        if matches!(stamp.role(), Role::Probe(_) | Role::Leased) {
+            self.step(clock.now(), |locked| locked.arbiter.settle(stamp, None));
         }
     }
 
     /// Takes an attempt that shadow mode lets past another guard out of every window.
     pub fn shadow(&self, ticket: Ticket, clock: &impl Clock) -> Ticket {
-        let shadowed = Ticket { role: Role::Shadowed, ..ticket };
+        let stamp = Stamp::new(ticket.stamp.era(), Role::Shadowed).weighing(ticket.stamp.weight());
+        let shadowed = Ticket { stamp, ..ticket };
         self.give_back(ticket, clock);
         shadowed
     }
@@ -165,7 +167,7 @@ impl<O: Observer> Circuit<O> {
     /// Asks again for an attempt that has waited in a queue, since the breaker may have opened
     /// meanwhile. Its duration starts now.
     pub fn renew(&self, ticket: Ticket, clock: &impl Clock) -> Result<Ticket, Refused> {
-        if ticket.era != self.gate.load(Acquire) >> FLAG_BITS {
+        if ticket.stamp.era() != self.gate.load(Acquire) >> FLAG_BITS {
             self.give_back(ticket, clock);
             return self.admit(clock);
         }
@@ -236,6 +238,7 @@ impl<O: Observer> Circuit<O> {
     }
 
     /// Runs one step on the exact state. Returns its result, and the gate that follows it.
+    #[inline(never)]
     fn step<R>(&self, now: Time, step: impl FnOnce(&mut Locked) -> R) -> (R, u64) {
         let mut locked = self.locked.lock();
         locked.arbiter.add_successes(self.lanes.seal());
@@ -256,7 +259,6 @@ impl<O: Observer> Circuit<O> {
         let gate = arbiter.era() << FLAG_BITS
             | decision
             | flag(EXPIRES, until != Time::NEVER)
-            | flag(TIMED, arbiter.slow_call().is_some())
             | flag(SHADOW, *mode == Mode::Shadow);
         let harmless_until = arbiter.successes_are_harmless_until();
         let times = [

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use super::sync::AtomicU64;
 use crate::link::{GuardKind, Traffic};
+use crate::sync::AtomicU64;
 
 const COUNT_BITS: u32 = 24;
 /// A lane this full sends its next success to the lock, which empties it.
@@ -94,11 +94,12 @@ impl Lane {
     pub(super) fn sample(&self) -> u32 {
         let nth = self.admitted.load(Relaxed);
         self.admitted.store(nth.wrapping_add(1), Relaxed);
-        let every = match nth {
-            0..128 => 1,
-            128..2_048 => 16,
-            _ => 256,
-        };
-        if nth & u64::from(every - 1) == 0 { every } else { 0 }
+        match nth {
+            2_048.. if nth.is_multiple_of(256) => 256,
+            2_048.. => 0,
+            128.. if nth.is_multiple_of(16) => 16,
+            128.. => 0,
+            _ => 1,
+        }
     }
 }

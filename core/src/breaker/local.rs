@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::ramp::Ramp;
+use super::ticket::Stamp;
 use super::window::Window;
 use crate::link::Counts;
 use crate::policy::BreakerRules;
@@ -134,7 +135,7 @@ impl Local {
         }
         match &mut self.phase {
             Phase::HalfOpen { running, .. } => {
-                self.probes_started = self.probes_started.wrapping_add(1);
+                self.probes_started = (self.probes_started + 1) % Stamp::PROBES;
                 running.push_back((self.probes_started, now));
                 Ok(Some(self.probes_started))
             }

@@ -11,7 +11,6 @@ mod lanes;
 mod local;
 mod ramp;
 mod replay;
-mod sync;
 mod ticket;
 mod window;
 

@@ -1,5 +1,6 @@
 //! What goes into a circuit and what comes out.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::{State, Time};
@@ -59,23 +60,76 @@ pub enum Authority {
 }
 
 /// One admitted attempt. Not `Clone`: one admission, one result.
+///
+/// It is two plain words, which a call keeps in registers. Any other shape is copied through memory,
+/// and that costs more than the rest of a healthy call.
 #[derive(Debug)]
 #[must_use = "a probe holds its slot until its ticket is given back"]
 pub struct Ticket {
-    /// Keeps a late result from deciding a newer state.
-    pub(super) era: u64,
+    pub(super) stamp: Stamp,
     /// [`Time::NEVER`] if nobody needs the attempt's duration.
     pub(super) started: Time,
-    /// How many attempts this one stands for in the latency histogram.
-    pub(super) weight: u32,
-    pub(super) role: Role,
 }
 
 impl Ticket {
     /// Whether shadow mode let the attempt run in spite of a refusal.
     #[inline]
     pub fn is_shadowed(&self) -> bool {
-        self.role == Role::Shadowed
+        self.stamp.role() == Role::Shadowed
+    }
+}
+
+/// From the highest bits down: an attempt's era, its weight and its role.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stamp(u64);
+
+impl Stamp {
+    const ROLE_BITS: u32 = 20;
+    const ERA_SHIFT: u32 = Self::ROLE_BITS + 4;
+    /// Probes are numbered in a circle of this size.
+    pub(super) const PROBES: u32 = (1 << Self::ROLE_BITS) - 3;
+
+    /// One that is not in the latency sample.
+    #[inline(always)]
+    pub(super) fn new(era: u64, role: Role) -> Self {
+        let role = match role {
+            Role::Plain => 0,
+            Role::Leased => 1,
+            Role::Shadowed => 2,
+            Role::Probe(number) => 3 + u64::from(number),
+        };
+        Self(era << Self::ERA_SHIFT | role)
+    }
+
+    /// Gives a stamp without a weight this one: zero, or a power of two up to 2^14.
+    #[inline(always)]
+    pub(super) fn weighing(self, weight: u32) -> Self {
+        Self(self.0 | u64::from(u32::BITS - weight.leading_zeros()) << Self::ROLE_BITS)
+    }
+
+    /// Keeps a late result from deciding a newer state.
+    #[inline(always)]
+    pub(super) fn era(self) -> u64 {
+        self.0 >> Self::ERA_SHIFT
+    }
+
+    /// How many attempts this one stands for in the latency histogram.
+    #[inline(always)]
+    pub(super) fn weight(self) -> u32 {
+        match (self.0 >> Self::ROLE_BITS) & 0xF {
+            0 => 0,
+            bits => 1 << (bits - 1),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn role(self) -> Role {
+        match self.0 as u32 & ((1 << Self::ROLE_BITS) - 1) {
+            0 => Role::Plain,
+            1 => Role::Leased,
+            2 => Role::Shadowed,
+            probe => Role::Probe(probe - 3),
+        }
     }
 }
 
@@ -90,11 +144,36 @@ pub(super) enum Role {
     Shadowed,
 }
 
-/// The breaker's no.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A guard's no, in one word for the same reason as a [`Ticket`].
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Refused {
+    wait_nanos: u64,
+}
+
+impl Refused {
+    /// One that does not know when calls may be let through again.
+    pub const FOR_NOW: Self = Self { wait_nanos: u64::MAX };
+
+    /// Calls may be let through again from `retry_at`, unless that is [`Time::NEVER`].
+    #[inline]
+    pub(crate) fn until(retry_at: Time, now: Time) -> Self {
+        match retry_at {
+            Time::NEVER => Self::FOR_NOW,
+            _ => Self { wait_nanos: retry_at.as_nanos().saturating_sub(now.as_nanos()) },
+        }
+    }
+
     /// When calls may be let through again, if that is known.
-    pub retry_after: Option<Duration>,
+    #[inline]
+    pub fn retry_after(self) -> Option<Duration> {
+        (self != Self::FOR_NOW).then(|| Duration::from_nanos(self.wait_nanos))
+    }
+}
+
+impl fmt::Debug for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refused").field("retry_after", &self.retry_after()).finish()
+    }
 }
 
 /// How an attempt ended.
@@ -108,4 +187,20 @@ pub enum Outcome<'a> {
     Ignored,
     /// Its caller went away. It counts as nothing unless it was already slow.
     Abandoned,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_keeps_its_parts_apart() {
+        let probes = [Role::Probe(0), Role::Probe(Stamp::PROBES - 1)];
+        for role in [Role::Plain, Role::Leased, Role::Shadowed].into_iter().chain(probes) {
+            for (era, weight) in [(0, 1 << 14), ((1 << 40) - 1, 0), (7, 1), (7, 256)] {
+                let stamp = Stamp::new(era, role).weighing(weight);
+                assert_eq!((stamp.era(), stamp.weight(), stamp.role()), (era, weight, role));
+            }
+        }
+    }
 }

@@ -28,6 +28,11 @@ pub(super) struct Sample {
     started: Time,
 }
 
+impl Sample {
+    /// That of a call which is not timed. No batch has its number.
+    pub(super) const NONE: Self = Self { batch: u64::MAX, started: Time::NEVER };
+}
+
 #[derive(Debug)]
 pub(super) struct Gradient {
     max: u32,
@@ -87,7 +92,7 @@ impl Gradient {
         })
     }
 
-    pub(super) fn end(&mut self, sample: Sample, telling: bool, now: Time) {
+    pub(super) fn end(&mut self, sample: Sample, telling: bool, clock: &impl Clock) {
         let batch = &mut self.batch;
         if sample.batch != batch.number {
             return;
@@ -96,6 +101,7 @@ impl Gradient {
             batch.started = batch.started.saturating_sub(1);
             return;
         }
+        let now = clock.now();
         batch.durations.push(now.since(sample.started));
         if batch.durations.len() as u32 >= BATCH - STRAGGLERS {
             let (_, &mut median, _) = batch.durations.select_nth_unstable(BATCH as usize / 2);

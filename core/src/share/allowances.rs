@@ -95,27 +95,18 @@ impl Allowances {
         let now = clock.now().as_nanos();
         let latest = now.saturating_add(nanos(max_wait).min(self.max_wait.load(Relaxed)));
         let turn = if gate & DIVIDED == 0 {
-            self.bucket.take(now, latest).map_err(Some)
+            self.bucket.take(now, latest)
         } else {
             self.take_from_share(gate, now, latest, self.lane(clock))
         };
         match turn {
             Ok(at) => Ok(Token { at: Time::from_nanos(at.max(now)), waits: at > now }),
-            Err(at) => Err(Refused {
-                retry_after: at.map(|at| Duration::from_nanos(at.saturating_sub(now))),
-            }),
+            Err(at) => Err(Refused::until(Time::from_nanos(at), Time::from_nanos(now))),
         }
     }
 
-    /// Fails with the time of the next turn, if one is in sight.
-    #[inline]
-    fn take_from_share(
-        &self,
-        gate: u8,
-        now: u64,
-        latest: u64,
-        lane: &Lane,
-    ) -> Result<u64, Option<u64>> {
+    /// Fails with the time of the next turn, or with `u64::MAX` if none is in sight.
+    fn take_from_share(&self, gate: u8, now: u64, latest: u64, lane: &Lane) -> Result<u64, u64> {
         let expiry = self.expiry.load(Relaxed);
         let latest = latest.min(expiry);
         let turn = if now >= expiry {
@@ -128,7 +119,7 @@ impl Allowances {
             self.bucket.take(now, latest)
         };
         if turn.is_ok() { &lane.taken } else { &lane.refused }.fetch_add(1, Relaxed);
-        turn.map_err(|at| (now < expiry && self.bucket.is_running()).then_some(at))
+        turn.map_err(|at| if now < expiry && self.bucket.is_running() { at } else { u64::MAX })
     }
 
     /// Takes back the turn of a call that never began. Give each token back once at most.

@@ -3,13 +3,16 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_utils::CachePadded;
+
 /// The interval of a rate of zero: 36 years, which leaves the arithmetic room.
 const STOPPED: u64 = 1 << 60;
 
 /// All times are nanoseconds. A call that races with [`Self::reshape`] may pay either price.
 #[derive(Debug, Default)]
 pub(super) struct Bucket {
-    full_at: AtomicU64,
+    /// Every call writes it, so it shares its cache line with nothing that calls read.
+    full_at: CachePadded<AtomicU64>,
     /// What one token costs.
     interval: AtomicU64,
     /// The worth of the tokens that may be saved beyond the first.
@@ -18,7 +21,7 @@ pub(super) struct Bucket {
 
 impl Bucket {
     /// Takes the next token if it is there by `latest`. Either way, says when it is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, now: u64, latest: u64) -> Result<u64, u64> {
         let (interval, savings) = (self.interval.load(Relaxed), self.savings.load(Relaxed));
         let mut full_at = self.full_at.load(Relaxed);

@@ -14,7 +14,7 @@ fn a_probe_that_never_answers_fails_at_its_timeout() {
     rig.calls(1, FAILURE);
     let hung = rig.at(6_000).admit().unwrap();
     assert!(rig.at(7_999).admit().is_err());
-    assert_eq!(rig.at(12_000).admit().unwrap_err().retry_after, Some(ms(1_000)));
+    assert_eq!(rig.at(12_000).admit().unwrap_err().retry_after(), Some(ms(1_000)));
     let _next = rig.at(13_001).admit().unwrap();
     rig.finish(hung, Success);
     assert_eq!(rig.state(), HalfOpen);
@@ -86,7 +86,7 @@ fn a_new_policy_keeps_the_state_and_the_end_of_the_wait() {
     for next in [policy, &format!("timeout: 3s, {policy}"), "breaker: { window: 5s, scope: agent }"]
     {
         rig.configure(next);
-        assert_eq!(rig.admit().unwrap_err().retry_after, Some(ms(20_000)));
+        assert_eq!(rig.admit().unwrap_err().retry_after(), Some(ms(20_000)));
     }
     assert_eq!(rig.history(), [(0, Open)]);
 }
@@ -147,10 +147,10 @@ fn an_override_beats_the_most_specific_force_which_beats_the_rest() {
     );
     assert_eq!((rig.calls(50, FAILURE), rig.calls(50, Success), rig.state()), (50, 50, Disabled));
     rig.circuit.set_override(Some(Forced::Open), rig.now);
-    assert_eq!((rig.admit().unwrap_err().retry_after, rig.state()), (None, ForcedOpen));
+    assert_eq!((rig.admit().unwrap_err().retry_after(), rig.state()), (None, ForcedOpen));
     rig.circuit.set_override(None, rig.now);
     let straggler = rig.admit().unwrap();
-    assert_eq!(rig.at(1_000).admit().unwrap_err().retry_after, Some(ms(1_000)));
+    assert_eq!(rig.at(1_000).admit().unwrap_err().retry_after(), Some(ms(1_000)));
     rig.at(2_000).finish(straggler, FAILURE);
     assert_eq!((rig.state(), rig.report().evidence.calls), (Closed, 0));
     assert_eq!(rig.calls(2, FAILURE), 1, "the window took calls made under a force");
