@@ -7,7 +7,7 @@ use super::callers::Callers;
 use super::round::{Rota, Round};
 use super::window::Pool;
 use super::{AgentId, Cause, Trip};
-use crate::link::{Counts, Phase, Report};
+use crate::link::{Phase, Report};
 use crate::policy::BreakerRules;
 use crate::{State, Time};
 
@@ -113,23 +113,22 @@ impl Breaker {
     pub(super) fn configure(&mut self, rules: BreakerRules, callers: &mut Callers, now: Time) {
         if discriminant(&rules.window) != discriminant(&self.rules.window) {
             self.pool = Pool::default();
-            callers.update_all(|_, member| member.latest = Counts::default());
+            callers.update_all(|_, member| member.forget_calls());
         }
         self.rules = rules;
-        callers.update_all(|agent, member| member.judge(self.pool.part(agent), &rules, now));
+        callers.update_all(|_, member| member.judge(&rules, now));
     }
 
     /// Drops what has left the window. The window of an open breaker stays as it was at the trip.
     pub(super) fn age(&mut self, callers: &mut Callers, now: Time) {
         while self.state() == State::Closed
-            && let Some(agent) = self.pool.evict(self.rules.window, now)
+            && let Some((serial, old)) = self.pool.evict(self.rules.window, now)
         {
-            self.judge(agent, callers, now);
+            callers.update(old.agent, |member| {
+                member.part.remove(serial, &old);
+                member.judge(&self.rules, now);
+            });
         }
-    }
-
-    fn judge(&self, agent: AgentId, callers: &mut Callers, now: Time) {
-        callers.update(agent, |member| member.judge(self.pool.part(agent), &self.rules, now));
     }
 
     /// Adds a report to the window of a closed breaker.
@@ -142,11 +141,13 @@ impl Breaker {
     ) {
         let counts = report.evidence.at_most(MAX_REPORTED_CALLS);
         if counts.calls > 0 {
-            self.pool.add(agent, counts, self.rules.window, now);
-            callers.update(agent, |member| member.latest = counts);
+            callers.update(agent, |member| {
+                self.pool.add((agent, &mut member.part), counts, self.rules.window, now);
+                member.latest = counts;
+            });
         }
         self.age(callers, now);
-        self.judge(agent, callers, now);
+        callers.update(agent, |member| member.judge(&self.rules, now));
     }
 
     /// Opens a closed breaker if the evidence is enough.
@@ -253,7 +254,8 @@ impl Breaker {
         self.pool = Pool::default();
         self.rota.suspects.clear();
         callers.update_all(|_, member| {
-            (member.latest, member.suffering_since) = (Counts::default(), None);
+            member.forget_calls();
+            member.suffering_since = None;
             if member.follows() {
                 member.local_state = State::Closed;
             }

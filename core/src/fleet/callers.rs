@@ -1,9 +1,11 @@
 //! Who calls a resource and who suffers, counted as it changes so that no report scans the callers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
+use super::agent_id::ByAgent;
 use super::lately::Lately;
+use super::window::Part;
 use super::{AgentId, CALLER_MEMORY};
 use crate::link::Counts;
 use crate::policy::BreakerRules;
@@ -21,6 +23,8 @@ pub(super) struct Member {
     pub(super) local_state: State,
     /// Its latest report that held calls.
     pub(super) latest: Counts,
+    /// Its own calls in the pooled window.
+    pub(super) part: Part,
     pub(super) suffering_since: Option<Time>,
     pub(super) lately: Lately,
     /// Its entry in [`Callers::reviews`]. Without one it has been idle too long to be a caller.
@@ -41,41 +45,63 @@ impl Member {
         self.is_caller() && self.follows()
     }
 
-    /// Decides whether it suffers, given its own calls in the pooled window.
-    pub(super) fn judge(&mut self, part: Option<Counts>, rules: &BreakerRules, now: Time) {
+    /// Decides whether it suffers.
+    pub(super) fn judge(&mut self, rules: &BreakerRules, now: Time) {
         let suffers = self.local_state != State::Closed
-            || (self.latest.any_bad() && rules.reached_by(part.unwrap_or(self.latest)));
+            || (self.latest.any_bad()
+                && rules.reached_by(self.part.counts().unwrap_or(self.latest)));
         self.suffering_since = suffers.then(|| self.suffering_since.unwrap_or(now));
     }
 
-    fn tally(&self) -> [usize; 3] {
-        [true, self.suffering_since.is_some(), self.local_state != State::Closed]
-            .map(|is| (is && self.votes()).into())
+    /// Forgets its calls, as when the pooled window is emptied.
+    pub(super) fn forget_calls(&mut self) {
+        (self.latest, self.part) = Default::default();
+    }
+}
+
+/// The voters, those of them that suffer, and those whose own breakers are not closed.
+#[derive(Debug, Default)]
+struct Census([usize; 3]);
+
+impl Census {
+    /// Changes a member, and keeps the counts true.
+    fn change<T>(&mut self, member: &mut Member, change: impl FnOnce(&mut Member) -> T) -> T {
+        let counted = |it: &Member| {
+            [true, it.suffering_since.is_some(), it.local_state != State::Closed]
+                .map(|is| usize::from(is && it.votes()))
+        };
+        let before = counted(member);
+        let result = change(member);
+        for ((count, before), after) in self.0.iter_mut().zip(before).zip(counted(member)) {
+            *count = *count + after - before;
+        }
+        result
     }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Callers {
-    members: BTreeMap<AgentId, Member>,
+    /// In a large fleet each lookup misses the cache, so all that a report touches is in one entry.
+    members: ByAgent<Member>,
+    /// The keys of `members`, in order.
+    ids: BTreeSet<AgentId>,
     /// When to look whether a caller has gone idle: once in [`CALLER_MEMORY`], not once a report.
     reviews: BTreeSet<(Time, AgentId)>,
-    voters: usize,
-    suffering: usize,
-    cut_off: usize,
+    census: Census,
 }
 
 impl Callers {
     pub(super) fn voters(&self) -> usize {
-        self.voters
+        self.census.0[0]
     }
 
     pub(super) fn suffering(&self) -> usize {
-        self.suffering
+        self.census.0[1]
     }
 
     /// Voters whose own breakers are not closed.
     pub(super) fn cut_off(&self) -> usize {
-        self.cut_off
+        self.census.0[2]
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -87,18 +113,23 @@ impl Callers {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (AgentId, &Member)> {
-        self.members.iter().map(|(&agent, member)| (agent, member))
+        self.ids().filter_map(|agent| Some((agent, self.get(agent)?)))
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = AgentId> {
+        self.ids.iter().copied()
     }
 
     /// Every voter once, starting behind `last`.
     pub(super) fn rotation(&self, last: AgentId) -> impl Iterator<Item = AgentId> {
-        let behind = self.members.range((Bound::Excluded(last), Bound::Unbounded));
-        let all = behind.chain(self.members.range(..=last));
-        all.filter(|(_, member)| member.votes()).map(|(&agent, _)| agent)
+        let behind = self.ids.range((Bound::Excluded(last), Bound::Unbounded));
+        let all = behind.chain(self.ids.range(..=last)).copied();
+        all.filter(|&agent| self.get(agent).is_some_and(Member::votes))
     }
 
     pub(super) fn join(&mut self, agent: AgentId, exempt: bool) {
         self.members.entry(agent).or_insert(Member { exempt, ..Member::default() });
+        self.ids.insert(agent);
     }
 
     pub(super) fn leave(&mut self, agent: AgentId) {
@@ -106,6 +137,7 @@ impl Callers {
             self.reviews.remove(&(at, agent));
         }
         self.members.remove(&agent);
+        self.ids.remove(&agent);
     }
 
     /// Notes that the agent named or used the resource.
@@ -137,34 +169,27 @@ impl Callers {
         self.reviews.extend(next.flatten().map(|at| (at, agent)));
     }
 
-    /// Changes one member, and keeps the counts true.
     pub(super) fn update<T>(
         &mut self,
         agent: AgentId,
         change: impl FnOnce(&mut Member) -> T,
     ) -> Option<T> {
-        let member = self.members.get_mut(&agent)?;
-        let before = member.tally();
-        let result = change(member);
-        let after = member.tally();
-        self.voters = self.voters + after[0] - before[0];
-        self.suffering = self.suffering + after[1] - before[1];
-        self.cut_off = self.cut_off + after[2] - before[2];
-        Some(result)
+        Some(self.census.change(self.members.get_mut(&agent)?, change))
     }
 
+    /// In no set order.
     pub(super) fn update_all(&mut self, mut change: impl FnMut(AgentId, &mut Member)) {
-        for agent in self.members.keys().copied().collect::<Vec<_>>() {
-            self.update(agent, |member| change(agent, member));
+        for (&agent, member) in &mut self.members {
+            self.census.change(member, |member| change(agent, member));
         }
     }
 
     /// Those that have suffered longest, up to half the voters: the trouble may be their own.
     pub(super) fn suspects(&self) -> BTreeSet<AgentId> {
-        let voters = self.iter().filter(|(_, member)| member.votes());
+        let voters = self.members.iter().filter(|(_, member)| member.votes());
         let mut suffering: Vec<_> =
-            voters.filter_map(|(agent, member)| Some((member.suffering_since?, agent))).collect();
+            voters.filter_map(|(&agent, member)| Some((member.suffering_since?, agent))).collect();
         suffering.sort_unstable();
-        suffering.into_iter().take(self.voters / 2).map(|(_, agent)| agent).collect()
+        suffering.into_iter().take(self.voters() / 2).map(|(_, agent)| agent).collect()
     }
 }

@@ -47,7 +47,9 @@ impl Status {
             ),
         }];
         if calls < minimum {
-            said.push(format!("Its window holds {calls} calls, and needs {minimum} to be judged."));
+            said.push(format!(
+                "Its window holds {calls} of the {minimum} calls that it takes to judge."
+            ));
         } else {
             let passed = |rate: f64| 100.0 * bar(rate, calls, self.locally_open >= quorum);
             let margin = match passed(rules.failure_rate) {

@@ -6,6 +6,7 @@
 //! [`Fleet::take_transitions`], and sleeps until [`Fleet::next_tick`].
 
 mod activity;
+mod agent_id;
 mod breaker;
 mod callers;
 mod concern;
@@ -23,6 +24,7 @@ mod window;
 use std::time::Duration;
 
 pub use activity::RECENT;
+pub use agent_id::AgentId;
 pub use concern::Concern;
 pub use lately::Tally;
 pub use namespace::Fleet;
@@ -34,7 +36,3 @@ pub use trend::{TREND_STEP, TrendPoint};
 pub const MAX_RESOURCES: usize = 50_000;
 /// How long an agent stays a caller after it last named or used a resource.
 pub const CALLER_MEMORY: Duration = Duration::from_secs(300);
-
-/// One stream of one agent. The owner of the [`Fleet`] chooses the numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AgentId(pub u64);

@@ -1,9 +1,10 @@
 //! One namespace's agents and resources: routes each event to its resource, and keeps the timers
 //! and the bounds.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::agent_id::ByAgent;
 use super::outbox::Outbox;
 use super::resource::{Resource, fleet_rules};
 use super::shares::Shares;
@@ -20,7 +21,7 @@ use crate::{Time, name};
 struct Agent {
     service: Arc<str>,
     instance: Arc<str>,
-    resources: HashSet<Arc<str>>,
+    resources: Vec<Arc<str>>,
     /// How many of them had no policy of their own when they were named.
     unlisted: usize,
 }
@@ -36,7 +37,7 @@ pub struct Fleet {
     forces: Forces,
     /// When the next force expires.
     forces_change: Time,
-    agents: HashMap<AgentId, Agent>,
+    agents: ByAgent<Agent>,
     resources: HashMap<Arc<str>, Resource>,
     /// One entry for each resource that is open, half-open or ramping.
     timers: BTreeSet<(Time, Arc<str>)>,
@@ -55,7 +56,7 @@ impl Fleet {
             policies: Arc::default(),
             forces: Forces::default(),
             forces_change: Time::NEVER,
-            agents: HashMap::new(),
+            agents: ByAgent::default(),
             resources: HashMap::new(),
             timers: BTreeSet::new(),
             shares: Shares::new(epoch, started),
@@ -68,9 +69,12 @@ impl Fleet {
         self.policies = Arc::clone(&policies);
         self.shares.configure(&policies);
         for (name, resource) in &mut self.resources {
+            let for_all = (!policies.has_callers(name)).then(|| is_exempt(&policies, name, ""));
             let mut by_service = HashMap::new();
             resource.callers.update_all(|agent, member| {
-                if let Some(Agent { service, .. }) = self.agents.get(&agent) {
+                if let Some(exempt) = for_all {
+                    member.exempt = exempt;
+                } else if let Some(Agent { service, .. }) = self.agents.get(&agent) {
                     let exempt = || is_exempt(&policies, name, service);
                     member.exempt = *by_service.entry(service).or_insert_with(exempt);
                 }
@@ -123,8 +127,7 @@ impl Fleet {
         }
         self.crowd.0 = self.crowd.0.max(self.agents.len() + 1);
         let (service, instance) = (service.into(), instance.into());
-        self.agents
-            .insert(agent, Agent { service, instance, resources: HashSet::new(), unlisted: 0 });
+        self.agents.insert(agent, Agent { service, instance, resources: Vec::new(), unlisted: 0 });
     }
 
     /// Removes an agent from every quorum, frees its leases and reserves its shares.
@@ -201,7 +204,7 @@ impl Fleet {
     pub fn drain_stale(&mut self, mut stale: impl FnMut(AgentId, &Arc<str>)) {
         let for_all = std::mem::take(&mut self.out.for_all);
         for resource in for_all.iter().filter_map(|name| self.resources.get(name)) {
-            resource.callers.iter().for_each(|(agent, _)| stale(agent, &resource.name));
+            resource.callers.ids().for_each(|agent| stale(agent, &resource.name));
         }
         for (agent, name) in std::mem::take(&mut self.out.for_one) {
             if !for_all.contains(&name) {
@@ -264,7 +267,6 @@ impl Fleet {
     pub fn callers(&mut self, resource: &str, now: Time) -> Vec<CallerStatus> {
         let Some(resource) = self.resources.get_mut(resource) else { return Vec::new() };
         resource.catch_up(now);
-        let pool = resource.breaker.as_ref().map(|breaker| breaker.pool());
         let callers = resource.callers.iter().filter(|(_, member)| member.is_caller());
         let described = callers.filter_map(|(agent, member)| {
             let Agent { service, instance, .. } = self.agents.get(&agent)?;
@@ -276,7 +278,7 @@ impl Fleet {
                 lately: member.lately.total(now),
                 local_state: member.local_state,
                 suffering_since: member.suffering_since,
-                window: pool.and_then(|pool| pool.part(agent)).unwrap_or_default(),
+                window: member.part.counts().unwrap_or_default(),
             })
         });
         described.collect()
@@ -292,10 +294,10 @@ impl Fleet {
 
     /// Makes the agent a member of the resource, and returns the name that its calls count under.
     fn join<'a>(&mut self, id: AgentId, wanted: &'a str, now: Time) -> Option<&'a str> {
-        let agent = self.agents.get_mut(&id)?;
-        if agent.resources.contains(wanted) {
+        if self.resources.get(wanted).is_some_and(|known| known.callers.get(id).is_some()) {
             return Some(wanted);
         }
+        let agent = self.agents.get_mut(&id)?;
         if wanted != OVERFLOW_RESOURCE && self.policies.get(wanted).is_none() {
             let room = self.resources.len() < MAX_RESOURCES || self.resources.contains_key(wanted);
             if !room || agent.unlisted >= MAX_RESOURCES_PER_AGENT || name::check(wanted).is_err() {
@@ -305,7 +307,7 @@ impl Fleet {
         }
         let exempt = is_exempt(&self.policies, wanted, &agent.service);
         let name = self.ensure(wanted, now);
-        self.agents.get_mut(&id)?.resources.insert(Arc::clone(&name));
+        self.agents.get_mut(&id)?.resources.push(Arc::clone(&name));
         self.change(wanted, |resource, _| {
             resource.callers.join(id, exempt);
             resource.callers.touch(id, now);

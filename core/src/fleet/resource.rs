@@ -86,7 +86,8 @@ impl Resource {
                 let at_rest = breaker.wake().is_none();
                 self.breaker = None;
                 self.callers.update_all(|_, member| {
-                    (member.latest, member.suffering_since) = Default::default();
+                    member.forget_calls();
+                    member.suffering_since = None;
                 });
                 self.publish((!at_rest).then_some(Cause::BreakerRemoved), out, now);
             }

@@ -1,6 +1,7 @@
 //! The pooled window: reports in order of arrival, with running sums for the fleet and each caller.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::AgentId;
@@ -23,27 +24,42 @@ impl Counts {
     }
 }
 
+/// Some of one caller's reports.
 #[derive(Debug)]
-struct Bucket {
+pub(super) struct Bucket {
+    pub(super) agent: AgentId,
     at: Time,
-    agent: AgentId,
     counts: Counts,
 }
 
 /// One caller's part of the window.
 #[derive(Debug, Default)]
-struct Part {
+pub(super) struct Part {
     counts: Counts,
-    /// The serial number of its newest bucket.
-    newest: Option<u64>,
+    /// The serial numbers that its buckets lie among. It is empty if there are none.
+    serials: Range<u64>,
 }
 
+impl Part {
+    pub(super) fn counts(&self) -> Option<Counts> {
+        (!self.serials.is_empty()).then_some(self.counts)
+    }
+
+    /// Takes out a bucket that [`Pool::evict`] gave, unless it dates from before the caller joined.
+    pub(super) fn remove(&mut self, serial: u64, bucket: &Bucket) {
+        if self.serials.contains(&serial) {
+            self.serials.start = serial + 1;
+            self.counts -= bucket.counts;
+        }
+    }
+}
+
+/// Its owner keeps a [`Part`] for each caller, and starts them afresh with a new pool.
 #[derive(Debug, Default)]
 pub(super) struct Pool {
     buckets: VecDeque<Bucket>,
     /// The serial number of the oldest bucket.
     first: u64,
-    parts: HashMap<AgentId, Part>,
     total: Counts,
 }
 
@@ -52,29 +68,32 @@ impl Pool {
         self.total
     }
 
-    pub(super) fn part(&self, agent: AgentId) -> Option<Counts> {
-        self.parts.get(&agent).map(|part| part.counts)
-    }
-
-    pub(super) fn add(&mut self, agent: AgentId, counts: Counts, window: Window, now: Time) {
+    pub(super) fn add(
+        &mut self,
+        (agent, part): (AgentId, &mut Part),
+        counts: Counts,
+        window: Window,
+        now: Time,
+    ) {
         let slice = match window {
             Window::Calls(_) => MIN_REPORT_GAP,
             Window::Time(length) => length / TIME_SLICES,
         };
-        let part = self.parts.entry(agent).or_default();
         part.counts += counts;
         self.total += counts;
-        match part.newest.and_then(|serial| self.buckets.get_mut((serial - self.first) as usize)) {
+        let next = self.first + self.buckets.len() as u64;
+        let newest = part.serials.clone().next_back();
+        match newest.and_then(|serial| self.buckets.get_mut((serial - self.first) as usize)) {
             Some(bucket) if now.since(bucket.at) < slice => bucket.counts += counts,
             _ => {
-                part.newest = Some(self.first + self.buckets.len() as u64);
+                part.serials = newest.map_or(next, |_| part.serials.start)..next + 1;
                 self.buckets.push_back(Bucket { at: now, agent, counts });
             }
         }
     }
 
-    /// Drops the oldest bucket if it has left the window, and says whose it was.
-    pub(super) fn evict(&mut self, window: Window, now: Time) -> Option<AgentId> {
+    /// Takes out the oldest bucket, with its serial number, if it has left the window.
+    pub(super) fn evict(&mut self, window: Window, now: Time) -> Option<(u64, Bucket)> {
         let overfull = self.buckets.len() > MAX_BUCKETS;
         let total = self.total.calls;
         let old = self.buckets.pop_front_if(|oldest| {
@@ -88,39 +107,66 @@ impl Pool {
                 }
         })?;
         self.total -= old.counts;
-        match self.parts.get_mut(&old.agent) {
-            Some(part) if part.newest != Some(self.first) => part.counts -= old.counts,
-            _ => drop(self.parts.remove(&old.agent)),
-        }
         self.first += 1;
-        Some(old.agent)
+        Some((self.first - 1, old))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::agent_id::ByAgent;
     use super::*;
 
-    fn feed(pool: &mut Pool, window: Window, agent: u64, calls: u64, millis: u64) {
-        let now = Time::from_millis(millis);
-        pool.add(AgentId(agent), Counts::good(calls), window, now);
-        while pool.evict(window, now).is_some() {}
+    #[derive(Default)]
+    struct Rig {
+        pool: Pool,
+        parts: ByAgent<Part>,
+    }
+
+    impl Rig {
+        fn feed(&mut self, window: Window, agent: u64, calls: u64, millis: u64) {
+            let (agent, now) = (AgentId(agent), Time::from_millis(millis));
+            let part = self.parts.entry(agent).or_default();
+            self.pool.add((agent, part), Counts::good(calls), window, now);
+            while let Some((serial, old)) = self.pool.evict(window, now) {
+                self.parts.get_mut(&old.agent).unwrap().remove(serial, &old);
+            }
+        }
+
+        fn calls_of(&self, agent: u64) -> Option<u64> {
+            self.parts[&AgentId(agent)].counts().map(|counts| counts.calls)
+        }
     }
 
     #[test]
     fn a_count_window_holds_at_least_the_last_second() {
-        let mut pool = Pool::default();
-        (0..30).for_each(|n| feed(&mut pool, Window::Calls(100), n, 60, n * 100));
-        assert_eq!(pool.total().calls, 600);
-        feed(&mut pool, Window::Calls(100), 0, 60, 60_000);
-        assert_eq!((pool.total().calls, pool.parts.len()), (120, 2));
+        let mut rig = Rig::default();
+        (0..30).for_each(|n| rig.feed(Window::Calls(100), n, 60, n * 100));
+        assert_eq!(rig.pool.total().calls, 600);
+        rig.feed(Window::Calls(100), 0, 60, 60_000);
+        assert_eq!(rig.pool.total().calls, 120);
+        assert_eq!([0, 28, 29].map(|agent| rig.calls_of(agent)), [Some(60), None, Some(60)]);
     }
 
     #[test]
     fn a_long_window_stays_small_however_often_callers_report() {
-        let (mut pool, hour) = (Pool::default(), Window::Time(Duration::from_secs(3_600)));
-        (0..50_000).for_each(|n| feed(&mut pool, hour, n % 2, 1, n * 100));
-        assert!(pool.buckets.len() <= 22, "{}", pool.buckets.len());
-        assert!((32_400..=36_000).contains(&pool.total().calls));
+        let (mut rig, hour) = (Rig::default(), Window::Time(Duration::from_secs(3_600)));
+        (0..50_000).for_each(|n| rig.feed(hour, n % 2, 1, n * 100));
+        assert!(rig.pool.buckets.len() <= 22, "{}", rig.pool.buckets.len());
+        assert!((32_400..=36_000).contains(&rig.pool.total().calls));
+        assert_eq!(
+            (0..2).flat_map(|agent| rig.calls_of(agent)).sum::<u64>(),
+            rig.pool.total().calls
+        );
+    }
+
+    #[test]
+    fn a_caller_that_joins_again_loses_nothing_with_its_older_buckets() {
+        let (mut rig, window) = (Rig::default(), Window::Time(Duration::from_secs(10)));
+        rig.feed(window, 0, 5, 0);
+        rig.parts.clear();
+        rig.feed(window, 0, 7, 5_000);
+        rig.feed(window, 0, 1, 10_000);
+        assert_eq!((rig.calls_of(0), rig.pool.total().calls), (Some(8), 8));
     }
 }

@@ -58,6 +58,11 @@ impl PolicySet {
         resolve(layers(name, &[self]).into_iter())
     }
 
+    /// Whether the rules for `name` may differ from one service to another.
+    pub(crate) fn has_callers(&self, name: &str) -> bool {
+        layers(name, &[self]).iter().any(|layer| !layer.callers.is_empty())
+    }
+
     /// The rules that an agent of `service` obeys for `name`, given the `defaults` in its code.
     pub fn resolve_for(&self, name: &str, service: &str, defaults: &Self) -> Resolved {
         let mut rules = resolve(with_caller(&layers(name, &[defaults, self]), service));
