@@ -11,6 +11,7 @@ use super::watchers::Watchers;
 use super::{Instance, Invalid, Key, News, Override, Registration, Status, WatcherId};
 use crate::Time;
 use crate::fleet::AgentId;
+use crate::link::RECONNECT_CAP;
 
 /// The most instances in a namespace.
 pub const MAX_INSTANCES: usize = 50_000;
@@ -118,7 +119,8 @@ impl Registry {
         Ok(self.admit(Arc::new(registration), holder, now))
     }
 
-    /// Puts back a stored instance. Its lease is a full one, since it could not renew meanwhile.
+    /// Puts back a stored instance. It could not renew meanwhile, so it has a full lease, which
+    /// begins once its agent has had the time to reconnect.
     pub fn restore(
         &mut self,
         registration: Registration,
@@ -128,6 +130,10 @@ impl Registry {
     ) {
         let key = registration.key.clone();
         self.admit(Arc::new(registration), None, now);
+        if let Some(Entry { instance, lease, .. }) = self.entries.get_mut(&key) {
+            self.leases.end(&key, *lease);
+            *lease = self.leases.start(&instance.registration, now + RECONNECT_CAP);
+        }
         self.set_override(&key, word, now);
         self.change(&key, now, |it| it.suspect = suspect);
         self.unsaved.remove(&key);

@@ -57,6 +57,15 @@ fn a_mass_loss_is_stale_after_the_lease_and_gone_after_the_limit() {
 }
 
 #[test]
+fn a_restored_instance_has_the_time_to_reconnect_and_then_its_lease() {
+    let mut registry = Registry::new(Duration::ZERO);
+    registry.restore(shop(0), None, false, at(10));
+    assert_eq!(registry.get(&key(0)).unwrap().registered_at, at(10));
+    assert_eq!(run(&mut registry, 0, 10..=17).instances, 1);
+    assert_eq!(run(&mut registry, 0, 18..=18).instances, 0);
+}
+
+#[test]
 fn one_crash_or_a_loss_of_15_percent_is_evicted_when_the_lease_ends() {
     for (count, alive) in [(2, 1), (1, 0), (100, 85)] {
         let mut registry = registry_of(count);

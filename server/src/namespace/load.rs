@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use fuseboard_core::link::RECONNECT_CAP;
 use fuseboard_proto::v1::{Incident, StateEvent};
 
 use super::{Host, Live};
@@ -40,10 +39,8 @@ pub(crate) async fn read(
     }
     live.forces_changed(host.clock.now());
     live.events = EventLog::load(records::load::<StateEvent>(store).await?);
-    // Agents may take this long to come back, which must not count against a short lease.
-    let leases_begin = host.clock.now() + RECONNECT_CAP;
     for (key, record) in records::load::<Instance>(store).await? {
-        registry::stored::restore(&mut live.registry, &key, record, leases_begin)?;
+        registry::stored::restore(&mut live.registry, &key, record, host.clock.now())?;
     }
     // What was loaded is no news.
     live.fleet.take_transitions();
