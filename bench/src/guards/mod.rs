@@ -6,10 +6,13 @@ mod timing;
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::hint::black_box;
+use std::time::Duration;
 
+use anyhow::Context;
 use fuseboard_agent::Agent;
 use fuseboard_agent::layer::GuardLayer;
-use timing::{Cost, of_async, of_calls};
+use timing::{Contender, of_async, of_calls, race};
+use tokio::time::timeout;
 use tower::Layer;
 use tower::util::ServiceFn;
 
@@ -44,7 +47,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     let server = Subject::server()?;
     server.apply(&policies()).await?;
     let agent = Agent::builder("bench").server(&server.url).start()?;
-    agent.ready().await;
+    timeout(Duration::from_secs(10), agent.ready()).await.context("the agent found no server")?;
     tokio::task::spawn_blocking(move || compare(&agent)).await?
 }
 
@@ -54,44 +57,46 @@ fn compare(agent: &Agent) -> anyhow::Result<()> {
     );
     let permits = |resource, failing: bool| {
         let guard = agent.guard(resource)?;
-        anyhow::Ok(of_calls(|nth| match guard.try_acquire() {
+        anyhow::Ok(of_calls(move |nth| match guard.try_acquire() {
             Ok(permit) if black_box(failing && fails(nth)) => permit.failure("connect"),
             Ok(permit) => permit.success(),
             Err(refusal) => panic!("{refusal}"),
         }))
     };
     let timed = permits("timed", false)?;
-    row("a healthy permit, with slow_call", timed, "two clock reads", peers::two_clock_reads());
-    row("", timed, "failsafe", peers::failsafe());
-    row("without slow_call", permits("plain", false)?, "recloser", peers::recloser(false));
-    row("with 1% failures", permits("plain", true)?, "recloser", peers::recloser(true));
+    row("a healthy permit, with slow_call", &timed, "two clock reads", &peers::two_clock_reads());
+    row("", &timed, "failsafe", &peers::failsafe());
+    row("without slow_call", &permits("plain", false)?, "recloser", &peers::recloser(false));
+    row("with 1% failures", &permits("plain", true)?, "recloser", &peers::recloser(true));
 
     let open = agent.guard("open")?;
     while let Ok(permit) = open.try_acquire() {
         permit.failure("connect");
     }
     let refused = of_calls(|_| assert!(black_box(open.try_acquire()).is_err()));
-    row("a refused call", refused, "recloser", peers::recloser_refusing());
+    row("a refused call", &refused, "recloser", &peers::recloser_refusing());
 
     let service = GuardLayer::new(agent, "plain").layer(dependency());
     let layered = of_async(|| {
         let mut service = service.clone();
         async move || assert!(peers::ready_and_call(&mut service).await)
     });
-    row("the tower layer", layered, "tower-resilience", peers::tower_resilience()?);
-    row("the rate limit alone", permits("limited", false)?, "governor", peers::governor());
+    row("the tower layer", &layered, "tower-resilience", &peers::tower_resilience()?);
+    row("the rate limit alone", &permits("limited", false)?, "governor", &peers::governor());
 
     let all = &agent.guard("all")?;
     let attempt = || black_box(ready(Ok::<_, Infallible>(())));
     let guarded = of_async(|| async move || assert!(all.call_repeatable(attempt).await.is_ok()));
-    row("a call with every guard", guarded, "tower's layers", peers::tower_stack());
+    row("a call with every guard", &guarded, "tower's layers", &peers::tower_stack());
     anyhow::ensure!(agent.is_connected(), "the agent lost its server");
     Ok(())
 }
 
-fn row(what: &str, [one, two]: Cost, peer: &str, [peer_one, peer_two]: Cost) {
-    let ratios = format!("{:5.2}x {:5.2}x", peer_one / one, peer_two / two);
+fn row(what: &str, ours: &Contender<'_>, name: &str, peer: &Contender<'_>) {
+    let [[one, peer_one, ratio_one], [two, peer_two, ratio_two]] =
+        [1, 2].map(|threads| race(ours, peer, threads));
     println!(
-        "  {what:33} {one:6.1} {two:6.1}   {peer:17} {peer_one:6.1} {peer_two:6.1}   {ratios}"
+        "  {what:33} {one:6.1} {two:6.1}   {name:17} {peer_one:6.1} {peer_two:6.1}   \
+         {ratio_one:5.2}x {ratio_two:5.2}x"
     );
 }

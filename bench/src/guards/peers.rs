@@ -11,58 +11,59 @@ use tower::limit::GlobalConcurrencyLimitLayer;
 use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt};
 use tower_resilience_circuitbreaker::CircuitBreakerLayer;
 
-use super::timing::{Cost, of_async, of_calls};
+use super::timing::{Contender, of_async, of_calls};
 use super::{LIMIT, dependency, fails};
 
 /// The least that timing a call can cost.
-pub(super) fn two_clock_reads() -> Cost {
+pub(super) fn two_clock_reads() -> Contender<'static> {
     thread_local!(static TOTAL: Cell<u64> = const { Cell::new(0) });
     let clock = quanta::Clock::new();
-    of_calls(|_| {
+    of_calls(move |_| {
         let began = clock.raw();
         TOTAL.set(black_box(TOTAL.get().wrapping_add(clock.delta_as_nanos(began, clock.raw()))));
     })
 }
 
-pub(super) fn failsafe() -> Cost {
+pub(super) fn failsafe() -> Contender<'static> {
     let breaker = failsafe::Config::new().build();
-    of_calls(|_| assert!(breaker.call(|| black_box(Ok::<_, ()>(()))).is_ok()))
+    of_calls(move |_| assert!(breaker.call(|| black_box(Ok::<_, ()>(()))).is_ok()))
 }
 
-pub(super) fn recloser(failing: bool) -> Cost {
+pub(super) fn recloser(failing: bool) -> Contender<'static> {
     let breaker = Recloser::default();
-    of_calls(|nth| {
+    of_calls(move |nth| {
         let result =
             breaker.call(|| black_box(if failing && fails(nth) { Err(()) } else { Ok(()) }));
         assert!(!matches!(result, Err(recloser::Error::Rejected)));
     })
 }
 
-pub(super) fn recloser_refusing() -> Cost {
+pub(super) fn recloser_refusing() -> Contender<'static> {
     let breaker = Recloser::default();
-    let refuses = || matches!(breaker.call(|| Err::<(), _>(())), Err(recloser::Error::Rejected));
+    let refuses =
+        move || matches!(breaker.call(|| Err::<(), _>(())), Err(recloser::Error::Rejected));
     while !refuses() {}
-    of_calls(|_| assert!(refuses()))
+    of_calls(move |_| assert!(refuses()))
 }
 
-pub(super) fn tower_resilience() -> anyhow::Result<Cost> {
+pub(super) fn tower_resilience() -> anyhow::Result<Contender<'static>> {
     let service = CircuitBreakerLayer::builder().build()?.layer(dependency());
-    Ok(of_async(|| {
+    Ok(of_async(move || {
         let mut service = service.clone();
         async move || assert!(ready_and_call(&mut service).await)
     }))
 }
 
-pub(super) fn governor() -> Cost {
+pub(super) fn governor() -> Contender<'static> {
     let quota = governor::Quota::per_second(NonZeroU32::new(LIMIT).unwrap_or(NonZeroU32::MAX));
     let limiter = governor::RateLimiter::direct(quota);
-    of_calls(|_| assert!(limiter.check().is_ok()))
+    of_calls(move |_| assert!(limiter.check().is_ok()))
 }
 
 /// It has no breaker, and its rate limit is each thread's own, since tower's cannot be shared.
-pub(super) fn tower_stack() -> Cost {
+pub(super) fn tower_stack() -> Contender<'static> {
     let bulkhead = GlobalConcurrencyLimitLayer::new(25);
-    of_async(|| {
+    of_async(move || {
         let mut service = ServiceBuilder::new()
             .timeout(Duration::from_secs(5))
             .rate_limit(LIMIT.into(), Duration::from_secs(1))
