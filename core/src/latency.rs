@@ -26,31 +26,67 @@ fn upper_bound(bucket: usize) -> Duration {
     Duration::from_micros((4 + bucket as u64 % 4) << (FIRST_OCTAVE as usize - 2 + bucket / 4))
 }
 
-/// Counts of calls by duration. Only the buckets in use take memory.
+/// Counts of calls by duration. Only the buckets from the first in use to the last take memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Histogram(Vec<(u8, u64)>);
+pub struct Histogram {
+    first: usize,
+    /// Neither end is zero.
+    counts: Vec<u64>,
+}
 
 impl Histogram {
+    /// From the counts of the buckets that start at `first`, whatever they are.
+    pub fn from_counts(first: usize, counts: Vec<u64>) -> Self {
+        let in_use = |count: Option<&u64>| count.is_some_and(|&count| count > 0);
+        if in_use(counts.first())
+            && in_use(counts.last())
+            && first.saturating_add(counts.len()) <= BUCKETS
+        {
+            return Self { first, counts };
+        }
+        let mut histogram = Self::default();
+        for (past_first, calls) in counts.into_iter().enumerate() {
+            histogram.add(first.saturating_add(past_first), calls);
+        }
+        histogram
+    }
+
+    /// The first bucket in use, and the counts from there on.
+    pub fn into_counts(self) -> (usize, Vec<u64>) {
+        (self.first, self.counts)
+    }
+
     /// Adds calls to a bucket. A bucket past the last counts as the last.
     pub fn add(&mut self, bucket: usize, calls: u64) {
-        if calls == 0 {
-            return;
-        }
-        let bucket = bucket.min(BUCKETS - 1) as u8;
-        match self.0.binary_search_by_key(&bucket, |&(b, _)| b) {
-            Ok(at) => self.0[at].1 = self.0[at].1.saturating_add(calls),
-            Err(at) => self.0.insert(at, (bucket, calls)),
+        if calls > 0 {
+            self.add_counts(bucket.min(BUCKETS - 1), &[calls]);
         }
     }
 
     /// Adds all of another histogram.
     pub fn merge(&mut self, other: &Self) {
-        other.buckets().for_each(|(bucket, calls)| self.add(bucket, calls));
+        if !other.counts.is_empty() {
+            self.add_counts(other.first, &other.counts);
+        }
+    }
+
+    fn add_counts(&mut self, first: usize, counts: &[u64]) {
+        if self.counts.is_empty() {
+            self.first = first;
+        } else if first < self.first {
+            self.counts.splice(..0, std::iter::repeat_n(0, self.first - first));
+            self.first = first;
+        }
+        let start = first - self.first;
+        self.counts.resize(self.counts.len().max(start + counts.len()), 0);
+        for (sum, calls) in self.counts[start..].iter_mut().zip(counts) {
+            *sum = sum.saturating_add(*calls);
+        }
     }
 
     /// The buckets that hold calls, shortest first, each with its count.
     pub fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.0.iter().map(|&(bucket, calls)| (usize::from(bucket), calls))
+        (self.first..).zip(self.counts.iter().copied()).filter(|&(_, calls)| calls > 0)
     }
 
     /// A duration that `percent` of the calls stayed under, too high by at most a quarter.
@@ -77,6 +113,20 @@ mod tests {
             assert!(took < bound && bound <= took * 5 / 4, "{took:?} {bound:?}");
         }
         assert_eq!((bucket(Duration::ZERO), bucket(Duration::MAX)), (0, BUCKETS - 1));
+    }
+
+    #[test]
+    fn any_counts_make_the_histogram_that_adding_them_would() {
+        let buckets = |first, counts: &[u64]| {
+            let mut histogram = Histogram::from_counts(first, counts.to_vec());
+            histogram.merge(&Histogram::from_counts(4, vec![1]));
+            histogram.buckets().collect::<Vec<_>>()
+        };
+        assert_eq!(buckets(9, &[2, 0, 3]), [(4, 1), (9, 2), (11, 3)]);
+        assert_eq!(buckets(1, &[0, 2, 0, u64::MAX, 0]), [(2, 2), (4, u64::MAX)]);
+        assert_eq!(buckets(BUCKETS - 1, &[2, 3]), [(4, 1), (BUCKETS - 1, 5)]);
+        assert_eq!(buckets(usize::MAX, &[2, 3]), [(4, 1), (BUCKETS - 1, 5)]);
+        assert_eq!(Histogram::from_counts(7, vec![0; 3]), Histogram::default());
     }
 
     #[test]

@@ -28,6 +28,7 @@ mod policies;
 mod registry;
 mod request;
 mod routes;
+mod seats;
 mod server;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
@@ -35,6 +36,7 @@ pub mod simulation;
 mod states;
 mod store;
 mod transport;
+mod trust;
 
 pub use access::{Access, AccessError, Role, Tls, Token};
 pub use alerts::{Receiver, ReceiverError};

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::response::Response;
+use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use http::Request;
 use http_body_util::BodyExt;
@@ -108,7 +109,8 @@ pub(crate) async fn serve<S>(
         let (http, service, stopping) =
             (Arc::clone(&http), service.clone(), stopping.child_token());
         let (tls, distrusted) = tls().unzip();
-        let (tls, distrusted) = (tls.map(TlsAcceptor::from), distrusted.unwrap_or_default());
+        let tls = tls.map(TlsAcceptor::from);
+        let distrusted = OptionFuture::from(distrusted.map(CancellationToken::cancelled_owned));
         let connection = async move {
             let socket: Box<dyn Socket> = match tls {
                 Some(tls) => Box::new(timeout(patience.idle, Box::pin(tls.accept(socket))).await??),
@@ -116,7 +118,7 @@ pub(crate) async fn serve<S>(
             };
             tokio::select! {
                 biased;
-                () = distrusted.cancelled() => Err("its certificate may no longer be trusted".into()),
+                Some(()) = distrusted => Err("its certificate may no longer be trusted".into()),
                 ended = converse(&http, socket, service, patience, &stopping) => ended,
             }
         };

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use fuseboard_core::latency::Histogram;
 use fuseboard_core::link::{
     ByGuard, Counts, Divided, Force, Forced, Forces, Generation, GuardKind, Phase, Report, Share,
     Traffic, Verdict,
@@ -100,13 +101,15 @@ impl From<v1::traffic::ByGuard> for ByGuard {
 
 impl From<Traffic> for v1::Traffic {
     fn from(traffic: Traffic) -> Self {
+        let (latency_from, latency) = traffic.latency.into_counts();
         Self {
             successes: traffic.successes,
             slow: traffic.slow,
             ignored: traffic.ignored,
             refused: by_guard_to_wire(&traffic.refused),
             shadowed: by_guard_to_wire(&traffic.shadowed),
-            latency: traffic.latency.buckets().map(|(bucket, n)| (bucket as u32, n)).collect(),
+            latency,
+            latency_from: latency_from as u32,
             failures: traffic.failures.into_iter().collect(),
         }
     }
@@ -120,10 +123,10 @@ impl From<v1::Traffic> for Traffic {
             ignored: wire.ignored,
             refused: wire.refused.unwrap_or_default().into(),
             shadowed: wire.shadowed.unwrap_or_default().into(),
-            ..Self::default()
+            latency: Histogram::from_counts(wire.latency_from as usize, wire.latency),
+            failures: Vec::new(),
         };
         wire.failures.iter().for_each(|(class, &n)| traffic.add_failures(class, n));
-        wire.latency.iter().for_each(|(&bucket, &n)| traffic.latency.add(bucket as usize, n));
         traffic
     }
 }

@@ -100,7 +100,7 @@ impl Link {
         let (sender, receiver) = mpsc::channel(1);
         let _ = sender.try_send(AgentMessage { kind: Some(hello) });
         let patience = self.servers.patience().unwrap_or(SNAPSHOT_TIMEOUT);
-        let answer = timeout(patience, client.connect(ReceiverStream::new(receiver))).await;
+        let answer = timeout(patience, client.attach(ReceiverStream::new(receiver))).await;
         let answer = answer.map_err(|_| "no answer came")?;
         let messages: Streaming<_> = answer.map_err(|status| describe(&status))?.into_inner();
 

@@ -39,12 +39,12 @@ struct Bare(watch::Sender<ServerMessage>);
 
 #[tonic::async_trait]
 impl Agents for Bare {
-    type ConnectStream = BoxStream<'static, Result<ServerMessage, Status>>;
+    type AttachStream = BoxStream<'static, Result<ServerMessage, Status>>;
 
-    async fn connect(
+    async fn attach(
         &self,
         request: Request<Streaming<AgentMessage>>,
-    ) -> Result<Response<Self::ConnectStream>, Status> {
+    ) -> Result<Response<Self::AttachStream>, Status> {
         let (mut messages, latest) = (request.into_inner(), self.0.clone());
         tokio::spawn(async move {
             while let Ok(Some(message)) = messages.message().await {

@@ -27,6 +27,7 @@ const LATENCIES: [u64; 4] = [10, 13, 16, 20];
 /// What becomes of the calls of every agent.
 #[derive(Clone, Copy)]
 pub(super) enum Calls {
+    NotYet,
     Healthy,
     FailingSince(Instant),
 }
@@ -90,11 +91,11 @@ impl LightAgent {
             ..Hello::default()
         }))?;
         let mut client = AgentsClient::new(server.connect().await?);
-        let mut news = client.connect(UnboundedReceiverStream::new(sent)).await?.into_inner();
+        let mut news = client.attach(UnboundedReceiverStream::new(sent)).await?.into_inner();
         let first = news.message().await?.context("no snapshot came")?;
         voice.epoch = first.welcome.as_ref().context("no welcome came")?.epoch;
         // The ticks of a fleet are spread over the second.
-        let pacer = Pacer::new(Time::from_millis(1_000 + number as u64 * 617 % 1_000));
+        let pacer = Pacer::new(Time::from_millis(number as u64 * 617 % 1_000));
         let mut agent =
             Self { voice, news, hearings, resources, open: 0, pacer, born: Instant::now() };
         agent.hear(first)?;
@@ -126,10 +127,17 @@ impl LightAgent {
 
     /// Listens, and reports at the pace of a real agent until all its resources are open.
     pub(super) async fn busy(mut self, mut calls: watch::Receiver<Calls>) -> anyhow::Result<()> {
+        while matches!(*calls.borrow_and_update(), Calls::NotYet) {
+            tokio::select! {
+                message = self.news.message() => self.hear(message?.context("the stream ended")?)?,
+                changed = calls.changed() => changed?,
+            }
+        }
+        self.born = Instant::now();
         let mut reported = self.born;
         while self.open < self.resources {
             let failing_since = match *calls.borrow() {
-                Calls::Healthy => None,
+                Calls::NotYet | Calls::Healthy => None,
                 Calls::FailingSince(since) => Some(since),
             };
             if failing_since.is_some() {

@@ -11,6 +11,7 @@ use super::{FLEETS, POLICY, alone, bare};
 use crate::subject::Subject;
 
 const RESOURCES: usize = 10;
+const WARM_UP: Duration = Duration::from_secs(3);
 const LENGTH: Duration = Duration::from_secs(5);
 
 struct Cost {
@@ -76,8 +77,10 @@ impl Cost {
 
 impl Scene {
     async fn new(server: Subject, agents: usize) -> anyhow::Result<Self> {
-        let (empty_memory, calls) = (server.memory()?, watch::Sender::new(Calls::Healthy));
+        let (empty_memory, calls) = (server.memory()?, watch::Sender::new(Calls::NotYet));
         let crowd = Crowd::join(&server, agents, RESOURCES, Some(calls.subscribe())).await?;
+        calls.send(Calls::Healthy)?;
+        sleep(WARM_UP).await;
         Ok(Self { server, crowd, calls, empty_memory })
     }
 

@@ -42,7 +42,7 @@ pub(crate) fn for_grpc(path: &str) -> Option<Rule> {
             return Some(Rule::For(READERS, Naming::Nowhere));
         }
         ("fuseboard.v1.Backups", "List") => return Some(Rule::For(ADMINS, Naming::Nowhere)),
-        ("fuseboard.v1.Agents", "Connect") => return Some(Rule::For(AGENTS, Naming::Hello)),
+        ("fuseboard.v1.Agents", "Attach") => return Some(Rule::For(AGENTS, Naming::Hello)),
         (service, call) => match (service.strip_prefix("fuseboard.v1.")?, call) {
             ("Agents" | "Alerts", "List")
             | ("Policies", "Get" | "History")

@@ -1,17 +1,17 @@
 //! A server's certificate, and whom it trusts as a client and as a fellow server.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use super::AccessError;
+use crate::trust::{self, provider};
 
 /// A server's TLS settings.
 #[derive(Clone)]
@@ -28,11 +28,10 @@ impl Tls {
         // The parser's own errors may quote the key.
         let key = PrivateKeyDer::from_pem_slice(key.as_ref())
             .map_err(|_| AccessError("key: it holds no unencrypted PEM private key".into()))?;
-        let identity =
-            CertifiedKey::from_der(certificates("cert", cert.as_ref())?, key, &provider())
-                .map_err(|why| {
-                    AccessError(format!("cert and key cannot be used together: {why}"))
-                })?;
+        let chain = trust::certificates(cert.as_ref())
+            .map_err(|why| AccessError(format!("cert: {why}")))?;
+        let identity = CertifiedKey::from_der(chain, key, &provider())
+            .map_err(|why| AccessError(format!("cert and key cannot be used together: {why}")))?;
         let identity = Arc::new(identity.into());
         let server = server_config(&identity, WebPkiClientVerifier::no_client_auth())?;
         Ok(Self { identity, client_ca: None, peer_ca: None, server })
@@ -66,16 +65,10 @@ impl Tls {
 
     /// For calling another server, with this one's certificate.
     pub(crate) fn client(&self) -> Result<ClientConfig, rustls::Error> {
-        static SYSTEM: OnceLock<Arc<RootCertStore>> = OnceLock::new();
-        let system = || {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            Arc::new(roots)
-        };
         let own = self.peer_ca.as_ref().or(self.client_ca.as_ref());
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(Arc::clone(own.unwrap_or_else(|| SYSTEM.get_or_init(system))))
+            .with_root_certificates(Arc::clone(own.unwrap_or_else(|| trust::system_roots())))
             .with_client_cert_resolver(self.identity.clone());
         config.alpn_protocols = vec![b"h2".into()];
         Ok(config)
@@ -86,10 +79,6 @@ impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tls").field("mutual", &self.is_mutual()).finish_non_exhaustive()
     }
-}
-
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(aws_lc_rs::default_provider())
 }
 
 fn server_config(
@@ -105,16 +94,6 @@ fn server_config(
     Ok(Arc::new(config))
 }
 
-fn certificates(what: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, AccessError> {
-    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
-    all.filter(|all| !all.is_empty())
-        .ok_or_else(|| AccessError(format!("{what}: it holds no PEM certificate, or a broken one")))
-}
-
 fn roots(what: &str, pem: &[u8]) -> Result<Arc<RootCertStore>, AccessError> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(what, pem)? {
-        roots.add(certificate).map_err(|why| AccessError(format!("{what}: {why}")))?;
-    }
-    Ok(Arc::new(roots))
+    trust::roots(pem).map(Arc::new).map_err(|why| AccessError(format!("{what}: {why}")))
 }

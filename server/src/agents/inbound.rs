@@ -5,14 +5,15 @@
 use std::sync::Arc;
 
 use axum::body::Body;
+use bytes::Buf;
 use fuseboard_core::fleet::AgentId;
 use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::{self, AgentMessage, Hello, Welcome};
+use prost::Message;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::codec::BufferSettings;
+use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
 use tonic::{Status, Streaming};
-use tonic_prost::ProstDecoder;
 
 use super::outbound::Outbound;
 use crate::namespace::Namespace;
@@ -20,6 +21,23 @@ use crate::request;
 
 /// The first size of a stream's read buffer. Most reports fit, and it grows for the others.
 const BUFFER_BYTES: usize = 1024;
+
+/// tonic's own decoder makes a call into its buffer for every field.
+struct FromSlice;
+
+impl Decoder for FromSlice {
+    type Item = AgentMessage;
+    type Error = Status;
+
+    fn decode(&mut self, from: &mut DecodeBuf<'_>) -> Result<Option<AgentMessage>, Status> {
+        let message = AgentMessage::decode(&*from.copy_to_bytes(from.remaining()));
+        message.map(Some).map_err(|error| Status::internal(error.to_string()))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(BUFFER_BYTES, BUFFER_BYTES)
+    }
+}
 
 /// An agent's place in its namespace, given up however the stream ends.
 struct Presence {
@@ -37,8 +55,7 @@ impl Drop for Presence {
 pub(super) async fn accept(namespace: Arc<Namespace>, body: Body) -> Result<Outbound, Status> {
     let host = &namespace.host;
     let seat = host.common.seats.take()?;
-    let decoder = ProstDecoder::new(BufferSettings::new(BUFFER_BYTES, BUFFER_BYTES));
-    let mut messages = Streaming::new_request(decoder, body, None, None);
+    let mut messages = Streaming::new_request(FromSlice, body, None, None);
     let hello = hello(&mut messages).await?;
 
     let (current, replacement) = oneshot::channel();

@@ -3,8 +3,8 @@
 //! It is routed by hand because the generated server would encode every update anew for each
 //! agent, and keep a buffer of that size on each stream.
 
+mod gap;
 mod inbound;
-mod load;
 mod outbound;
 mod roster;
 
@@ -15,7 +15,6 @@ use axum::extract::Request;
 use axum::routing::post;
 use axum::{Extension, Router};
 use fuseboard_proto::v1::{AgentInfo, ListAgentsRequest, ListAgentsResponse};
-pub(crate) use load::Seats;
 use prost::Message;
 pub(crate) use roster::Roster;
 use tonic::Status;
@@ -26,7 +25,7 @@ use crate::namespace::Namespace;
 use crate::request::{Scope, fill_page, scoped};
 
 pub(crate) fn router() -> Router {
-    let connect = |Extension(scope): Extension<Scope>, body: Body| async move {
+    let attach = |Extension(scope): Extension<Scope>, body: Body| async move {
         let accepted = inbound::accept(scope.namespace, body).await;
         accepted.map_or_else(Status::into_http, outbound::Outbound::into_response)
     };
@@ -38,7 +37,7 @@ pub(crate) fn router() -> Router {
         Grpc::new(ProstCodec::default()).unary(service, request).await
     };
     Router::new()
-        .route("/fuseboard.v1.Agents/Connect", post(connect))
+        .route("/fuseboard.v1.Agents/Attach", post(attach))
         .route("/fuseboard.v1.Agents/List", post(list))
 }
 

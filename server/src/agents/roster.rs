@@ -20,7 +20,7 @@ use fuseboard_proto::v1::{
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::load::report_gap;
+use super::gap::report_gap;
 use super::outbound::Update;
 use crate::namespace::Live;
 use crate::request::MAX_MESSAGE_BYTES;

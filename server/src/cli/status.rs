@@ -170,10 +170,8 @@ impl<'a> Traffic<'a> {
             counts.map_or(0, |by| sum([by.breaker, by.rate_limit, by.bulkhead, by.timeout]))
         };
         let failed = sum(traffic.failures.values().copied());
-        let mut latency = Histogram::default();
-        for (&bucket, &calls) in &traffic.latency {
-            latency.add(bucket as usize, calls);
-        }
+        let latency =
+            Histogram::from_counts(traffic.latency_from as usize, traffic.latency.clone());
         Self {
             over,
             calls: sum([traffic.successes, failed, traffic.ignored]),

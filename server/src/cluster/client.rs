@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use fuseboard_core::cause;
 use http::Uri;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
@@ -200,7 +201,7 @@ impl Client {
             Err(status) => status,
         };
 
-        let causes = || std::iter::successors(status.source(), |&cause| cause.source());
+        let causes = || cause::causes(&status).skip(1);
         let stale_token = status.code() == Code::Unauthenticated
             || ["revision in header is old", "auth store is old"]
                 .iter()

@@ -10,15 +10,16 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Tenure;
-use crate::agents::Seats;
 use crate::alerts::Outbox;
 use crate::clock::Clock;
+use crate::seats::Seats;
 use crate::store::shelf::Shelf;
 use crate::store::stored::Meta;
 use crate::{Options, Receiver, StoreError};
 
 /// One for each server.
 pub(crate) struct Common {
+    /// One for each agent's stream, from before its hello until its last byte.
     pub(crate) seats: Seats,
     /// The URLs of the cluster's servers, as last heard.
     pub(crate) servers: watch::Sender<Arc<[String]>>,
@@ -30,7 +31,7 @@ pub(crate) struct Common {
 impl Common {
     pub(crate) fn new(options: &Options) -> Self {
         Self {
-            seats: Seats::new(options.max_agents),
+            seats: Seats::new(options.max_agents, "agents"),
             servers: watch::Sender::default(),
             stopping: CancellationToken::new(),
             self_preservation: options.self_preservation,

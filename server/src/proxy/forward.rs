@@ -12,10 +12,9 @@ use hyper::body::Incoming;
 use tonic::Status;
 use tower::{BoxError, Layer, Service};
 
-use super::upstream::{Origin, Upstream};
-use super::{Route, headers, tls};
+use super::upstream::Upstream;
+use super::{Origin, Route, headers, tls};
 
-#[derive(Clone)]
 pub(super) struct Forwarder {
     origin: Origin,
     http: HttpService<Upstream<RequestBody>>,
@@ -44,7 +43,7 @@ impl Forwarder {
         })
     }
 
-    pub(super) async fn answer(mut self, mut request: Request<Incoming>) -> Response {
+    pub(super) async fn answer(&self, mut request: Request<Incoming>) -> Response {
         if let Some(what) = headers::unsupported(&request) {
             let why = format!("fuseboard proxy does not carry {what}\n");
             return (StatusCode::NOT_IMPLEMENTED, why).into_response();
@@ -53,23 +52,23 @@ impl Forwarder {
         headers::prepare(&mut request);
         // The layers are always ready, and refuse in `call`.
         let mut response = if is_grpc {
-            match self.grpc.call(request).await {
+            match self.grpc.clone().call(request).await {
                 Ok(response) => response.map(Body::new),
                 Err(error) => Status::unavailable(no_answer(error)).into_http(),
             }
         } else {
-            match self.http.call(request).await {
+            match self.http.clone().call(request).await {
                 Ok(response) => response.map(Body::new),
                 Err(error) => error_response(&error.map(no_answer)).map(Body::new),
             }
         };
         headers::strip_hop_by_hop(response.headers_mut());
         // A caller that followed the upstream's own URL would leave the guards behind.
-        let answered = response.extensions().get().and_then(|instance| self.origin.at(instance));
-        if let Some(location) = response.headers_mut().get_mut(LOCATION)
-            && let Some(path) = answered.unwrap_or(self.origin).through_proxy(location)
+        if let Some(location) = response.headers().get(LOCATION)
+            && let answered = response.extensions().get().and_then(|it| self.origin.at(it))
+            && let Some(path) = answered.as_ref().unwrap_or(&self.origin).through_proxy(location)
         {
-            *location = path;
+            response.headers_mut().insert(LOCATION, path);
         }
         // An upstream's HTTP/1.0 would otherwise end the caller's connection too.
         *response.version_mut() = Version::default();

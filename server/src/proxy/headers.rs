@@ -7,7 +7,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Version};
 use hyper::body::{Body, Incoming};
 
-const HOP_BY_HOP: [HeaderName; 8] = [
+static HOP_BY_HOP: [HeaderName; 8] = [
     CONNECTION,
     HeaderName::from_static("keep-alive"),
     HeaderName::from_static("proxy-connection"),
@@ -70,7 +70,8 @@ pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
     for name in tokens(headers, CONNECTION).collect::<Vec<_>>() {
         headers.remove(name);
     }
-    for name in HOP_BY_HOP {
+    // Comparing the few names that are there costs less than hashing all those that might be.
+    while let Some(name) = headers.keys().find(|name| HOP_BY_HOP.contains(name)).cloned() {
         headers.remove(name);
     }
 }

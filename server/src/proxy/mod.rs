@@ -4,11 +4,13 @@
 
 mod forward;
 mod headers;
+mod origin;
 mod tls;
 mod upstream;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -17,7 +19,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::forward::Forwarder;
-pub(crate) use self::upstream::Origin;
+pub(crate) use self::origin::Origin;
 use crate::transport::{self, Patience};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
@@ -40,13 +42,13 @@ pub(crate) struct Route {
 /// A route whose port is open.
 pub(crate) struct Proxy {
     listener: TcpListener,
-    forwarder: Forwarder,
+    forwarder: Arc<Forwarder>,
     pub(crate) addr: SocketAddr,
 }
 
 impl Proxy {
     pub(crate) fn bind(agent: &Agent, route: &Route) -> anyhow::Result<Self> {
-        let forwarder = Forwarder::new(agent, route)?;
+        let forwarder = Arc::new(Forwarder::new(agent, route)?);
         let listener = transport::bind(route.listen)
             .with_context(|| format!("cannot listen on {}", route.listen))?;
         let addr = listener.local_addr()?;
@@ -59,7 +61,7 @@ impl Proxy {
     pub(crate) async fn serve(self, grace: Duration, stopping: &CancellationToken) {
         let Self { listener, forwarder, .. } = self;
         let service = tower::service_fn(move |request| {
-            let forwarder = forwarder.clone();
+            let forwarder = Arc::clone(&forwarder);
             async move { Ok(forwarder.answer(request).await) }
         });
         let patience = Patience {

@@ -9,23 +9,24 @@ use fuseboard_proto::v1::{self, InstanceStatus, WatchInstancesResponse};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Request, Response, Status};
 
 use super::{not_found, parts, refusal, set_override, wire};
 use crate::namespace::Namespace;
 use crate::request::{self, Scope, fill_page, scoped};
+use crate::seats::Seats;
 
 /// Agents watch over their own streams, and are not counted here.
 const MAX_WATCHERS: usize = 10_000;
 
 pub(crate) struct RegistryService {
-    watcher_seats: Arc<Semaphore>,
+    watcher_seats: Seats,
 }
 
 impl RegistryService {
     pub(crate) fn new() -> Self {
-        Self { watcher_seats: Arc::new(Semaphore::new(MAX_WATCHERS)) }
+        Self { watcher_seats: Seats::new(MAX_WATCHERS, "watchers") }
     }
 }
 
@@ -97,9 +98,7 @@ impl Registry for RegistryService {
     ) -> Result<Response<Self::WatchStream>, Status> {
         let (Scope { namespace, .. }, request) = scoped(request)?;
         let service = request::name_or("service", &request.service, "")?;
-        let seat = Arc::clone(&self.watcher_seats).try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!("a server takes at most {MAX_WATCHERS} watchers"))
-        })?;
+        let seat = self.watcher_seats.take()?;
         let id = namespace.step(|live, _| {
             let id = live.feeds.next_id();
             live.registry.watch(id, service);

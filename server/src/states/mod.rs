@@ -7,7 +7,6 @@ mod log;
 mod status;
 mod watch;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use events::Action;
@@ -19,23 +18,23 @@ use fuseboard_proto::v1::states_server::States;
 use futures_util::stream::BoxStream;
 pub(crate) use log::EventLog;
 use prost::Message;
-use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 pub(crate) use watch::Watchers;
 
 use crate::request::{self, fill_page, scoped};
+use crate::seats::Seats;
 
 const MAX_WATCHERS: usize = 1_000;
 const MAX_TRENDS: usize = 100;
 const LONGEST_FORCE: Duration = Duration::from_hours(366 * 24);
 
 pub(crate) struct StatesService {
-    watcher_seats: Arc<Semaphore>,
+    watcher_seats: Seats,
 }
 
 impl StatesService {
     pub(crate) fn new() -> Self {
-        Self { watcher_seats: Arc::new(Semaphore::new(MAX_WATCHERS)) }
+        Self { watcher_seats: Seats::new(MAX_WATCHERS, "watchers") }
     }
 }
 
@@ -72,9 +71,7 @@ impl States for StatesService {
     ) -> Result<Response<Self::WatchStream>, Status> {
         let (asked, request) = scoped(request)?;
         let scope = request::name_or("resource", &request.resource, name::ALL)?;
-        let seat = Arc::clone(&self.watcher_seats).try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!("a server takes at most {MAX_WATCHERS} watchers"))
-        })?;
+        let seat = self.watcher_seats.take()?;
         Ok(Response::new(watch::stream(asked.namespace, scope, seat)))
     }
 

@@ -67,7 +67,7 @@ function agentStream(t, url, ...hello) {
   const session = connect(url).on("error", () => {});
   const stream = session.request({
     ":method": "POST",
-    ":path": "/fuseboard.v1.Agents/Connect",
+    ":path": "/fuseboard.v1.Agents/Attach",
     "content-type": "application/grpc",
   });
   stream.on("error", () => {}).resume();

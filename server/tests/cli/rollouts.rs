@@ -142,7 +142,7 @@ async fn a_wait_fails_and_names_an_agent_that_is_silent_or_refuses() {
     }));
     let channel = tonic::transport::Endpoint::new(site.url()).unwrap().connect().await.unwrap();
     let messages = tokio_stream::wrappers::UnboundedReceiverStream::new(receiver);
-    let mut stream = AgentsClient::new(channel).connect(messages).await.unwrap().into_inner();
+    let mut stream = AgentsClient::new(channel).attach(messages).await.unwrap().into_inner();
     stream.message().await.unwrap();
 
     let silent = site.run("apply policies.yaml --wait=200ms");

@@ -134,9 +134,9 @@ async fn a_stream_must_begin_with_a_valid_hello_in_time() {
     }
     let mut client = AgentsClient::new(board.channel.clone());
     let ack = AgentMessage { kind: Some(Kind::Ack(Ack::default())) };
-    let error = client.connect(tokio_stream::once(ack)).await.unwrap_err();
+    let error = client.attach(tokio_stream::once(ack)).await.unwrap_err();
     assert_eq!(error.code(), Code::InvalidArgument);
-    let error = soon(client.connect(tokio_stream::pending())).await.unwrap_err();
+    let error = soon(client.attach(tokio_stream::pending())).await.unwrap_err();
     assert_eq!(error.code(), Code::DeadlineExceeded);
 }
 

@@ -104,7 +104,8 @@ async fn absurd_counts_from_one_agent_cannot_trip_the_fleet() {
             slow: count,
             ignored: count,
             failures: [("a".into(), count), ("b".into(), count)].into(),
-            latency: [(0, count), (9, count), (u32::MAX, count)].into(),
+            latency: vec![count, 0, count],
+            latency_from: u32::MAX,
             ..Default::default()
         });
         liar.send(Kind::Reports(Reports { reports: vec![report; 100] })).await;

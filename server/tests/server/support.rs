@@ -189,7 +189,7 @@ impl Agent {
     pub(crate) async fn connect(channel: Channel, hello: Hello) -> Result<Self, Status> {
         let (outbox, outgoing) = mpsc::channel(16);
         outbox.send(AgentMessage { kind: Some(Kind::Hello(hello)) }).await.unwrap();
-        let inbox = AgentsClient::new(channel).connect(ReceiverStream::new(outgoing)).await?;
+        let inbox = AgentsClient::new(channel).attach(ReceiverStream::new(outgoing)).await?;
         let (welcome, revision, policies, verdicts) = Default::default();
         Ok(Self { outbox, inbox: inbox.into_inner(), welcome, revision, policies, verdicts })
     }

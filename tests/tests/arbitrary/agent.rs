@@ -97,12 +97,12 @@ struct Mouthpiece(mpsc::Sender<Line>);
 
 #[tonic::async_trait]
 impl Agents for Mouthpiece {
-    type ConnectStream = ReceiverStream<Result<ServerMessage, Status>>;
+    type AttachStream = ReceiverStream<Result<ServerMessage, Status>>;
 
-    async fn connect(
+    async fn attach(
         &self,
         request: Request<Streaming<AgentMessage>>,
-    ) -> Result<Response<Self::ConnectStream>, Status> {
+    ) -> Result<Response<Self::AttachStream>, Status> {
         let mut heard = request.into_inner();
         tokio::spawn(async move { while let Ok(Some(_)) = heard.message().await {} });
         let (line, messages) = mpsc::channel(1);

@@ -97,7 +97,7 @@ async fn connect(plane: &Plane, number: usize, generator: &mut Generator) -> mps
     let (sender, messages) = mpsc::channel(1);
     let (relay, relayed) = mpsc::channel(1);
     let requests = tokio_stream::once(hello).chain(ReceiverStream::new(relayed));
-    let replies = raw::call(plane.channel(), "/fuseboard.v1.Agents/Connect", requests);
+    let replies = raw::call(plane.channel(), "/fuseboard.v1.Agents/Attach", requests);
     let mut replies = soon("the server answers a hello", replies).await.unwrap();
     tokio::spawn(async move {
         let mut messages = ReceiverStream::new(messages);

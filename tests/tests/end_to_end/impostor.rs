@@ -44,12 +44,12 @@ pub(crate) fn snapshot(epoch: u64, revision: u64) -> ServerMessage {
 
 #[tonic::async_trait]
 impl Agents for Impostor {
-    type ConnectStream = tokio_stream::Iter<std::vec::IntoIter<Result<ServerMessage, Status>>>;
+    type AttachStream = tokio_stream::Iter<std::vec::IntoIter<Result<ServerMessage, Status>>>;
 
-    async fn connect(
+    async fn attach(
         &self,
         request: Request<Streaming<AgentMessage>>,
-    ) -> Result<Response<Self::ConnectStream>, Status> {
+    ) -> Result<Response<Self::AttachStream>, Status> {
         let first = request.into_inner().message().await?.and_then(|message| message.kind);
         let Some(v1::agent_message::Kind::Hello(hello)) = first else {
             panic!("no hello: {first:?}")

@@ -25,7 +25,7 @@ async fn join(channel: Channel, token: &str) -> Streaming<ServerMessage> {
         AgentMessage { kind: Some(Kind::Hello(Hello { service: token.into(), ..hello(&[]) })) };
     let messages = tokio_stream::once(hello).chain(tokio_stream::pending());
     AgentsClient::with_interceptor(channel, bearer(token))
-        .connect(messages)
+        .attach(messages)
         .await
         .unwrap()
         .into_inner()

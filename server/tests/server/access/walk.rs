@@ -22,7 +22,7 @@ const SERVICES: &[Role] = &[Agent, Admin];
 const ALL: &[Role] = &[Agent, Viewer, Operator, Admin];
 
 const CALLS: &[(&str, &[Role])] = &[
-    ("Agents/Connect", SERVICES),
+    ("Agents/Attach", SERVICES),
     ("Agents/List", READERS),
     ("Alerts/List", READERS),
     ("Alerts/Test", OPERATORS),

@@ -1,37 +1,11 @@
-//! How many agents a server takes, and how often it lets them report.
+//! How often a server lets its agents report.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use fuseboard_core::link::{MIN_REPORT_GAP, REPORT_TICK};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tonic::Status;
 
 /// At the least gap this many agents send 50,000 reports a second, which is all that we invite.
 const AGENTS_AT_LEAST_GAP: usize = 500;
-
-/// One seat for each agent stream, from before its hello until its last byte.
-pub(crate) struct Seats {
-    total: usize,
-    free: Arc<Semaphore>,
-}
-
-impl Seats {
-    pub(crate) fn new(total: usize) -> Self {
-        let total = total.min(Semaphore::MAX_PERMITS);
-        Self { total, free: Arc::new(Semaphore::new(total)) }
-    }
-
-    pub(super) fn take(&self) -> Result<OwnedSemaphorePermit, Status> {
-        Arc::clone(&self.free).try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!("this server takes at most {} agents", self.total))
-        })
-    }
-
-    pub(crate) fn taken(&self) -> usize {
-        self.total - self.free.available_permits()
-    }
-}
 
 /// The gap between reports for a server with so many agents.
 ///
