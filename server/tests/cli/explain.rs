@@ -11,7 +11,7 @@ fn explain_gives_the_evidence_the_classes_and_who_is_refused() {
     let callers = Callers::connect(&site, 3);
     let calm = site.ok("explain payments");
     assert_has(&calm, "0 of 3 callers suffer, and it takes 2 to trip it");
-    assert_has(&calm, "holds 0 calls, and needs 20");
+    assert_has(&calm, "holds 0 of the 20 calls");
 
     callers.guards[0].try_acquire().unwrap().failure("\u{1b}[2J");
     callers.trip(&site);
