@@ -8,7 +8,7 @@ mod trust;
 
 use std::process::ExitCode;
 
-/// The system's allocator costs the proxy a tenth of its throughput.
+/// A proxied request or a report makes dozens of small allocations.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
