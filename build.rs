@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    // Without the transport, users of this crate choose tonic's features themselves.
     tonic_prost_build::configure()
         .build_transport(false)
         .btree_map(".")

@@ -32,8 +32,6 @@ enum Command {
     Registry,
     /// Agents come and go; fails unless the server's memory and store level off
     Soak(soak::Args),
-    #[command(hide = true)]
-    BareServer,
 }
 
 #[tokio::main]
@@ -57,6 +55,5 @@ async fn main() -> anyhow::Result<()> {
         Command::Proxy => proxy::run().await,
         Command::Registry => registry::run().await,
         Command::Soak(args) => soak::run(args).await,
-        Command::BareServer => server::bare::serve().await,
     }
 }

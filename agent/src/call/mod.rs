@@ -1,4 +1,5 @@
-//! The futures of guarded calls. Only a hedge or a wait for a limit allocates, and they are `Send` where the call's is.
+//! The futures of guarded calls. They are `Send` where the call's is, and only a hedge or a wait
+//! for a limit allocates.
 //!
 //! You rarely name these types: [`Guard::call`](crate::Guard::call) and [`Guard::call_repeatable`](crate::Guard::call_repeatable) make them.
 

@@ -33,13 +33,13 @@ impl<'g> Permit<'g> {
     /// `failures` say whether that counts against the resource.
     #[inline(always)]
     pub fn failure(mut self, class: &str) {
-        self.settle(Outcome::Error(class));
+        self.end_otherwise(Outcome::Error(class));
     }
 
     /// The attempt says nothing about the resource.
     #[inline(always)]
     pub fn ignore(mut self) {
-        self.settle(Outcome::Ignored);
+        self.end_otherwise(Outcome::Ignored);
     }
 
     /// The same permit with a guard of its own, for another thread or task.
@@ -48,9 +48,9 @@ impl<'g> Permit<'g> {
     }
 
     #[inline(always)]
-    fn settle(&mut self, outcome: Outcome<'_>) {
+    fn end_otherwise(&mut self, outcome: Outcome<'_>) {
         if let Some(pass) = self.pass.take() {
-            finish_aside(&self.guard, pass, outcome);
+            finish_out_of_line(&self.guard, pass, outcome);
         }
     }
 }
@@ -58,12 +58,12 @@ impl<'g> Permit<'g> {
 impl Drop for Permit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.settle(Outcome::Abandoned);
+        self.end_otherwise(Outcome::Abandoned);
     }
 }
 
 /// Keeps the code for all but successes out of the caller's.
 #[cold]
-fn finish_aside(guard: &Guard, pass: Pass, outcome: Outcome<'_>) {
+fn finish_out_of_line(guard: &Guard, pass: Pass, outcome: Outcome<'_>) {
     guard.finish(pass, outcome);
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::crowd::Crowd;
 use super::light_agent::{CALLS_A_SECOND, Calls};
-use super::{FLEETS, POLICY, alone, bare};
+use super::{FLEETS, POLICY, alone, bare_tonic};
 use crate::subject::Subject;
 
 const RESOURCES: usize = 10;
@@ -40,7 +40,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
             anyhow::Ok((scene.cost().await?, scene.outage().await?, scene.memory()?))
         })
         .await?;
-        let peer = alone(async move { Scene::new(bare::start()?, agents).await?.cost().await });
+        let peer = alone(async move { Scene::new(bare_tonic()?, agents).await?.cost().await });
         let peer = peer.await?;
 
         println!("  {agents} agents");
@@ -50,7 +50,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
             let (each, micros) = (memory / agents as f64, cores * 1e6 / agents as f64);
             println!(
                 "    {name} {each:.1} KiB an agent, {cores:.2} cores ({micros:.0} µs a report); \
-                 all connected in {joined_in:.2?}"
+                 all connected, idle, in {joined_in:.2?}"
             );
         }
         println!("    Beside bare tonic: {}", ours.ratios_to(&peer));

@@ -1,7 +1,6 @@
 //! The server under a crowd of agents, beside etcd and beside the least that tonic can do.
 
 pub(crate) mod apply;
-pub(crate) mod bare;
 mod crowd;
 mod etcd;
 mod light_agent;
@@ -9,7 +8,11 @@ pub(crate) mod load;
 pub(crate) mod policies;
 pub(crate) mod verdict;
 
+use std::process::Command;
+
 use tokio::runtime::Runtime;
+
+use crate::subject::Subject;
 
 /// The sizes of fleet that are compared.
 const FLEETS: [usize; 2] = [1_000, 10_000];
@@ -18,6 +21,10 @@ const POLICY: &str = "policies: { shop: { breaker: { open_for: 5m } } }";
 
 fn resource(number: usize) -> String {
     format!("shop/method-{number}")
+}
+
+fn bare_tonic() -> anyhow::Result<Subject> {
+    Subject::start(Command::new(std::env::current_exe()?.with_file_name("bare-tonic")))
 }
 
 /// Runs one measurement on a runtime of its own, so that its sockets are closed before the next.

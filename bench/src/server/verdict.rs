@@ -6,7 +6,7 @@ use fuseboard_core::link::Counts;
 use tokio::time::sleep;
 
 use super::crowd::Crowd;
-use super::{FLEETS, POLICY, alone, bare};
+use super::{FLEETS, POLICY, alone, bare_tonic};
 use crate::samples::Samples;
 use crate::subject::Subject;
 
@@ -24,7 +24,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         server.apply(POLICY).await?;
         // A quorum is more than half.
         let ours = alone(measure(server, agents, agents / 2)).await?;
-        let peer = alone(measure(bare::start()?, agents, 0)).await?;
+        let peer = alone(measure(bare_tonic()?, agents, 0)).await?;
         println!("  {agents} agents\n    Fuseboard:  {ours}\n    bare tonic: {peer}");
         println!("    {:.2} times bare tonic's median", ours.ratio_to(&peer));
         all.push([ours, peer]);

@@ -61,8 +61,8 @@ pub enum Authority {
 
 /// One admitted attempt. Not `Clone`: one admission, one result.
 ///
-/// It is two plain words, which a call keeps in registers. Any other shape is copied through memory,
-/// and that costs more than the rest of a healthy call.
+/// It is two plain words, which a call keeps in registers. Any other shape is copied through
+/// memory, and that costs more than the rest of a healthy call.
 #[derive(Debug)]
 #[must_use = "a probe holds its slot until its ticket is given back"]
 pub struct Ticket {

@@ -70,7 +70,9 @@ impl Origin {
         let uri = Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone());
         let uri = match (asked.path(), asked.query(), asked.path_and_query()) {
             ("*", ..) => uri.path_and_query("*"),
-            (.., Some(target)) if self.prefix.is_empty() => uri.path_and_query(target.clone()),
+            (.., Some(target)) if self.prefix.is_empty() && target.as_str().starts_with('/') => {
+                uri.path_and_query(target.clone())
+            }
             (path, None, _) => uri.path_and_query(format!("{}{path}", self.prefix)),
             (path, Some(query), _) => uri.path_and_query(format!("{}{path}?{query}", self.prefix)),
         };
@@ -107,5 +109,30 @@ impl FromStr for Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}{}", self.scheme, self.authority, self.prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_target_becomes_one_that_http2_can_carry() {
+        for (asked, plain, prefixed) in [
+            ("/a?q=1", "/a?q=1", "/v1/a?q=1"),
+            ("http://elsewhere/a", "/a", "/v1/a"),
+            ("http://elsewhere", "/", "/v1/"),
+            ("http://elsewhere?q=1", "/?q=1", "/v1/?q=1"),
+            ("*", "*", "*"),
+        ] {
+            for (origin, target) in [("http://shop", plain), ("http://shop/v1/", prefixed)] {
+                let uri =
+                    origin.parse::<Origin>().unwrap().locate(&asked.parse().unwrap()).unwrap();
+                assert_eq!(
+                    (uri.host(), uri.path_and_query().unwrap().as_str()),
+                    (Some("shop"), target)
+                );
+            }
+        }
     }
 }

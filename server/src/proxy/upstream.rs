@@ -26,7 +26,7 @@ const MAX_IDLE_CONNECTIONS: usize = 256;
 
 type Pool<B> = Client<HttpsConnector<HttpConnector>, B>;
 
-/// A pool of connections to one origin, or to the instances of one service. Every attempt clones it.
+/// A pool of connections to one origin, or to the instances of one service. Cheap to clone.
 pub(super) struct Upstream<B>(Arc<(Origin, Way<B>)>);
 
 enum Way<B> {

@@ -1,7 +1,6 @@
 //! The least that a tonic server can do for agents: it decodes their reports, and when one holds
 //! a failure it broadcasts an open verdict. It keeps no state and writes nothing.
 
-use std::process::Command;
 use std::time::Duration;
 
 use fuseboard_proto::convert::duration;
@@ -19,16 +18,12 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::subject::Subject;
+/// The same as Fuseboard's server has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// This program again, as that server.
-pub(super) fn start() -> anyhow::Result<Subject> {
-    let mut program = Command::new(std::env::current_exe()?);
-    program.arg("bare-server");
-    Subject::start(program)
-}
-
-pub(crate) async fn serve() -> anyhow::Result<()> {
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
     let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())?.with_nodelay(Some(true));
     println!("listening on {}", incoming.local_addr()?);
     let service = AgentsServer::new(Bare(watch::Sender::default()));
