@@ -117,6 +117,10 @@ impl Link {
                 welcome.epoch, known.epoch
             ));
         }
+        let is_empty = snapshot.policies.as_ref().is_none_or(|update| update.revision == 0);
+        if is_empty && self.welcome.as_ref().is_some_and(|it| it.store_id != welcome.store_id) {
+            tracing::warn!("the server has a new store with no policies, which replace any held");
+        }
         self.welcome = Some(welcome.clone());
         Ok((sender, inbox, snapshot))
     }

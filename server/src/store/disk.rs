@@ -240,7 +240,8 @@ fn sync_path(path: &Path) -> io::Result<()> {
 
 fn damaged(folder: &Path, why: impl std::fmt::Display) -> StoreError {
     let folder = folder.display();
-    StoreError::Damaged(format!("{folder}: {why}; start on a new folder, and restore a backup"))
+    let advice = "restore a backup into a new folder, on a port that no agent uses";
+    StoreError::Damaged(format!("{folder}: {why}; {advice}"))
 }
 
 fn failed(cause: impl ToString) -> StoreError {
