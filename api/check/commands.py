@@ -41,5 +41,7 @@ def entries(text: str) -> Iterator[str]:
             yield f"{name} short {short}"
         about = " ".join(text[entry.end() : end].split())
         for key, values in re.findall(r"\[(env|default|possible values): (.*?)=?\]", about):
+            if key == "default" and " " in values:
+                continue  # It describes the default, and may be reworded.
             for one in values.split(", "):
                 yield f"{name} {key.replace('possible values', 'takes')} {one}"

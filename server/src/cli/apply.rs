@@ -26,7 +26,7 @@ pub(crate) struct Args {
     /// Show the difference, also after inheritance, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// With --dry-run: exit with 1 if there is a difference
+    /// With --dry-run: exit with 3 if there is a difference
     #[arg(long, requires = "dry_run")]
     exit_code: bool,
     /// Also delete the owner's policies and alert rules that the files lack
@@ -39,6 +39,11 @@ pub(crate) struct Args {
     #[command(flatten)]
     target: Target,
 }
+
+/// It has an exit status of its own, so that a check for drift can tell it from a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("the files differ from the server's policies")]
+pub(super) struct Differs;
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let file = policy_files::load(&args.paths).map_err(|error| {
@@ -70,7 +75,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let applied = Applied::new(answer, &file, args.dry_run)?;
     let printed = args.output.print(&applied, || applied.describe());
     // The verdict stands even if nobody read the difference to its end.
-    ensure!(!(args.exit_code && applied.differs()), "the files differ from the server's policies");
+    ensure!(!(args.exit_code && applied.differs()), Differs);
     if !args.dry_run {
         args.write.wait(&server, applied.revision).await?;
     }

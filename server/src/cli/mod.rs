@@ -148,7 +148,7 @@ pub(crate) fn main() -> ExitCode {
         Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
         Err(error) => {
             output::error(&error);
-            ExitCode::FAILURE
+            if error.is::<apply::Differs>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
     }
 }

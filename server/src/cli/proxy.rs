@@ -64,7 +64,7 @@ struct OneRoute {
     per_method: bool,
     /// A PEM file of authorities to trust beside the system's
     #[arg(long, value_name = "FILE")]
-    upstream_ca: Option<PathBuf>,
+    upstream_ca_file: Option<PathBuf>,
     /// Speak only HTTP/2 to the dependency, as gRPC calls always do
     #[arg(long)]
     upstream_http2: bool,
@@ -77,7 +77,7 @@ impl OneRoute {
             to: self.to?,
             resource: self.resource?,
             per_method: self.per_method,
-            upstream_ca: self.upstream_ca,
+            upstream_ca: self.upstream_ca_file,
             upstream_http2: self.upstream_http2,
         })
     }

@@ -39,7 +39,7 @@ fn a_dry_run_changes_nothing_and_its_exit_code_tells_of_a_difference() {
     site.ok("apply policies.yaml --dry-run --exit-code");
     site.write("policies.yaml", SECOND);
     let drift = site.run("apply policies.yaml --dry-run --exit-code");
-    assert_eq!(drift.code, Some(1));
+    assert_eq!(drift.code, Some(3));
     assert_has(&drift.stdout, "~ timeout: 2s -> 1s 500ms");
     let plan = site.json("apply policies.yaml --dry-run");
     assert_eq!(plan["revision"], 1);

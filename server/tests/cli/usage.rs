@@ -83,7 +83,7 @@ fn a_reader_that_has_gone_ends_a_command_quietly() {
         assert_eq!(ended.code, Some(0), "{command}: {}", ended.stderr);
         assert!(!ended.stderr.contains("error"), "{command}: {}", ended.stderr);
     }
-    assert_eq!(into_closed_pipe("apply policies.yaml --dry-run --exit-code").code, Some(1));
+    assert_eq!(into_closed_pipe("apply policies.yaml --dry-run --exit-code").code, Some(3));
 }
 
 #[test]

@@ -33,7 +33,7 @@ class Curl(TestCase):
     def test_an_https_upstream_needs_a_trusted_certificate_for_its_own_name(self) -> None:
         identity = certify(Path(self.enterContext(TemporaryDirectory())))
         url = self.enterContext(http_server(identity))
-        trust = f"--upstream-ca={identity[0]}"
+        trust = f"--upstream-ca-file={identity[0]}"
         with proxy(url, trust) as sidecar:
             self.assertEqual(curl(f"http://{sidecar.address}/1"), BLOCK)
         for route in [[url], [url.replace("127.0.0.1", "localhost"), trust]]:

@@ -175,5 +175,5 @@ class Grpcio(TestCase):
     def test_the_upstream_may_speak_tls(self) -> None:
         certificate, key = certify(Path(self.enterContext(TemporaryDirectory())))
         credentials = grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())])
-        stub = self.connect(self.serve(credentials), f"--upstream-ca={certificate}")
+        stub = self.connect(self.serve(credentials), f"--upstream-ca-file={certificate}")
         self.assertEqual(stub.echo(b"secret", DEADLINE), b"secret")

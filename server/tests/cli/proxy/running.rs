@@ -62,8 +62,8 @@ fn a_setting_that_cannot_work_is_refused_with_its_cause() {
         (2, "--to fuseboard://stock:80".into(), "a service has no port".into()),
         (2, "--routes routes.yaml".into(), "cannot be used with".into()),
         (1, format!("--to http://{at}"), format!("{at} is the proxy's own address")),
-        (1, format!("--to http://{at} --upstream-ca empty.pem"), "not https".into()),
-        (1, format!("--to https://{at} --upstream-ca empty.pem"), "no PEM certificate".into()),
+        (1, format!("--to http://{at} --upstream-ca-file empty.pem"), "not https".into()),
+        (1, format!("--to https://{at} --upstream-ca-file empty.pem"), "no PEM certificate".into()),
         (1, format!("--to http://{at} --defaults defaults.yaml"), "defaults.yaml:2".into()),
     ] {
         let command = format!("proxy --listen {at} --resource payments {options}");
