@@ -53,6 +53,8 @@ pub(super) fn advice(failures: &str) -> &'static str {
     let said = |words| failures.contains(words);
     if said("UnknownIssuer") || said("BadSignature") {
         "Name the authority that signed its certificate with --ca-file or FUSEBOARD_CA_FILE."
+    } else if said("CaUsedAsEndEntity") {
+        "Its certificate is an authority's. Give it one with basicConstraints CA:FALSE."
     } else if said("invalid peer certificate") {
         "Its certificate must be current, and name the host in --server."
     } else if said("corrupt message") {
