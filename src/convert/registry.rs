@@ -31,6 +31,13 @@ impl InstanceStatus {
     }
 }
 
+/// `None` clears the override.
+impl From<Option<InstanceStatus>> for v1::set_override_request::Change {
+    fn from(status: Option<InstanceStatus>) -> Self {
+        status.map_or(Self::Clear(true), |status| Self::Status(status.into()))
+    }
+}
+
 impl From<&Key> for v1::InstanceKey {
     fn from(key: &Key) -> Self {
         Self { service: key.service().to_owned(), id: key.id().to_owned() }

@@ -77,28 +77,27 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn set_override(server: &Connection, args: Args) -> anyhow::Result<()> {
-    let wanted = match args.status {
-        Some(Overridden::OutOfService) => InstanceStatus::OutOfService,
-        Some(Overridden::Down) => InstanceStatus::Down,
-        Some(Overridden::Up) => InstanceStatus::Up,
-        None => InstanceStatus::Unspecified,
-    };
+    let wanted = args.status.map(|status| match status {
+        Overridden::OutOfService => InstanceStatus::OutOfService,
+        Overridden::Down => InstanceStatus::Down,
+        Overridden::Up => InstanceStatus::Up,
+    });
     let request = SetOverrideRequest {
         namespace: server.namespace.clone(),
         service: args.service.unwrap_or_default(),
         id: args.id.unwrap_or_default(),
-        status: wanted.into(),
+        change: Some(wanted.into()),
         who: who(),
         message: args.message.unwrap_or_default(),
     };
     let answer = server.write(server.registry().set_override(request)).await?;
     let instance = answer.instance.unwrap_or_default();
     let (Registration { service, id, .. }, now) = (own(&instance), spelled(instance.status()));
-    args.output.print(&json!({"instances": [view(&instance)]}), || match args.status {
-        Some(_) => format!("{id} of {service} is overridden to {}.", spelled(wanted)),
+    args.output.print(&json!({"instances": [view(&instance)]}), || match wanted {
+        Some(wanted) => format!("{id} of {service} is overridden to {}.", spelled(wanted)),
         None => format!("{id} of {service} has no override, and is {now}."),
     })?;
-    if args.status.is_some() && instance.status() != wanted {
+    if wanted.is_some_and(|wanted| instance.status() != wanted) {
         output::warn(format_args!("it reports {now}, and stays so until it reports otherwise"));
     }
     // The change is made, so a failure from here on must not read as if it were not.

@@ -78,16 +78,15 @@ enum Overridden {
 
 pub(super) async fn set_override(api: Api, Json(wanted): Json<Override>) -> Answer {
     let Override { change: Change { who, message, .. }, service, id, status } = wanted;
-    let status = match status {
-        Some(Overridden::OutOfService) => InstanceStatus::OutOfService,
-        Some(Overridden::Down) => InstanceStatus::Down,
-        Some(Overridden::Up) => InstanceStatus::Up,
-        None => InstanceStatus::Unspecified,
-    };
+    let status = status.map(|status| match status {
+        Overridden::OutOfService => InstanceStatus::OutOfService,
+        Overridden::Down => InstanceStatus::Down,
+        Overridden::Up => InstanceStatus::Up,
+    });
     let request = SetOverrideRequest {
         service,
         id,
-        status: status.into(),
+        change: Some(status.into()),
         who,
         message,
         ..Default::default()

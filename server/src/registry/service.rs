@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fuseboard_core::registry::{Key, WatcherId};
 use fuseboard_proto::v1::registry_server::Registry;
+use fuseboard_proto::v1::set_override_request::Change;
 use fuseboard_proto::v1::{self, InstanceStatus, WatchInstancesResponse};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -74,10 +75,18 @@ impl Registry for RegistryService {
         request: Request<v1::SetOverrideRequest>,
     ) -> Result<Response<v1::SetOverrideResponse>, Status> {
         let (scope, request) = scoped(request)?;
+        let neither = || Status::invalid_argument("give a `status`, or set `clear` to true");
+        let status = match request.change {
+            Some(Change::Status(number)) => {
+                Some(InstanceStatus::read(number).map_err(refusal)?.ok_or_else(neither)?)
+            }
+            Some(Change::Clear(true)) => None,
+            Some(Change::Clear(false)) | None => return Err(neither()),
+        };
         let instance = set_override(
             Arc::clone(&scope.namespace),
             key(&request.service, &request.id)?,
-            InstanceStatus::read(request.status).map_err(refusal)?,
+            status,
             scope.author(&request.who, &request.message)?,
         );
         let instance = Some(wire(&*instance.await?, scope.namespace.host.clock));

@@ -10,6 +10,7 @@ use fuseboard_proto::convert::duration;
 use fuseboard_proto::v1::InstanceStatus::{Down, OutOfService, Unspecified, Up};
 use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::registry_client::RegistryClient;
+use fuseboard_proto::v1::set_override_request::Change;
 use fuseboard_proto::v1::*;
 use tonic::transport::Channel;
 use tonic::{Code, Status, Streaming};
@@ -67,10 +68,19 @@ impl Board {
     }
 
     async fn set_override(&self, id: &str, status: InstanceStatus) -> Result<InstanceStatus, Code> {
+        let status = Some(status).filter(|&status| status != InstanceStatus::Unspecified);
+        self.change_override(id, Some(status.into())).await
+    }
+
+    async fn change_override(
+        &self,
+        id: &str,
+        change: Option<Change>,
+    ) -> Result<InstanceStatus, Code> {
         let request = SetOverrideRequest {
             service: "payments".into(),
             id: id.into(),
-            status: status.into(),
+            change,
             who: "al".into(),
             message: "bad disk".into(),
             ..Default::default()
@@ -155,6 +165,17 @@ async fn an_override_outlasts_a_restart_and_a_new_registration_but_not_a_cancel(
     board.set_override("a", Down).await.unwrap();
     board.cancel("a").await.unwrap();
     assert_eq!(board.register(payments("a")).await.unwrap().status(), Up);
+}
+
+#[tokio::test]
+async fn an_override_is_not_cleared_by_omission() {
+    let board = Board::start().await;
+    board.register(payments("a")).await.unwrap();
+    board.set_override("a", Down).await.unwrap();
+    for change in [None, Some(Change::Clear(false)), Some(Change::Status(0))] {
+        assert_eq!(board.change_override("a", change).await, Err(Code::InvalidArgument));
+    }
+    assert_eq!(board.instances().await[0].status(), Down);
 }
 
 #[tokio::test]
