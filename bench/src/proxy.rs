@@ -14,8 +14,8 @@ use crate::subject::{Subject, free_address, fuseboard};
 const PROXY_CORE: &str = "1";
 const OTHER_CORE: &str = "0";
 const CONNECTIONS: &str = "64";
-const ROUNDS: usize = 3;
-const SECONDS: u32 = 2;
+const ROUNDS: usize = 11;
+const SECONDS: u32 = 1;
 const POLICY: &str = "policies: { shop: { timeout: 2s, breaker: {} } }";
 
 pub(crate) async fn run() -> anyhow::Result<()> {
