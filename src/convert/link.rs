@@ -32,6 +32,7 @@ impl From<State> for v1::State {
     }
 }
 
+#[doc(hidden)]
 impl From<v1::State> for State {
     fn from(state: v1::State) -> Self {
         match state {

@@ -1,8 +1,11 @@
 //! The layer for any tower service.
 
+use std::fmt;
 use std::marker::PhantomData;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use pin_project_lite::pin_project;
 use tower::util::Oneshot;
 use tower::{Layer, Service};
 
@@ -96,9 +99,33 @@ pub struct GuardService<S, C = ByResult, R = AtMostOnce> {
     layer: GuardLayer<C, R>,
 }
 
-/// The future of a [`GuardService`].
-pub type ResponseFuture<S, Request, C> =
-    Call<'static, Requests<S, Request>, Oneshot<S, Request>, <S as Service<Request>>::Error, C>;
+pin_project! {
+    /// The future of a [`GuardService`].
+    #[must_use = "a call does nothing until it is awaited"]
+    pub struct ResponseFuture<S: Service<Request>, Request, C = ByResult> {
+        #[pin]
+        call: Call<'static, Requests<S, Request>, Oneshot<S, Request>, S::Error, C>,
+    }
+}
+
+impl<S, Request, C> Future for ResponseFuture<S, Request, C>
+where
+    S: Service<Request> + Clone,
+    C: Classify<S::Response, S::Error>,
+{
+    type Output = Result<S::Response, Error<S::Error>>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().call.poll(cx)
+    }
+}
+
+impl<S: Service<Request>, Request, C> fmt::Debug for ResponseFuture<S, Request, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.call.fmt(f)
+    }
+}
 
 impl<S, Request, C, R> Service<Request> for GuardService<S, C, R>
 where
@@ -117,14 +144,13 @@ where
     #[inline]
     fn call(&mut self, request: Request) -> Self::Future {
         let requests = Requests { next: Some((self.inner.clone(), request)), copy: R::COPY };
-        Call::new(GuardRef::Copied(self.layer.copies.take()), requests)
-            .classified_by(self.layer.classifier.clone())
+        let call = Call::new(GuardRef::Copied(self.layer.copies.take()), requests);
+        ResponseFuture { call: call.classified_by(self.layer.classifier.clone()) }
     }
 }
 
 /// The attempts of a [`GuardService`].
-#[derive(Debug)]
-pub struct Requests<S, Request> {
+struct Requests<S, Request> {
     next: Option<(S, Request)>,
     copy: Option<fn(&Request) -> Request>,
 }

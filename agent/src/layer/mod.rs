@@ -18,9 +18,7 @@ mod web;
 
 #[cfg(feature = "http")]
 pub use error::ClientError;
-pub use generic::{
-    AtMostOnce, GuardLayer, GuardService, MayRepeat, Repetition, Requests, ResponseFuture,
-};
+pub use generic::{AtMostOnce, GuardLayer, GuardService, MayRepeat, Repetition, ResponseFuture};
 #[cfg(feature = "http")]
 pub use web::*;
 

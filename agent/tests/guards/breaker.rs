@@ -121,3 +121,14 @@ fn an_owned_permit_reports_from_another_thread() {
     thread::spawn(move || permit.failure("connect")).join().unwrap();
     assert_eq!(db.state(), State::Open);
 }
+
+#[tokio::test]
+async fn an_ignored_permit_frees_its_slot_and_stays_out_of_the_window() {
+    let policy = "policies:
+      db: { breaker: { window_calls: 2, minimum_calls: 2 }, bulkhead: { max_concurrent: 1 } }";
+    let guard = fuseboard_agent::Agent::local(policy).unwrap().guard("db").unwrap();
+    guard.try_acquire().unwrap().failure("connect");
+    (0..3).for_each(|_| guard.try_acquire().unwrap().ignored());
+    guard.try_acquire().unwrap().success();
+    assert_eq!(guard.try_acquire().unwrap_err().guard(), GuardKind::Breaker);
+}

@@ -18,7 +18,7 @@ const SHORTEST_RENEWAL: Duration = Duration::from_millis(10);
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3_600);
 
 /// Whether an instance wants calls. Only [`Status::Up`] gets them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Status {
     /// Not ready yet.

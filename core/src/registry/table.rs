@@ -56,7 +56,7 @@ pub struct Health {
 pub struct Registry {
     entries: BTreeMap<Key, Entry>,
     sizes: HashMap<Arc<str>, usize>,
-    counts: BTreeMap<Status, usize>,
+    counts: HashMap<Status, usize>,
     stale: usize,
     evictions: u64,
     /// What each agent's stream has registered.
@@ -82,7 +82,7 @@ impl Registry {
         Self {
             entries: BTreeMap::new(),
             sizes: HashMap::new(),
-            counts: BTreeMap::new(),
+            counts: HashMap::new(),
             stale: 0,
             evictions: 0,
             held: HashMap::new(),
@@ -334,7 +334,8 @@ impl Registry {
 
     /// How many instances have each status in force, if any do.
     pub fn counts(&self) -> impl Iterator<Item = (Status, usize)> + use<'_> {
-        self.counts.iter().map(|(&status, &count)| (status, count)).filter(|&(_, count)| count > 0)
+        let counts = Status::ALL.into_iter().filter_map(|it| Some((it, *self.counts.get(&it)?)));
+        counts.filter(|&(_, count)| count > 0)
     }
 
     /// Rises with every change.

@@ -1,12 +1,18 @@
 //! Balanced clients that are ready to use.
 
+use std::fmt;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::{Request, Response};
 use http_body::Body;
+use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tower::Service;
 
+use super::super::{BoxError, BoxFuture, RequestBody};
 use super::Balanced;
 use crate::registry::Discovery;
 
@@ -15,8 +21,38 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
 const MAX_IDLE_CONNECTIONS: usize = 256;
 
-/// What [`Discovery::http_channel`] makes. `B` is the body of its requests.
-pub type HttpChannel<B = crate::layer::RequestBody> = Balanced<Client<HttpConnector, B>>;
+/// What [`Discovery::http_channel`] makes: a [`Balanced`] client. `B` is the body of its requests.
+pub struct HttpChannel<B = RequestBody>(Balanced<Client<HttpConnector, B>>);
+
+impl<B> Service<Request<B>> for HttpChannel<B>
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
+    type Response = Response<Incoming>;
+    type Error = BoxError;
+    type Future = BoxFuture<Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Service::<Request<B>>::poll_ready(&mut self.0, cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        self.0.call(request)
+    }
+}
+
+// Deriving these would ask the same of the body.
+impl<B> Clone for HttpChannel<B> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<B> fmt::Debug for HttpChannel<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// What [`Discovery::grpc_channel`] makes.
 #[cfg(feature = "grpc")]
@@ -33,13 +69,13 @@ impl Discovery {
 
     /// An HTTP/1.1 client of the instances that do not speak TLS.
     pub fn http_channel<B: Body<Data: Send> + Send>(&self) -> HttpChannel<B> {
-        Balanced::new(self, plain_client(false), false)
+        HttpChannel(Balanced::new(self, plain_client(false), false))
     }
 
     /// A channel for tonic's clients, to the instances that do not speak TLS.
     #[cfg(feature = "grpc")]
     pub fn grpc_channel(&self) -> GrpcChannel {
-        Balanced::new(self, plain_client(true), false)
+        HttpChannel(Balanced::new(self, plain_client(true), false))
     }
 }
 
