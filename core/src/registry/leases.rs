@@ -13,6 +13,7 @@ const ON_TIME_PERCENT: usize = 85;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lease {
     pub(super) renewed_at: Time,
+    expiry: Time,
     late: bool,
     due: Time,
 }
@@ -39,11 +40,12 @@ impl Leases {
     }
 
     /// Each instance is measured by its own interval, so that mixed intervals skew nothing.
-    pub(super) fn start(&mut self, of: &Registration, now: Time) -> Lease {
-        let due = now + (of.renew_every + of.renew_every / 2).min(of.lease);
+    /// The lease only begins to run once `grace` has passed.
+    pub(super) fn start(&mut self, of: &Registration, grace: Duration, now: Time) -> Lease {
+        let due = now + grace + (of.renew_every + of.renew_every / 2).min(of.lease);
         self.timers.insert((due, of.key.clone()));
         self.total += 1;
-        Lease { renewed_at: now, late: false, due }
+        Lease { renewed_at: now, expiry: now + grace + of.lease, late: false, due }
     }
 
     pub(super) fn end(&mut self, key: &Key, lease: Lease) {
@@ -65,7 +67,7 @@ impl Leases {
 
     /// Moves a lease that is due on to its next stage.
     pub(super) fn lapse(&mut self, of: &Registration, lease: &mut Lease, now: Time) -> Lapse {
-        let expiry = lease.renewed_at + of.lease;
+        let expiry = lease.expiry;
         let (lapse, due) = if !lease.late {
             self.late += 1;
             // A moment later at least, so that all who fall late together are counted first.

@@ -132,7 +132,7 @@ impl Registry {
         self.admit(Arc::new(registration), None, now);
         if let Some(Entry { instance, lease, .. }) = self.entries.get_mut(&key) {
             self.leases.end(&key, *lease);
-            *lease = self.leases.start(&instance.registration, now + RECONNECT_CAP);
+            *lease = self.leases.start(&instance.registration, RECONNECT_CAP, now);
         }
         self.set_override(&key, word, now);
         self.change(&key, now, |it| it.suspect = suspect);
@@ -227,7 +227,7 @@ impl Registry {
         let ousted = (self.entries.get(&key))
             .and_then(|entry| if entry.holder == holder { entry.ousted } else { entry.holder });
         let before = self.take(&key);
-        let lease = self.leases.start(&registration, now);
+        let lease = self.leases.start(&registration, Duration::ZERO, now);
         let mut instance = Arc::new(Instance {
             registration,
             status_override: before.as_ref().and_then(|it| it.status_override.clone()),

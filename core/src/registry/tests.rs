@@ -61,6 +61,7 @@ fn a_restored_instance_has_the_time_to_reconnect_and_then_its_lease() {
     let mut registry = Registry::new(Duration::ZERO);
     registry.restore(shop(0), None, false, at(10));
     assert_eq!(registry.get(&key(0)).unwrap().registered_at, at(10));
+    assert_eq!(registry.renewed_at(&key(0)), Some(at(10)));
     assert_eq!(run(&mut registry, 0, 10..=17).instances, 1);
     assert_eq!(run(&mut registry, 0, 18..=18).instances, 0);
 }
