@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::merge::{gaps, resolve};
-use super::section::check_named;
+use super::section::{check_named, on};
 use super::value::Checked;
 use super::{Policy, PolicyError, PolicyFile, Resolved, Scope, Switch};
 use crate::name::lineage;
@@ -81,6 +81,22 @@ impl PolicySet {
         }
         rules.fleet_floor = fleet.budget().is_some();
         rules
+    }
+
+    /// The policies and services whose entry under `callers` sets a part of a fleet limit that
+    /// only the fleet's own value decides.
+    pub fn overruled_limits(&self) -> impl Iterator<Item = (&str, &str)> {
+        let entries = self.iter().flat_map(|(name, policy)| {
+            policy.callers.iter().map(move |(service, entry)| (&**name, &**service, entry))
+        });
+        entries.filter_map(|(name, service, entry)| {
+            let written = on(&entry.rate_limit)?;
+            let obeyed = self.resolve_for(name, service, &Self::default()).rate_limit?;
+            let overruled = written.limit.is_some_and(|limit| limit != obeyed.limit)
+                || written.per.is_some_and(|per| per != obeyed.per)
+                || written.strict.is_some_and(|strict| strict != obeyed.strict);
+            overruled.then_some((name, service))
+        })
     }
 
     /// Checks that these policies and the `defaults` of `service` merge into valid rules.

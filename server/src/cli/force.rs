@@ -10,7 +10,7 @@ use fuseboard_proto::v1::force_request::End;
 use fuseboard_proto::v1::{ForceRequest, ResetRequest, ResourceStatus, State};
 
 use super::connection::{Connection, Target, who};
-use super::output::{self, Output, count};
+use super::output::{self, Output};
 use super::status::{self, View};
 use super::{get, values};
 
@@ -102,21 +102,11 @@ async fn warn_if_futile(server: &Connection, name: &str, state: State) -> anyhow
         let policies = get::policies(server).await?;
         let below = covered.iter().filter(|status| status.state() == state && status.name != name);
         let names = std::iter::once(name).chain(below.map(|status| &*status.name));
-        warn_of_each(names.filter(|name| policies.resolve(name).mode == Mode::Shadow).map(|name| {
+        output::warn_of_each(names.filter(|name| policies.resolve(name).mode == Mode::Shadow).map(|name| {
             format!("`{name}` is in shadow mode, so its calls are counted as refused and still go through")
         }));
     }
     Ok(())
-}
-
-/// Prints the first few warnings, and counts the rest.
-fn warn_of_each(mut warnings: impl Iterator<Item = String>) {
-    const SHOWN: usize = 10;
-    warnings.by_ref().take(SHOWN).for_each(output::warn);
-    match warnings.count() {
-        0 => {}
-        rest => output::warn(format_args!("and {}", count(rest, "other", "others"))),
-    }
 }
 
 /// Names the forces that rule any of `resources` in place of what was just done to `name`.
@@ -124,7 +114,7 @@ fn warn_of_other_forces<'a>(name: &str, resources: impl Iterator<Item = &'a Reso
     let forces = resources.filter_map(|status| status.force.as_ref());
     let others: std::collections::BTreeMap<_, _> =
         forces.filter(|force| force.name != name).map(|force| (&force.name, force)).collect();
-    warn_of_each(others.iter().map(|(name, force)| {
+    output::warn_of_each(others.iter().map(|(name, force)| {
         format!("`{name}` has a force of its own, and stays {}", values::state(force.state()))
     }));
 }

@@ -115,6 +115,16 @@ pub(crate) fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
 }
 
+/// Prints the first few warnings, and counts the rest.
+pub(super) fn warn_of_each(mut warnings: impl Iterator<Item = String>) {
+    const SHOWN: usize = 10;
+    warnings.by_ref().take(SHOWN).for_each(warn);
+    match warnings.count() {
+        0 => {}
+        rest => warn(format_args!("and {}", count(rest, "other", "others"))),
+    }
+}
+
 /// Says why the command failed, with each cause.
 pub(super) fn error(error: &anyhow::Error) {
     note(format_args!("error: {error:#}"));

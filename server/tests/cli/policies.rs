@@ -124,3 +124,28 @@ fn delete_removes_one_policy_and_names_one_that_is_not_there() {
     assert_eq!(site.json("get"), json!({"policies": {"search": {"retry": {}}}}));
     assert_eq!(site.json("delete search"), json!({"revision": 3}));
 }
+
+#[test]
+fn a_callers_limit_that_the_fleets_overrules_is_warned_of() {
+    let (site, _server) = Site::serving();
+    site.write(
+        "limits.yaml",
+        "policies:
+  db:
+    rate_limit: { limit: 600, per: 1m, scope: fleet }
+    callers:
+      fewer: { rate_limit: { limit: 6 } }
+      stricter: { rate_limit: { strict: true } }
+      alone: { rate_limit: { limit: 6, scope: agent } }
+      patient: { rate_limit: { limit: 600, max_wait: 1s } }
+      free: { rate_limit: off }
+  db/shard: { callers: { slower: { rate_limit: { per: 1h } } } }",
+    );
+    for command in ["check limits.yaml", "apply limits.yaml"] {
+        let ended = site.run(command);
+        assert_eq!((ended.code, ended.stderr.matches("has a fleet limit").count()), (Some(0), 3));
+        for caller in ["`fewer`", "`stricter`", "`slower`"] {
+            assert_has(&ended.stderr, caller);
+        }
+    }
+}
