@@ -151,6 +151,16 @@ fn clients_check_the_servers_certificate_which_changes_without_a_restart() {
 }
 
 #[test]
+fn a_server_that_shows_an_authoritys_certificate_is_explained() {
+    let site = site(TLS);
+    install(&site, "one-ca.pem", "etc/server.pem");
+    install(&site, "one-ca.key", "etc/server.key");
+    let _server = serve(&site);
+    let status = format!("status --server https://{} --ca-file one-ca.pem", site.address);
+    assert_has(&site.fails(1, &status), "CA:FALSE");
+}
+
+#[test]
 fn mutual_tls_admits_only_its_authoritys_certificates_and_with_tokens_needs_both() {
     let site = site(MUTUAL);
     let _server = serve(&site);
