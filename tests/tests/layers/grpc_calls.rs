@@ -1,7 +1,7 @@
 //! How gRPC calls are judged, refused and timed.
 
 use fuseboard_agent::layer::refused_by;
-use fuseboard_agent::{GuardKind, State};
+use fuseboard_agent::{GuardKind, Outcome, State};
 use tonic::Code;
 
 use crate::rig::grpc::{Client, Reply, layer, order, serve};
@@ -37,6 +37,24 @@ async fn each_fault_of_the_dependency_has_its_class() {
         assert_eq!(Client::new(layer(&agent), &url).code("Charge").await, code);
         assert_eq!(spans::outcomes(), [class]);
         assert_eq!(state(&agent, "shop"), State::Open);
+    }
+}
+
+#[tokio::test]
+async fn a_classifier_overrules_the_codes_that_it_names_in_headers_and_trailers() {
+    for reply in [Reply::Fail, Reply::FailLate] {
+        let codes = [Code::Internal, Code::NotFound, Code::Unavailable];
+        let (agent, (url, _)) = (agent(&["breaker: {}"]), serve(&codes.map(reply)));
+        let layer = layer(&agent).classify(|code, _| match code {
+            Code::Internal => Some(Outcome::success()),
+            Code::NotFound => Some(Outcome::failure("lost")),
+            _ => None,
+        });
+        let client = Client::new(layer, &url);
+        for code in codes {
+            assert_eq!(client.code("Charge").await, code);
+        }
+        assert_eq!(spans::outcomes(), ["success", "lost", "grpc.unavailable"]);
     }
 }
 

@@ -68,6 +68,14 @@ fn an_upstream_that_cannot_be_reached_is_a_bad_gateway() {
 }
 
 #[test]
+fn a_plain_upstream_is_asked_over_http2_only_if_the_route_says_so() {
+    let (site, dependency) = (Site::new(), Dependency::start());
+    for (options, version) in [("", "over HTTP/1.1"), ("--upstream-http2", "over HTTP/2.0")] {
+        assert_has(&Sidecar::start(&site, &dependency.address, options).get("/version"), version);
+    }
+}
+
+#[test]
 fn each_method_can_be_a_resource_of_its_own() {
     let ((site, _server), dependency) = (Site::serving(), Dependency::start());
     site.ok("force payments/DELETE open --forever");

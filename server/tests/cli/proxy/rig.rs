@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 use crate::harness::{DEADLINE, Process, Site};
 
 /// Answers with the request as it arrived. `/echo` streams the body back, `/hang` never answers,
-/// and `/v2/moved` redirects to the header `x-to`.
+/// `/version` names the version of HTTP, and `/v2/moved` redirects to the header `x-to`.
 pub(super) struct Dependency {
     pub(super) address: String,
     shared: Arc<Shared>,
@@ -57,6 +57,7 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response
         "/v2/moved" => {
             (StatusCode::FOUND, [("location", head.headers["x-to"].clone())]).into_response()
         }
+        "/version" => format!("asked over {:?}", head.version).into_response(),
         "/hang" => std::future::pending().await,
         _ => {
             let body = to_bytes(body, usize::MAX).await.unwrap();
