@@ -44,8 +44,10 @@ mod values;
 mod watch;
 
 use std::process::ExitCode;
+use std::thread::available_parallelism;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 /// One set of circuit breakers for a whole fleet of services.
 #[derive(Parser)]
@@ -154,7 +156,13 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let is_one_core = available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut runtime = match command {
+        // This scheduler reads all that is ready before it writes, and so wakes its peers less often.
+        Command::Proxy(_) if is_one_core => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
     let result = runtime.block_on(command.run());
     // Dropping the runtime would wait for a name lookup that hangs.
     runtime.shutdown_background();
