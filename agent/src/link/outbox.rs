@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 
+use fuseboard_core::Time;
 use fuseboard_core::link::Due;
 use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::{Ack, AgentMessage, RegistryRequest, Report, Reports};
@@ -15,6 +16,8 @@ const MESSAGE_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Outbox {
+    /// An answer that is not due yet, and when it is.
+    held: Option<(Time, Ack)>,
     ack: Option<Ack>,
     pub(super) registry: Option<RegistryRequest>,
     reports: VecDeque<Report>,
@@ -26,8 +29,16 @@ impl Outbox {
     }
 
     /// An answer to a later revision says all that an unsent one would have.
-    pub(super) fn answer(&mut self, ack: Ack) {
-        self.ack = Some(ack);
+    pub(super) fn hold_answer(&mut self, ack: Ack, until: Time) {
+        self.held = Some((until, ack));
+    }
+
+    pub(super) fn answer_at(&self) -> Time {
+        self.held.as_ref().map_or(Time::NEVER, |&(until, _)| until)
+    }
+
+    pub(super) fn release_answer(&mut self) {
+        self.ack = self.held.take().map(|(_, ack)| ack);
     }
 
     /// Takes the reports that are due from their guards.

@@ -61,6 +61,7 @@ impl Link {
                     // The server has stopped reading for good, and its answer says why.
                     _ => return Err(inbox.end().await),
                 },
+                () = sleep(outbox.answer_at().since(table.now())) => outbox.release_answer(),
                 () = table.signals().hurry.notified() => pacer.hurry(),
                 () = sleep(pacer.wake_at().since(table.now())), if outbox.is_empty() => {}
                 () = self.remote.directory.changed.notified() => self.registrar.due = Time::ZERO,
@@ -139,6 +140,9 @@ impl Link {
             message;
         let forces = forces.or_else(|| welcome.as_ref().map(|_| v1::ForceList::default()));
         let worth_caching = policies.is_some() || forces.is_some();
+        if report_gap.is_some() {
+            pacer.set_gap(remaining(report_gap));
+        }
         if let Some(update) = policies {
             let revision = update.revision;
             let obeyed = inbox.policies(update).and_then(|set| table.set_policies(revision, set));
@@ -153,7 +157,8 @@ impl Link {
                 tracing::debug!(revision, "policies applied");
                 table.signals().tell(Event::PoliciesApplied { revision });
             }
-            outbox.answer(v1::Ack { revision, refusal: refusal.unwrap_or_default() });
+            let ack = v1::Ack { revision, refusal: refusal.unwrap_or_default() };
+            outbox.hold_answer(ack, table.now() + pacer.answer_delay(welcome.is_some()));
         }
         if let Some(forces) = forces {
             table.set_forces(forces.into_forces(table.now()));
@@ -168,9 +173,6 @@ impl Link {
         }
         if let Some(update) = registry {
             self.registrar.hear(update, table.signals());
-        }
-        if report_gap.is_some() {
-            pacer.set_gap(remaining(report_gap));
         }
         if let Some(cache) = self.cache.as_ref().filter(|_| worth_caching) {
             cache.save(table);

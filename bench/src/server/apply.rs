@@ -1,20 +1,18 @@
 //! One policy changes, is synced to disk, and must reach every agent.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fuseboard_proto::v1::policies_client::PoliciesClient;
 use tokio::time::sleep;
 
 use super::crowd::Crowd;
-use super::{alone, etcd};
+use super::{REST, alone, etcd};
 use crate::hearings::Hearings;
 use crate::samples::Samples;
 use crate::subject::{Subject, apply_request};
 
 const AGENTS: usize = 1_000;
 const CHANGES: usize = 50;
-/// Time for the acknowledgements of one change, before the next.
-const REST: Duration = Duration::from_millis(50);
 
 pub(crate) async fn run() -> anyhow::Result<()> {
     println!("From a durable write to the last of {AGENTS} listeners, {CHANGES} times:");

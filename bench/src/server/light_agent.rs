@@ -10,8 +10,9 @@ use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::agents_client::AgentsClient;
 use fuseboard_proto::v1::verdict::Phase;
 use fuseboard_proto::v1::{self, Ack, AgentMessage, Hello, Reports, ServerMessage};
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 use tonic::transport::Endpoint;
@@ -70,6 +71,7 @@ pub(super) struct LightAgent {
     hearings: Hearings,
     resources: usize,
     open: usize,
+    has_snapshot: bool,
     pacer: Pacer,
     born: Instant,
 }
@@ -96,8 +98,16 @@ impl LightAgent {
         voice.epoch = first.welcome.as_ref().context("no welcome came")?.epoch;
         // The ticks of a fleet are spread over the second.
         let pacer = Pacer::new(Time::from_millis(number as u64 * 617 % 1_000));
-        let mut agent =
-            Self { voice, news, hearings, resources, open: 0, pacer, born: Instant::now() };
+        let mut agent = Self {
+            voice,
+            news,
+            hearings,
+            resources,
+            open: 0,
+            has_snapshot: false,
+            pacer,
+            born: Instant::now(),
+        };
         agent.hear(first)?;
         Ok(agent)
     }
@@ -108,7 +118,14 @@ impl LightAgent {
         }
         if let Some(update) = message.policies.filter(|_| !message.more) {
             self.hearings.add(1);
-            self.voice.send(Kind::Ack(Ack { revision: update.revision, ..Ack::default() }))?;
+            let ack = Kind::Ack(Ack { revision: update.revision, ..Ack::default() });
+            match self.pacer.answer_delay(!std::mem::replace(&mut self.has_snapshot, true)) {
+                Duration::ZERO => self.voice.send(ack)?,
+                delay => {
+                    let voice = self.voice.clone();
+                    tokio::spawn(sleep(delay).map(move |()| voice.send(ack)));
+                }
+            }
         }
         let phases = message.verdicts.iter().map(|verdict| &verdict.phase);
         let opened = phases.filter(|phase| matches!(phase, Some(Phase::Open(_)))).count();

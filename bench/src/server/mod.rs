@@ -9,6 +9,7 @@ pub(crate) mod policies;
 pub(crate) mod verdict;
 
 use std::process::Command;
+use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
@@ -18,6 +19,8 @@ use crate::subject::Subject;
 const FLEETS: [usize; 2] = [1_000, 10_000];
 /// Every agent's resources lie below this name, and stay open once they have tripped.
 const POLICY: &str = "policies: { shop: { breaker: { open_for: 5m } } }";
+/// Time for the acknowledgements of one change, before the next.
+const REST: Duration = Duration::from_millis(100);
 
 fn resource(number: usize) -> String {
     format!("shop/method-{number}")

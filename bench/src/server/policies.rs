@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use fuseboard_proto::v1::ApplyRequest;
 use fuseboard_proto::v1::policies_client::PoliciesClient;
+use tokio::time::sleep;
 
 use super::crowd::Crowd;
-use super::{alone, resource};
+use super::{REST, alone, resource};
 use crate::samples::Samples;
 use crate::subject::{Subject, apply_request};
 
@@ -60,6 +61,7 @@ async fn measure(policies: usize) -> anyhow::Result<Cost> {
             client.apply(request).await?;
             crowd.hearings.wait_for(AGENTS).await?;
             times.add(began.elapsed());
+            sleep(REST).await;
         }
     }
     crowd.check()?;

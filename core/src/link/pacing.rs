@@ -39,6 +39,12 @@ impl Pacer {
         self.urgent = true;
     }
 
+    /// How long the answer to a revision waits, so that it does not hold up that revision on its
+    /// way to the other agents. Like that way, the gap grows with their number.
+    pub fn answer_delay(&self, is_snapshot: bool) -> Duration {
+        if is_snapshot { Duration::ZERO } else { self.gap }
+    }
+
     /// When [`Self::poll`] next has something to say.
     pub fn wake_at(&self) -> Time {
         if self.urgent { self.next_tick.min(self.last_sent + self.gap) } else { self.next_tick }

@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::agents_server::{Agents, AgentsServer};
 use fuseboard_proto::v1::{self, AgentMessage, ServerMessage};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -15,6 +18,10 @@ pub(crate) struct Impostor {
     pub(crate) script: Arc<Mutex<Vec<ServerMessage>>>,
     /// When each process said hello.
     pub(crate) hellos: Arc<Mutex<HashMap<u64, Vec<Instant>>>>,
+    /// Whether it waits for an `Ack` after each message.
+    pub(crate) patient: bool,
+    /// How long each `Ack` took.
+    pub(crate) waits: Arc<Mutex<Vec<Duration>>>,
 }
 
 impl Impostor {
@@ -44,19 +51,31 @@ pub(crate) fn snapshot(epoch: u64, revision: u64) -> ServerMessage {
 
 #[tonic::async_trait]
 impl Agents for Impostor {
-    type AttachStream = tokio_stream::Iter<std::vec::IntoIter<Result<ServerMessage, Status>>>;
+    type AttachStream = BoxStream<'static, Result<ServerMessage, Status>>;
 
     async fn attach(
         &self,
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
-        let first = request.into_inner().message().await?.and_then(|message| message.kind);
-        let Some(v1::agent_message::Kind::Hello(hello)) = first else {
-            panic!("no hello: {first:?}")
-        };
+        let mut heard = request.into_inner();
+        let first = heard.message().await?.and_then(|message| message.kind);
+        let Some(Kind::Hello(hello)) = first else { panic!("no hello: {first:?}") };
         let script: Vec<_> = self.script.lock().unwrap().iter().cloned().map(Ok).collect();
         self.hellos.lock().unwrap().entry(hello.process_id).or_default().push(Instant::now());
-        Ok(Response::new(tokio_stream::iter(script)))
+        if !self.patient {
+            return Ok(Response::new(stream::iter(script).boxed()));
+        }
+        let (sender, said) = tokio::sync::mpsc::unbounded_channel();
+        let waits = Arc::clone(&self.waits);
+        tokio::spawn(async move {
+            for message in script {
+                let sent = Instant::now();
+                sender.send(message).unwrap();
+                while !matches!(heard.message().await.unwrap().unwrap().kind, Some(Kind::Ack(_))) {}
+                waits.lock().unwrap().push(sent.elapsed());
+            }
+        });
+        Ok(Response::new(UnboundedReceiverStream::new(said).boxed()))
     }
 
     async fn list(

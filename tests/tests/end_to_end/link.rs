@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fuseboard_agent::{Agent, Event};
+use fuseboard_proto::convert::duration;
 use fuseboard_proto::v1::ServerMessage;
 use fuseboard_tests::{Plane, Relay, soon, until};
 
@@ -92,6 +93,19 @@ async fn a_deposed_server_and_half_a_snapshot_change_nothing() {
         until("it has heard that, and hung up", async || impostor.hellos() >= hellos + 2).await;
         assert_eq!(agent.revision(), Some(40));
     }
+}
+
+#[tokio::test]
+async fn a_snapshot_is_answered_at_once_and_an_update_after_the_servers_gap() {
+    let (long, short) = (Duration::from_secs(3_600), Duration::from_millis(200));
+    let impostor = Impostor { patient: true, ..Impostor::default() };
+    *impostor.script.lock().unwrap() = vec![
+        ServerMessage { report_gap: Some(duration(long)), ..snapshot(1, 1) },
+        ServerMessage { report_gap: Some(duration(short)), welcome: None, ..snapshot(1, 2) },
+    ];
+    let _agent = Agent::builder("shop").server(impostor.serve().to_string()).start().unwrap();
+    until("both are answered", async || impostor.waits.lock().unwrap().len() >= 2).await;
+    assert!(impostor.waits.lock().unwrap()[1] >= short * 9 / 10);
 }
 
 #[tokio::test]
