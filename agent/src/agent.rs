@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::clock::Clock;
 use crate::error::{Problem, SetupError, check_name};
-use crate::link::{Remote, Status};
+use crate::link::Remote;
 use crate::registry::{Directory, Discovery, Listing, Registration};
 use crate::table::Table;
 use crate::{Builder, Events, Guard};
@@ -22,7 +22,7 @@ pub struct Agent {
     pub(crate) table: Arc<Table>,
     pub(crate) directory: Arc<Directory>,
     stop: watch::Sender<bool>,
-    status: watch::Receiver<Status>,
+    ready: watch::Receiver<bool>,
 }
 
 impl Agent {
@@ -52,10 +52,10 @@ impl Agent {
         let table = Arc::new(Table::new(service, defaults, clock));
         let directory = Arc::new(directory);
         let (stop, stopping) = watch::channel(false);
-        let (publish, status) = watch::channel(Status::default());
+        let (publish, ready) = watch::channel(false);
         Ok((
-            Self { table: Arc::clone(&table), directory: Arc::clone(&directory), stop, status },
-            Remote { table, directory, stopping, status: publish },
+            Self { table: Arc::clone(&table), directory: Arc::clone(&directory), stop, ready },
+            Remote { table, directory, stopping, ready: publish },
         ))
     }
 
@@ -97,12 +97,12 @@ impl Agent {
     ///
     /// Guards work before that. Without a server this waits for ever, so give it a timeout.
     pub async fn ready(&self) {
-        let _ = self.status.clone().wait_for(|status| status.ready).await;
+        let _ = self.ready.clone().wait_for(|&ready| ready).await;
     }
 
     /// Whether the agent has a stream to the server now.
     pub fn is_connected(&self) -> bool {
-        self.status.borrow().connected
+        self.table.signals().is_connected()
     }
 
     /// The revision of the server's policies that the guards obey, once there is one.
@@ -124,7 +124,7 @@ impl Agent {
     }
 
     pub(crate) async fn ended(&self) {
-        let _ = self.status.clone().wait_for(|_| false).await;
+        let _ = self.ready.clone().wait_for(|_| false).await;
     }
 }
 

@@ -9,10 +9,8 @@ use fuseboard_core::State;
 use fuseboard_core::link::{GuardKind, REPORT_TICK, Traffic};
 use metrics::{Label, counter, gauge};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use crate::Guard;
-use crate::link::Status;
 use crate::table::Table;
 
 /// One guard's counts since it was taken. Its latencies are those since they were last published.
@@ -26,10 +24,10 @@ impl Totals {
 }
 
 /// Runs for as long as it is polled, which must be by the link's own task.
-pub(crate) async fn publish(table: Arc<Table>, status: watch::Receiver<Status>) {
+pub(crate) async fn publish(table: Arc<Table>) {
     loop {
         tokio::time::sleep(REPORT_TICK).await;
-        let connected = status.borrow().connected;
+        let connected = table.signals().is_connected();
         let service = [Label::new("service", table.service().to_owned())];
         gauge!("fuseboard_agent_connected", service.iter()).set(u8::from(connected));
         gauge!("fuseboard_agent_revision", service.iter())

@@ -138,7 +138,7 @@ impl Guard {
     /// Whether a fleet rate limit is running without the server's word: on its last share, on a
     /// tenth of the limit or, if it is strict, on nothing. False for a guard with no such limit.
     pub fn is_degraded(&self) -> bool {
-        let connected = self.circuit().observer().signals.connected.load(Ordering::Relaxed);
+        let connected = self.circuit().observer().signals.is_connected();
         self.allowances().is_degraded(connected, self.now())
     }
 

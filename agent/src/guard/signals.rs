@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fuseboard_core::State;
 use fuseboard_core::breaker::{Change, Observer};
@@ -17,8 +17,7 @@ pub(crate) struct Signals {
     pub(crate) events: broadcast::Sender<Event>,
     /// Woken when `urgent` gains a name.
     pub(crate) hurry: Notify,
-    /// Whether there is a stream to the server.
-    pub(crate) connected: AtomicBool,
+    connected: AtomicBool,
     urgent: Mutex<BTreeSet<Name>>,
 }
 
@@ -37,6 +36,20 @@ impl Signals {
     pub(crate) fn tell(&self, event: Event) {
         // It fails only when nobody listens.
         let _ = self.events.send(event);
+    }
+
+    /// Whether there is a stream to the server.
+    pub(crate) fn is_connected(&self) -> bool {
+        self.connected.load(Ordering::Relaxed)
+    }
+
+    /// Returns whether it was connected before.
+    pub(crate) fn set_connected(&self, connected: bool) -> bool {
+        let before = self.connected.swap(connected, Ordering::Relaxed);
+        if before != connected {
+            self.tell(if connected { Event::Connected } else { Event::Disconnected });
+        }
+        before
     }
 
     pub(crate) fn report_soon(&self, resource: &Name) {

@@ -11,7 +11,6 @@ mod servers;
 mod stream;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 pub(crate) use cache::Cache;
@@ -22,7 +21,6 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use self::registrar::Registrar;
-use crate::Event;
 use crate::registry::Directory;
 use crate::table::Table;
 
@@ -32,18 +30,12 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// The most warnings that one outage is worth.
 const MAX_COMPLAINTS: usize = 16;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Status {
-    pub(crate) ready: bool,
-    pub(crate) connected: bool,
-}
-
 /// The link's end of an [`Agent`](crate::Agent).
 pub(crate) struct Remote {
     pub(crate) table: Arc<Table>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) stopping: watch::Receiver<bool>,
-    pub(crate) status: watch::Sender<Status>,
+    pub(crate) ready: watch::Sender<bool>,
 }
 
 impl Remote {
@@ -92,8 +84,7 @@ impl Link {
 
     pub(crate) async fn run(self) {
         #[cfg(feature = "metrics")]
-        let figures =
-            crate::figures::publish(Arc::clone(&self.remote.table), self.remote.status.subscribe());
+        let figures = crate::figures::publish(Arc::clone(&self.remote.table));
         #[cfg(not(feature = "metrics"))]
         let figures = std::future::pending();
         tokio::select! {
@@ -108,7 +99,7 @@ impl Link {
         while let Some(server) = self.servers.next() {
             let began = Instant::now();
             let ended = self.stream(&server).await;
-            let was_connected = self.set_connected(false);
+            let was_connected = self.remote.table.signals().set_connected(false);
             let Err(why) = ended else { break };
             if was_connected {
                 self.servers.lost(&server);
@@ -129,20 +120,5 @@ impl Link {
         if let Some(cache) = self.cache.take() {
             let _ = tokio::time::timeout(FAREWELL, cache.close()).await;
         }
-    }
-
-    /// Returns whether it was connected before.
-    fn set_connected(&self, connected: bool) -> bool {
-        let before = *self.remote.status.borrow();
-        if before.connected != connected {
-            self.remote.table.signals().connected.store(connected, Ordering::Relaxed);
-            self.remote.status.send_replace(Status { ready: true, connected });
-            self.remote.table.signals().tell(if connected {
-                Event::Connected
-            } else {
-                Event::Disconnected
-            });
-        }
-        before.connected
     }
 }

@@ -42,7 +42,9 @@ impl Link {
         let mut pacer = Pacer::new(table.now() + REPORT_TICK.mul_f64(fastrand::f64()));
         self.apply(server, snapshot, &mut inbox, &mut outbox, &mut pacer);
         tracing::info!(%server, "connected to the Fuseboard server");
-        self.set_connected(true);
+        table.signals().set_connected(true);
+        // It comes last, so that whoever waited for it hears no event from before.
+        self.remote.ready.send_replace(true);
 
         loop {
             // While the server does not read, counts stay in the guards, where they are bounded.

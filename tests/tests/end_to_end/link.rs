@@ -109,6 +109,18 @@ async fn a_snapshot_is_answered_at_once_and_an_update_after_the_servers_gap() {
 }
 
 #[tokio::test]
+async fn a_ready_agent_has_already_told_of_its_connection() {
+    let plane = Plane::start().await;
+    for _ in 0..50 {
+        let agent = plane.agent("shop").await;
+        let mut events = agent.events();
+        assert!(agent.is_connected());
+        agent.shutdown().await;
+        assert!(matches!(events.recv().await, Some(Event::Disconnected)));
+    }
+}
+
+#[tokio::test]
 async fn an_agent_moves_on_to_its_next_server() {
     let (dead, plane) = (Relay::start(None).await, Plane::start().await);
     let agent =
