@@ -84,7 +84,8 @@ impl PolicySet {
     }
 
     /// The policies and services whose entry under `callers` sets a part of a fleet limit that
-    /// only the fleet's own value decides.
+    /// only the fleet's own value decides. The names below an entry are not tried, since that would
+    /// take quadratic time.
     pub fn overruled_limits(&self) -> impl Iterator<Item = (&str, &str)> {
         let entries = self.iter().flat_map(|(name, policy)| {
             policy.callers.iter().map(move |(service, entry)| (&**name, &**service, entry))

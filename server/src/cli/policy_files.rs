@@ -12,27 +12,14 @@ use super::output;
 
 /// Everything that `paths` define, with each value checked. It may be only a part of a namespace.
 pub(crate) fn load(paths: &[PathBuf]) -> anyhow::Result<PolicyFile> {
-    let whole = Sources::read(paths)?.whole;
-    // Files that lean on the server's other policies cannot be judged here.
-    whole.to_set().iter().for_each(warn_of_overruled_limits);
-    Ok(whole)
+    Ok(Sources::read(paths)?.whole)
 }
 
 /// Like [`load`], for files that are a whole namespace: their merged results must be valid too.
 pub(crate) fn load_complete(paths: &[PathBuf]) -> anyhow::Result<(PolicyFile, PolicySet)> {
     let sources = Sources::read(paths)?;
     let set = sources.whole.to_set().map_err(|error| sources.locate(error))?;
-    warn_of_overruled_limits(&set);
     Ok((sources.whole, set))
-}
-
-fn warn_of_overruled_limits(set: &PolicySet) {
-    output::warn_of_each(set.overruled_limits().map(|(name, service)| {
-        format!(
-            "`{name}` has a fleet limit, so `limit`, `per` and `strict` do nothing for the caller \
-             `{service}`; add `scope: agent` there to give it a limit of its own"
-        )
-    }));
 }
 
 #[derive(Default)]

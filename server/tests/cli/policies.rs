@@ -127,7 +127,7 @@ fn delete_removes_one_policy_and_names_one_that_is_not_there() {
 
 #[test]
 fn a_callers_limit_that_the_fleets_overrules_is_warned_of() {
-    let (site, _server) = Site::serving();
+    let site = Site::new();
     site.write(
         "limits.yaml",
         "policies:
@@ -141,11 +141,10 @@ fn a_callers_limit_that_the_fleets_overrules_is_warned_of() {
       free: { rate_limit: off }
   db/shard: { callers: { slower: { rate_limit: { per: 1h } } } }",
     );
-    for command in ["check limits.yaml", "apply limits.yaml"] {
-        let ended = site.run(command);
-        assert_eq!((ended.code, ended.stderr.matches("has a fleet limit").count()), (Some(0), 3));
-        for caller in ["`fewer`", "`stricter`", "`slower`"] {
-            assert_has(&ended.stderr, caller);
-        }
+    let ended = site.run("check limits.yaml");
+    assert_eq!((ended.code, ended.stderr.matches("has a fleet limit").count()), (Some(0), 3));
+    for caller in ["`fewer`", "`stricter`", "`slower`"] {
+        assert_has(&ended.stderr, caller);
     }
+    assert_eq!(site.run("check --partial limits.yaml").stderr, "");
 }
