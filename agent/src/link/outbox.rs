@@ -38,7 +38,7 @@ impl Outbox {
     }
 
     pub(super) fn release_answer(&mut self) {
-        self.ack = self.held.take().map(|(_, ack)| ack);
+        self.ack = self.held.take().map(|(_, ack)| ack).or(self.ack.take());
     }
 
     /// Takes the reports that are due from their guards.

@@ -72,6 +72,7 @@ impl Link {
             }
         }
 
+        outbox.release_answer();
         outbox.gather_last(&table);
         let cancel = self.registrar.last_request();
         let linger = sleep(if cancel.is_some() { LINGER } else { Duration::ZERO });

@@ -109,6 +109,18 @@ async fn a_snapshot_is_answered_at_once_and_an_update_after_the_servers_gap() {
 }
 
 #[tokio::test]
+async fn an_agent_that_stops_gives_the_answer_that_it_was_holding() {
+    let impostor = Impostor { patient: true, ..Impostor::default() };
+    let report_gap = Some(duration(Duration::from_secs(3_600)));
+    *impostor.script.lock().unwrap() =
+        vec![snapshot(1, 1), ServerMessage { report_gap, welcome: None, ..snapshot(1, 2) }];
+    let agent = Agent::builder("shop").server(impostor.serve().to_string()).start().unwrap();
+    until("it has the update", async || agent.revision() == Some(2)).await;
+    agent.shutdown().await;
+    until("both are answered", async || impostor.waits.lock().unwrap().len() >= 2).await;
+}
+
+#[tokio::test]
 async fn a_ready_agent_has_already_told_of_its_connection() {
     let plane = Plane::start().await;
     for _ in 0..50 {
