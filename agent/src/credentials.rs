@@ -136,9 +136,16 @@ impl Credentials {
                 return Err(Problem::Tls(why.into()).into());
             }
         };
-        server
-            .tls_config(config)
-            .map_err(|error| Problem::Tls(fuseboard_core::cause::root_cause(&error)).into())
+        server.tls_config(config).map_err(|error| {
+            let files = [&self.ca_file, &self.cert_file, &self.key_file].into_iter().flatten();
+            let files: Vec<_> = files.map(|path| path.display().to_string()).collect();
+            let why = fuseboard_core::cause::root_cause(&error);
+            Problem::Tls(match files.is_empty() {
+                true => why,
+                false => format!("{why}; check {}", files.join(", ")),
+            })
+            .into()
+        })
     }
 }
 

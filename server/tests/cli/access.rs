@@ -174,10 +174,9 @@ fn mutual_tls_admits_only_its_authoritys_certificates_and_with_tokens_needs_both
     site.ok(&force(trusted));
     assert_has(&site.fails(1, &force("")), "--cert-file");
     assert_has(&site.fails(1, &force("--cert-file one.pem --key-file one.key")), "--cert-file");
-    assert_has(
-        &site.fails(1, &force("--cert-file two.pem --key-file one.key")),
-        "TLS cannot be set up",
-    );
+    let mismatched = site.fails(1, &force("--cert-file two.pem --key-file one.key"));
+    assert_has(&mismatched, "TLS cannot be set up");
+    assert_has(&mismatched, "two.pem, one.key");
 
     let file = |name| site.folder.path().join(name);
     let agent = agent(&site, "https").ca_file(file("one-ca.pem"));
