@@ -40,7 +40,7 @@ pub(crate) struct Client {
 
 /// Why a call has no answer.
 pub(super) struct Failure {
-    why: String,
+    pub(super) why: String,
     /// Another try, or another member, may do better.
     passing: bool,
     /// The call may have taken effect, or may yet.

@@ -1,7 +1,6 @@
 //! The store on etcd. Every write is fenced: it lands only if its owner's key is as it was claimed.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
@@ -16,12 +15,13 @@ pub(crate) struct EtcdStore {
     fence: (String, i64),
     /// Cancelled once memory may differ from the store, so that the namespace is loaded afresh.
     ends: CancellationToken,
-    closed: AtomicBool,
+    /// Why it takes no more writes.
+    closed: OnceLock<String>,
 }
 
 impl EtcdStore {
     pub(crate) fn new(client: Arc<Client>, fence: (String, i64), ends: CancellationToken) -> Self {
-        Self { client, fence, ends, closed: AtomicBool::new(false) }
+        Self { client, fence, ends, closed: OnceLock::new() }
     }
 }
 
@@ -42,26 +42,25 @@ impl Store for EtcdStore {
     }
 
     async fn write(&self, batch: Batch) -> Result<(), StoreError> {
-        let deposed = || StoreError::Failed("this server no longer owns the namespace".into());
-        if self.closed.load(Ordering::Acquire) {
-            return Err(deposed());
+        if let Some(why) = self.closed.get() {
+            return Err(StoreError::Failed(why.clone()));
         }
         let ops = batch.into_iter().map(|op| match op {
             Op::Put(key, value) => self.client.put(&key, value, 0),
             Op::Delete(key) => self.client.delete(&key),
         });
-        let error = match self.client.write_if((&self.fence.0, self.fence.1), ops.collect()).await {
+        let why = match self.client.write_if((&self.fence.0, self.fence.1), ops.collect()).await {
             Ok(Some(_)) => return Ok(()),
             Err(failure) if !failure.in_doubt => return Err(failure.into()),
-            Err(failure) => failure.into(),
-            Ok(None) => deposed(),
+            Err(failure) => failure.why,
+            Ok(None) => "etcd no longer lists this server as the namespace's owner".into(),
         };
-        self.close().await;
+        self.closed.get_or_init(|| why.clone());
         self.ends.cancel();
-        Err(error)
+        Err(StoreError::Failed(why))
     }
 
     async fn close(&self) {
-        self.closed.store(true, Ordering::Release);
+        self.closed.get_or_init(|| "it is closed".into());
     }
 }

@@ -117,7 +117,8 @@ impl Gate {
         if let Some(namespace) = self.directory.find(name) {
             return Ok(Owner::Here(namespace));
         }
-        let mut why = "it is being loaded".to_owned();
+        let source = if self.cluster.is_some() { "etcd" } else { "the disk" };
+        let mut why = format!("it is still being loaded from {source}");
         let search = async {
             loop {
                 let elsewhere = match &self.cluster {

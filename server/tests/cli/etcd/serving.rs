@@ -10,7 +10,7 @@ use super::rig::{Etcd, Member, Node, certify, curl, owns};
 use crate::backups::fixture;
 use crate::durability::copy;
 use crate::furniture::{Webhook, assert_furnished};
-use crate::harness::{Callers, Process, Site, assert_has, eventually};
+use crate::harness::{Callers, Ended, Process, Site, assert_has, eventually};
 
 const ADMIN: &str = "admin-0123456789abcdef";
 const VIEWER: &str = "viewer-0123456789abcdef";
@@ -104,6 +104,12 @@ fn a_single_servers_backup_moves_into_a_cluster_and_back() {
     assert_furnished(&single, &hook);
 }
 
+fn assert_blames_etcd(ended: Ended) {
+    print!("{}", ended.stderr);
+    assert_eq!(ended.code, Some(1));
+    assert_has(&ended.stderr, "etcd");
+}
+
 #[test]
 #[ignore = "needs etcd"]
 fn while_etcd_is_away_writes_fail_and_agents_keep_what_they_have() {
@@ -118,14 +124,9 @@ fn while_etcd_is_away_writes_fail_and_agents_keep_what_they_have() {
 
     etcd.members[0].process.take().unwrap().kill();
     let writes = || nodes.each_ref().map(|node| node.site.spawn("force db open --forever"));
-    let refused = |ended: crate::harness::Ended| {
-        print!("{}", ended.stderr);
-        assert_eq!(ended.code, Some(1));
-        assert_has(&ended.stderr, "etcd");
-    };
-    writes().into_iter().map(Process::wait).for_each(refused);
+    writes().into_iter().map(Process::wait).for_each(assert_blames_etcd);
     eventually("the lease has run out", || !nodes.iter().any(|node| node.owns("default")));
-    writes().into_iter().map(Process::wait).for_each(refused);
+    writes().into_iter().map(Process::wait).for_each(assert_blames_etcd);
     let permits = [guard.try_acquire().ok(), guard.try_acquire().ok()];
     assert_eq!((guard.state(), permits.iter().flatten().count()), (State::Disabled, 1));
 
@@ -133,6 +134,20 @@ fn while_etcd_is_away_writes_fail_and_agents_keep_what_they_have() {
     eventually("writes work again", || site.run("force payments open --forever").code == Some(0));
     eventually("the agent is back", || guard.state() == State::ForcedOpen);
     assert_has(&nodes[1].site.ok("get"), "max_concurrent: 1");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn writes_behind_one_that_etcd_leaves_unanswered_name_etcd_too() {
+    let (etcd, hook) = (Etcd::start(1), Webhook::closed());
+    let node = Node::start(hook.site(), &etcd);
+    node.site.ok("force payments disabled --forever");
+    etcd.members[0].process.as_ref().unwrap().send("STOP");
+    // The first round queues behind the write in doubt. The second finds the namespace closing.
+    for _ in 0..2 {
+        let writes = [(); 3].map(|()| node.site.spawn("force db open --forever"));
+        writes.into_iter().map(Process::wait).for_each(assert_blames_etcd);
+    }
 }
 
 #[test]
