@@ -32,6 +32,7 @@ pub(crate) struct Client {
     current: AtomicUsize,
     login: Option<wire::Login>,
     token: Mutex<Option<AsciiMetadataValue>>,
+    trouble: Mutex<Option<String>>,
     prefix: String,
     /// A write that went to a leader as it died is never answered. Waiting for longer than the lease
     /// would make that slower to mend than the death of this server.
@@ -60,9 +61,15 @@ impl Client {
             current: AtomicUsize::new(0),
             login: etcd.login.clone().map(|(name, password)| wire::Login { name, password }),
             token: Mutex::default(),
+            trouble: Mutex::default(),
             prefix: etcd.prefix.clone(),
             write_limit: etcd.lease.clamp(READ_LIMIT, PATIENCE),
         })
+    }
+
+    /// Why the latest call failed, if it did. The lease's renewals keep this current.
+    pub(super) fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
     }
 
     pub(super) fn key(&self, key: &str) -> Bytes {
@@ -197,7 +204,10 @@ impl Client {
         };
         let silence = |_| Err(Status::unavailable(format!("no answer within {limit:?}")));
         let status = match timeout(limit, call).await.unwrap_or_else(silence) {
-            Ok(answer) => return Ok(answer.into_inner()),
+            Ok(answer) => {
+                *self.trouble.lock() = None;
+                return Ok(answer.into_inner());
+            }
             Err(status) => status,
         };
 
@@ -225,10 +235,8 @@ impl Client {
                 self.current.compare_exchange(turn, turn + 1, Ordering::Relaxed, Ordering::Relaxed);
         }
         let why = causes().last().map_or(status.message().to_owned(), ToString::to_string);
-        Err(Failure {
-            why: format!("etcd at {url}: {why}"),
-            passing: stale_token || !refused,
-            in_doubt: !refused && !unsent,
-        })
+        let why = format!("etcd at {url}: {why}");
+        *self.trouble.lock() = Some(why.clone());
+        Err(Failure { why, passing: stale_token || !refused, in_doubt: !refused && !unsent })
     }
 }

@@ -102,6 +102,11 @@ impl Cluster {
         Ok(Some(Peer { url, sender, view, stopping }))
     }
 
+    /// Why etcd does not answer, if it does not.
+    pub(crate) fn trouble(&self) -> Option<String> {
+        self.client.trouble()
+    }
+
     /// Waits until this server has a session or, for `false`, until it has none.
     pub(crate) async fn until_member(&self, member: bool) {
         let _ = self.session.subscribe().wait_for(|session| session.is_ok() == member).await;

@@ -60,6 +60,10 @@ impl Store for EtcdStore {
         Err(StoreError::Failed(why))
     }
 
+    fn trouble(&self) -> Option<String> {
+        self.closed.get().cloned().or_else(|| self.client.trouble())
+    }
+
     async fn close(&self) {
         self.closed.get_or_init(|| "it is closed".into());
     }

@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use super::*;
+use crate::store::shelf::Shelf;
 use crate::store::{Op, Store};
 
 pub(crate) struct LocalEtcd {
@@ -56,4 +57,18 @@ async fn etcd_takes_no_write_from_an_owner_whose_lease_has_ended() {
     client.revoke(lease).await;
     store.write_all(vec![Op::Put("key".into(), "deposed".into())]).await.unwrap_err();
     assert_eq!(store.get("key").await.unwrap().unwrap(), "owned");
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_closed_shelf_blames_etcd_only_while_its_calls_fail() {
+    let etcd = LocalEtcd::start().await;
+    let shelf: &dyn Store = &Shelf::open(etcd.store("unowned", 0), "default").await.unwrap();
+    shelf.close().await;
+    let refusal = async || shelf.write_all(vec![Op::Delete("key".into())]).await.unwrap_err();
+    let unknown_lease = 1;
+    etcd.client.revoke(unknown_lease).await;
+    assert!(refusal().await.to_string().contains("etcd at http://127.0.0.1:"));
+    shelf.get("key").await.unwrap();
+    assert!(refusal().await.to_string().ends_with("closing here; try again"));
 }

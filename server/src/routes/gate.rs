@@ -117,8 +117,7 @@ impl Gate {
         if let Some(namespace) = self.directory.find(name) {
             return Ok(Owner::Here(namespace));
         }
-        let source = if self.cluster.is_some() { "etcd" } else { "the disk" };
-        let mut why = format!("it is still being loaded from {source}");
+        let mut why = "it is being loaded".to_owned();
         let search = async {
             loop {
                 let elsewhere = match &self.cluster {
@@ -142,8 +141,10 @@ impl Gate {
             }
         };
         let found = timeout(OWNER_WAIT, search).await;
-        found
-            .map_err(|_| Status::unavailable(format!("no server can serve `{name}` now: {why}")))?
+        found.map_err(|_| {
+            let why = self.cluster.as_ref().and_then(|cluster| cluster.trouble()).unwrap_or(why);
+            Status::unavailable(format!("no server can serve `{name}` now: {why}"))
+        })?
     }
 }
 

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use super::stored::Catalog;
@@ -29,8 +28,6 @@ pub(crate) struct Shelf {
     listed: AtomicBool,
     /// Every write holds it, so that none is under way once it says no.
     open: RwLock<bool>,
-    /// Why the latest write failed, if it did. Those queued behind it may find the shelf closed.
-    trouble: Mutex<Option<String>>,
 }
 
 impl Shelf {
@@ -42,8 +39,8 @@ impl Shelf {
 
     fn new(whole: Arc<dyn Store>, namespace: &str, side: Catalog, listed: bool) -> Self {
         let prefix = format!("data/{namespace}\0{}/", u8::from(side.second_side));
-        let (namespace, trouble) = (namespace.to_owned(), Mutex::default());
-        Self { whole, namespace, side, prefix, listed: listed.into(), open: true.into(), trouble }
+        let namespace = namespace.to_owned();
+        Self { whole, namespace, side, prefix, listed: listed.into(), open: true.into() }
     }
 
     /// Whether the namespace has stored anything.
@@ -87,18 +84,6 @@ impl Shelf {
         }
     }
 
-    async fn place(&self, Batch(ops): Batch) -> Result<(), StoreError> {
-        if !self.is_listed() {
-            self.whole.write_all(vec![self.entry()]).await?;
-            self.listed.store(true, Ordering::Release);
-        }
-        let place = |op| match op {
-            Op::Put(key, value) => Op::Put(self.full(&key), value),
-            Op::Delete(key) => Op::Delete(self.full(&key)),
-        };
-        self.whole.write(Batch(ops.into_iter().map(place).collect())).await
-    }
-
     fn entry(&self) -> Op {
         Op::put(format!("{CATALOG}{}", self.namespace), &self.side)
     }
@@ -125,18 +110,21 @@ impl Store for Shelf {
         Ok(page.into_iter().map(own).collect())
     }
 
-    async fn write(&self, batch: Batch) -> Result<(), StoreError> {
+    async fn write(&self, Batch(ops): Batch) -> Result<(), StoreError> {
         let open = self.open.read().await;
         if !*open {
             let closing = || "the namespace is closing here; try again".into();
-            return Err(StoreError::Failed(self.trouble.lock().clone().unwrap_or_else(closing)));
+            return Err(StoreError::Failed(self.whole.trouble().unwrap_or_else(closing)));
         }
-        let written = self.place(batch).await;
-        *self.trouble.lock() = match &written {
-            Err(StoreError::Failed(why)) => Some(why.clone()),
-            _ => None,
+        if !self.is_listed() {
+            self.whole.write_all(vec![self.entry()]).await?;
+            self.listed.store(true, Ordering::Release);
+        }
+        let place = |op| match op {
+            Op::Put(key, value) => Op::Put(self.full(&key), value),
+            Op::Delete(key) => Op::Delete(self.full(&key)),
         };
-        written
+        self.whole.write(Batch(ops.into_iter().map(place).collect())).await
     }
 
     async fn close(&self) {

@@ -107,7 +107,7 @@ fn a_single_servers_backup_moves_into_a_cluster_and_back() {
 fn assert_blames_etcd(ended: Ended) {
     print!("{}", ended.stderr);
     assert_eq!(ended.code, Some(1));
-    assert_has(&ended.stderr, "etcd");
+    assert_has(&ended.stderr, "etcd at http://127.0.0.1:");
 }
 
 #[test]
@@ -138,16 +138,15 @@ fn while_etcd_is_away_writes_fail_and_agents_keep_what_they_have() {
 
 #[test]
 #[ignore = "needs etcd"]
-fn writes_behind_one_that_etcd_leaves_unanswered_name_etcd_too() {
+fn every_write_that_waits_on_a_frozen_etcd_names_it() {
     let (etcd, hook) = (Etcd::start(1), Webhook::closed());
     let node = Node::start(hook.site(), &etcd);
     node.site.ok("force payments disabled --forever");
     etcd.members[0].process.as_ref().unwrap().send("STOP");
-    // The first round queues behind the write in doubt. The second finds the namespace closing.
-    for _ in 0..2 {
-        let writes = [(); 3].map(|()| node.site.spawn("force db open --forever"));
-        writes.into_iter().map(Process::wait).for_each(assert_blames_etcd);
-    }
+    // One is left in doubt, two queue behind it, and the last waits for its namespace to load.
+    let write = |name| node.site.spawn(&format!("force db open --forever --namespace {name}"));
+    let writes = ["default", "default", "default", "unloaded"].map(write);
+    writes.into_iter().map(Process::wait).for_each(assert_blames_etcd);
 }
 
 #[test]
