@@ -21,7 +21,7 @@ use super::wire::{self, KeyValue, txn};
 use crate::StoreError;
 
 /// For a read, whose next try may go to another member.
-const READ_LIMIT: Duration = Duration::from_secs(2);
+pub(super) const READ_LIMIT: Duration = Duration::from_secs(2);
 /// For a login, and for all the tries of any call. It spans an election.
 const PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(50);
@@ -108,7 +108,7 @@ impl Client {
     }
 
     async fn range(&self, range: wire::Range) -> Result<wire::Found, Failure> {
-        self.persist("/etcdserverpb.KV/Range", range, true).await
+        Ok(self.persist("/etcdserverpb.KV/Range", range, true).await?.0)
     }
 
     /// Does `ops` if `key` last changed at `revision`, which is 0 if it is absent. Returns the
@@ -122,11 +122,12 @@ impl Client {
         let compare =
             vec![txn::Compare { target, key: self.key(key), mod_revision: Some(revision) }];
         let txn = wire::Txn { compare, success: ops };
-        let done: wire::Done = self.persist("/etcdserverpb.KV/Txn", txn, false).await?;
+        let done: wire::Done = self.persist("/etcdserverpb.KV/Txn", txn, false).await?.0;
         Ok(done.header.filter(|_| done.succeeded).map(|header| header.revision))
     }
 
-    pub(super) async fn grant(&self, lease: Duration) -> Result<wire::Lease, Failure> {
+    /// Also returns a time no later than the lease's start.
+    pub(super) async fn grant(&self, lease: Duration) -> Result<(wire::Lease, Instant), Failure> {
         let ttl = lease.as_secs_f64().ceil() as i64;
         self.persist("/etcdserverpb.Lease/LeaseGrant", wire::Grant { ttl }, true).await
     }
@@ -144,23 +145,25 @@ impl Client {
     }
 
     /// Tries until its patience ends. A call that is not `repeatable` is never sent after a try
-    /// that is in doubt, which could land after later writes.
+    /// that is in doubt, which could land after later writes. Returns the answer, and when its try
+    /// began.
     async fn persist<A: Message + Default + 'static>(
         &self,
         path: &'static str,
         question: impl Message + Clone + 'static,
         repeatable: bool,
-    ) -> Result<A, Failure> {
+    ) -> Result<(A, Instant), Failure> {
         let (began, limit) =
             (Instant::now(), if repeatable { READ_LIMIT } else { self.write_limit });
         loop {
+            let sent = Instant::now();
             match self.attempt(path, question.clone(), limit).await {
                 Err(Failure { passing: true, in_doubt, .. })
                     if (repeatable || !in_doubt) && began.elapsed() < PATIENCE =>
                 {
                     sleep(PAUSE).await;
                 }
-                answer => return answer,
+                answer => return answer.map(|answer| (answer, sent)),
             }
         }
     }

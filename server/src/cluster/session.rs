@@ -29,8 +29,7 @@ pub(super) struct Session {
 
 impl Cluster {
     pub(super) async fn begin_session(&self) -> Result<Session, StoreError> {
-        let granted_at = Instant::now();
-        let lease = self.client.grant(self.lease).await?;
+        let (lease, granted_at) = self.client.grant(self.lease).await?;
         // A restarted server takes the key over from its earlier self.
         let key = format!("{SERVER}{}", self.url);
         let seen = self.client.get(&key).await?.map_or(0, |found| found.mod_revision);

@@ -1,4 +1,4 @@
-//! An etcd for one test, and the fence.
+//! An etcd for one test, and what only a real one can show.
 
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
@@ -33,6 +33,11 @@ impl LocalEtcd {
         etcd
     }
 
+    fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
     pub(crate) fn store(&self, fence: &str, revision: i64) -> Arc<dyn Store> {
         let fence = (fence.to_owned(), revision);
         Arc::new(EtcdStore::new(Arc::clone(&self.client), fence, CancellationToken::new()))
@@ -50,7 +55,7 @@ impl Drop for LocalEtcd {
 async fn etcd_takes_no_write_from_an_owner_whose_lease_has_ended() {
     let etcd = LocalEtcd::start().await;
     let client = &etcd.client;
-    let lease = client.grant(Duration::from_secs(600)).await.ok().unwrap().id;
+    let lease = client.grant(Duration::from_secs(600)).await.ok().unwrap().0.id;
     let claim = client.write_if(("owner", 0), vec![client.put("owner", "", lease)]).await;
     let store = etcd.store("owner", claim.ok().flatten().unwrap());
     store.write_all(vec![Op::Put("key".into(), "owned".into())]).await.unwrap();
@@ -71,4 +76,21 @@ async fn a_closed_shelf_blames_etcd_only_while_its_calls_fail() {
     assert!(refusal().await.to_string().contains("etcd at http://127.0.0.1:"));
     shelf.get("key").await.unwrap();
     assert!(refusal().await.to_string().ends_with("closing here; try again"));
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_lease_counts_from_the_try_that_etcd_answered() {
+    let etcd = LocalEtcd::start().await;
+    etcd.signal("STOP");
+    let probe = || etcd.client.renew(1, client::READ_LIMIT);
+    while probe().await.is_ok() {}
+    // The grant's first try ends with this probe, unanswered.
+    let thaw = async {
+        assert!(probe().await.is_err());
+        etcd.signal("CONT");
+    };
+    let began = tokio::time::Instant::now();
+    let (granted, ()) = tokio::join!(etcd.client.grant(Duration::from_secs(3)), thaw);
+    assert!(granted.ok().unwrap().1 >= began + client::READ_LIMIT);
 }
