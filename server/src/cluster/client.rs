@@ -67,7 +67,7 @@ impl Client {
         })
     }
 
-    /// Why the latest call failed, if it did. The lease's renewals keep this current.
+    /// Why the latest call failed, unless etcd refused it. The lease's renewals keep this current.
     pub(super) fn trouble(&self) -> Option<String> {
         self.trouble.lock().clone()
     }
@@ -205,7 +205,7 @@ impl Client {
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
             grpc.unary(request, PathAndQuery::from_static(path), ProstCodec::default()).await
         };
-        let silence = |_| Err(Status::unavailable(format!("no answer within {limit:?}")));
+        let silence = |_| Err(Status::unavailable(format!("no answer within {limit:.1?}")));
         let status = match timeout(limit, call).await.unwrap_or_else(silence) {
             Ok(answer) => {
                 *self.trouble.lock() = None;
@@ -239,7 +239,7 @@ impl Client {
         }
         let why = causes().last().map_or(status.message().to_owned(), ToString::to_string);
         let why = format!("etcd at {url}: {why}");
-        *self.trouble.lock() = Some(why.clone());
+        *self.trouble.lock() = (!refused).then(|| why.clone());
         Err(Failure { why, passing: stale_token || !refused, in_doubt: !refused && !unsent })
     }
 }

@@ -55,10 +55,12 @@ impl Cluster {
             self.session.send_modify(|session| *session = Err(why));
             self.client.revoke(session.lease).await;
             session = loop {
-                match self.begin_session().await {
+                let why = match self.begin_session().await {
                     Ok(session) => break session,
-                    Err(error) => drop(self.session.send_replace(Err(error.to_string()))),
-                }
+                    Err(StoreError::Failed(why)) => why,
+                    Err(error) => error.to_string(),
+                };
+                self.session.send_modify(|session| *session = Err(why));
                 sleep(BEAT).await;
             };
             tracing::info!("back in the cluster");
@@ -77,7 +79,7 @@ impl Cluster {
             };
             match timeout_at(renewed_at + session.ttl, renewal).await {
                 Ok((sent, Ok(lease))) if lease.ttl > 0 => (renewed_at, why) = (sent, None),
-                Ok((_, Err(failure))) => why = Some(StoreError::from(failure).to_string()),
+                Ok((_, Err(failure))) => why = Some(failure.why),
                 _ => return why.unwrap_or_else(|| "its lease in etcd ran out".to_owned()),
             }
         }

@@ -33,6 +33,15 @@ impl LocalEtcd {
         etcd
     }
 
+    async fn freeze(&self) {
+        self.signal("STOP");
+        while self.answers_within(client::READ_LIMIT).await {}
+    }
+
+    async fn answers_within(&self, limit: Duration) -> bool {
+        self.client.renew(1, limit).await.is_ok()
+    }
+
     fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.process.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
@@ -66,15 +75,18 @@ async fn etcd_takes_no_write_from_an_owner_whose_lease_has_ended() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn a_closed_shelf_blames_etcd_only_while_its_calls_fail() {
+async fn a_shelf_closed_in_good_order_blames_etcd_only_while_it_is_silent() {
     let etcd = LocalEtcd::start().await;
     let shelf: &dyn Store = &Shelf::open(etcd.store("unowned", 0), "default").await.unwrap();
     shelf.close().await;
     let refusal = async || shelf.write_all(vec![Op::Delete("key".into())]).await.unwrap_err();
+    etcd.freeze().await;
+    assert!(refusal().await.to_string().contains("etcd at http://127.0.0.1:"));
+    etcd.signal("CONT");
+    shelf.get("key").await.unwrap();
+    assert!(refusal().await.to_string().ends_with("closing here; try again"));
     let unknown_lease = 1;
     etcd.client.revoke(unknown_lease).await;
-    assert!(refusal().await.to_string().contains("etcd at http://127.0.0.1:"));
-    shelf.get("key").await.unwrap();
     assert!(refusal().await.to_string().ends_with("closing here; try again"));
 }
 
@@ -82,15 +94,15 @@ async fn a_closed_shelf_blames_etcd_only_while_its_calls_fail() {
 #[ignore = "needs etcd"]
 async fn a_lease_counts_from_the_try_that_etcd_answered() {
     let etcd = LocalEtcd::start().await;
-    etcd.signal("STOP");
-    let probe = || etcd.client.renew(1, client::READ_LIMIT);
-    while probe().await.is_ok() {}
-    // The grant's first try ends with this probe, unanswered.
+    etcd.freeze().await;
+    // It thaws in the middle of the grant's second try.
     let thaw = async {
-        assert!(probe().await.is_err());
+        assert!(!etcd.answers_within(client::READ_LIMIT).await);
+        assert!(!etcd.answers_within(client::READ_LIMIT / 2).await);
         etcd.signal("CONT");
+        tokio::time::Instant::now()
     };
     let began = tokio::time::Instant::now();
-    let (granted, ()) = tokio::join!(etcd.client.grant(Duration::from_secs(3)), thaw);
-    assert!(granted.ok().unwrap().1 >= began + client::READ_LIMIT);
+    let (granted, thawed) = tokio::join!(biased; etcd.client.grant(Duration::from_secs(3)), thaw);
+    assert!((began + client::READ_LIMIT..=thawed).contains(&granted.ok().unwrap().1));
 }

@@ -117,7 +117,7 @@ impl Gate {
         if let Some(namespace) = self.directory.find(name) {
             return Ok(Owner::Here(namespace));
         }
-        let mut why = "it is being loaded".to_owned();
+        let mut why = None;
         let search = async {
             loop {
                 let elsewhere = match &self.cluster {
@@ -130,11 +130,12 @@ impl Gate {
                     }
                     Ok(Some(peer)) => return Ok(Owner::There(peer)),
                     Ok(None) => {
+                        why = None;
                         if let Some(namespace) = self.directory.open(name).await? {
                             return Ok(Owner::Here(namespace));
                         }
                     }
-                    Err(trouble) => why = trouble,
+                    Err(trouble) => why = Some(trouble),
                 }
                 let pause = self.directory.common.stopping.run_until_cancelled(sleep(OWNER_POLL));
                 pause.await.ok_or_else(request::stopping)?;
@@ -142,7 +143,8 @@ impl Gate {
         };
         let found = timeout(OWNER_WAIT, search).await;
         found.map_err(|_| {
-            let why = self.cluster.as_ref().and_then(|cluster| cluster.trouble()).unwrap_or(why);
+            let why = self.cluster.as_ref().and_then(|cluster| cluster.trouble()).or(why);
+            let why = why.as_deref().unwrap_or("it is being loaded");
             Status::unavailable(format!("no server can serve `{name}` now: {why}"))
         })?
     }

@@ -125,7 +125,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Does all of the batch or none of it. `Ok` means that it survives a loss of power.
     async fn write(&self, batch: Batch) -> Result<(), StoreError>;
 
-    /// What is wrong with it now, if it knows.
+    /// What ended its writes, or keeps it from answering now, if it knows.
     fn trouble(&self) -> Option<String> {
         None
     }
