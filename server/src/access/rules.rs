@@ -64,11 +64,12 @@ pub(crate) fn for_grpc(path: &str) -> Option<Rule> {
 pub(crate) fn for_http(method: &Method, path: &str) -> Option<Rule> {
     let reads = [Method::GET, Method::HEAD].contains(method);
     if let Some((_, route)) = eureka::split(path) {
-        let overrides = route.get(3).is_some_and(|segment| segment == "status");
+        let sets_status = route.get(3).is_some_and(|segment| segment == "status");
         let roles = if reads {
             EVERY_ROLE
-        } else if overrides {
-            OPERATORS
+        } else if sets_status {
+            // An agent sets an instance's own status, and an operator an override.
+            &[Agent, Operator, Admin]
         } else {
             AGENTS
         };

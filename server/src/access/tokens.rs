@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use fuseboard_core::name;
 use http::HeaderMap;
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
 use super::AccessError;
 
@@ -67,6 +68,7 @@ pub struct Token {
     pub(super) digest: Digest,
     role: Role,
     namespaces: BTreeSet<String>,
+    services: BTreeSet<String>,
 }
 
 impl Token {
@@ -91,7 +93,23 @@ impl Token {
                 "a token is at least {MIN_SECRET_CHARS} printable ASCII characters, without spaces"
             )));
         }
-        Ok(Self { name, digest: Digest::of(secret.as_bytes()), role, namespaces })
+        let services = [name::ALL.to_owned()].into();
+        Ok(Self { name, digest: Digest::of(secret.as_bytes()), role, namespaces, services })
+    }
+
+    /// Limits the services that the holder may speak as, register, drain or cancel. `"*"` stands
+    /// for all, which is the default. Case is ignored, as Eureka ignores it.
+    pub fn services(
+        self,
+        services: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self, AccessError> {
+        let services: BTreeSet<String> = services.into_iter().map(Into::into).collect();
+        (services.iter().try_for_each(|service| name::check(service)))
+            .map_err(|why| AccessError(format!("services: {why}")))?;
+        if services.is_empty() {
+            return Err(AccessError("services: name at least one, or \"*\" for all".into()));
+        }
+        Ok(Self { services, ..self })
     }
 }
 
@@ -124,6 +142,18 @@ impl Caller {
         self.token.as_ref().is_none_or(|Token { namespaces, .. }| {
             namespaces.contains(name::ALL) || namespaces.contains(namespace)
         })
+    }
+
+    /// Refuses a caller whose token names its services, and not this one.
+    pub(crate) fn check_service(&self, service: &str) -> Result<(), Status> {
+        let Some(Token { name, services, .. }) = &self.token else { return Ok(()) };
+        if services.iter().any(|own| own == name::ALL || own.eq_ignore_ascii_case(service)) {
+            return Ok(());
+        }
+        Err(Status::permission_denied(format!(
+            "the token `{name}` is not for the service `{}`",
+            service.escape_debug()
+        )))
     }
 }
 
