@@ -20,6 +20,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
@@ -44,6 +45,12 @@ pub(crate) struct Patience {
     /// How long calls under way may take to finish once serving stops.
     pub(crate) grace: Duration,
 }
+
+/// The client's verified leaf certificate. It is in the extensions of each request on a TLS
+/// connection that has one.
+#[derive(Clone)]
+#[allow(dead_code, reason = "the proxy includes this module, and reads no certificates")]
+pub(crate) struct PeerCertificate(pub(crate) Arc<CertificateDer<'static>>);
 
 pub(crate) fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
     let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -112,14 +119,19 @@ pub(crate) async fn serve<S>(
         let tls = tls.map(TlsAcceptor::from);
         let distrusted = OptionFuture::from(distrusted.map(CancellationToken::cancelled_owned));
         let connection = async move {
-            let socket: Box<dyn Socket> = match tls {
-                Some(tls) => Box::new(timeout(patience.idle, Box::pin(tls.accept(socket))).await??),
-                None => Box::new(socket),
+            let (socket, peer): (Box<dyn Socket>, _) = match tls {
+                Some(tls) => {
+                    let socket = timeout(patience.idle, Box::pin(tls.accept(socket))).await??;
+                    let leaf = socket.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                    let peer = leaf.map(|leaf| PeerCertificate(Arc::new(leaf.clone())));
+                    (Box::new(socket), peer)
+                }
+                None => (Box::new(socket), None),
             };
             tokio::select! {
                 biased;
                 Some(()) = distrusted => Err("its certificate may no longer be trusted".into()),
-                ended = converse(&http, socket, service, patience, &stopping) => ended,
+                ended = converse(&http, socket, peer, service, patience, &stopping) => ended,
             }
         };
         connections.spawn(connection.map(|ended: Result<(), BoxError>| {
@@ -139,6 +151,7 @@ pub(crate) async fn serve<S>(
 async fn converse<S>(
     http: &Builder<TokioExecutor>,
     socket: Box<dyn Socket>,
+    peer: Option<PeerCertificate>,
     service: S,
     patience: Patience,
     stopping: &CancellationToken,
@@ -150,7 +163,10 @@ where
     // Each call sets it, and holds it until its response's body is dropped.
     let used = Arc::new(AtomicBool::new(false));
     let shared = &used;
-    let service = hyper::service::service_fn(move |request| {
+    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+        if let Some(peer) = &peer {
+            request.extensions_mut().insert(peer.clone());
+        }
         let (call, response) = (Arc::clone(shared), service.clone().oneshot(request));
         call.store(true, Ordering::Relaxed);
         response.map(|response| {

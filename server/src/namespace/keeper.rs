@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::StoreError;
 use crate::store::stored::Meta;
-use crate::store::{Store, begin_epoch, shelf};
+use crate::store::{Store, StoreHealth, begin_epoch, shelf};
 
 /// The sole right to serve and write one namespace.
 pub(crate) struct Tenure {
@@ -32,6 +32,11 @@ pub(crate) trait Keeper: Send + Sync + 'static {
     /// Makes sure that later tenures have a higher epoch than any so far.
     async fn raise_epoch(&self) -> Result<(), StoreError> {
         Ok(())
+    }
+
+    /// What is known to be wrong with the store now. It asks the store nothing.
+    fn health(&self) -> StoreHealth {
+        StoreHealth::default()
     }
 
     /// Lets go of the store, once every tenure has ended.

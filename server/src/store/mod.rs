@@ -62,6 +62,15 @@ pub enum StoreError {
     Failed(String),
 }
 
+/// What is wrong with a store. The default is a healthy one.
+#[derive(Clone, Default)]
+pub(crate) struct StoreHealth {
+    /// Why writes fail now, and what to do.
+    pub(crate) write_failure: Option<String>,
+    /// Why etcd is heading for its quota, and what to do.
+    pub(crate) not_compacted: Option<String>,
+}
+
 /// One part of a write.
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
