@@ -16,7 +16,7 @@ mod tree;
 mod value;
 mod written;
 
-pub use alert::{AlertRule, AlertState, ErrorCount};
+pub use alert::*;
 pub use error::PolicyError;
 pub use file::PolicyFile;
 pub use flat::{FlatKey, flatten_yaml};
