@@ -163,10 +163,13 @@ where
     // Each call sets it, and holds it until its response's body is dropped.
     let used = Arc::new(AtomicBool::new(false));
     let shared = &used;
+    // Every request has it as an extension. A handler cancels it to drop a client that is too slow.
+    let disconnect = &CancellationToken::new();
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
         }
+        request.extensions_mut().insert(disconnect.clone());
         let (call, response) = (Arc::clone(shared), service.clone().oneshot(request));
         call.store(true, Ordering::Relaxed);
         response.map(|response| {
@@ -184,6 +187,7 @@ where
         tokio::select! {
             biased;
             ended = &mut connection => return ended,
+            () = disconnect.cancelled() => return Err("the client reads too slowly".into()),
             () = &mut stopped => {}
             () = &mut check => {
                 check.set(sleep(patience.idle));
