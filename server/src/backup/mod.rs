@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::access::Caller;
 use crate::namespace::Directory;
-use crate::request::{self, fill_page, scoped, store_failure};
+use crate::request::{self, fill_page, scoped};
 use crate::store::FORMAT;
 
 pub(crate) struct BackupsService(pub(crate) Arc<Directory>);
@@ -38,7 +38,11 @@ impl Backups for BackupsService {
     ) -> Result<Response<Self::ExportStream>, Status> {
         // It is read whole, so that a slow client holds up no write.
         let records = scoped(request)?.0.namespace.write(|namespace, turn| async move {
-            namespace.save_states(&turn).await.map_err(store_failure)?;
+            // A store that is full needs its backup most, and holds all that was acknowledged.
+            if let Err(error) = namespace.save_states(&turn).await {
+                let namespace = &*namespace.name;
+                tracing::warn!(namespace, %error, "a backup lacks the latest states and instances");
+            }
             let records = namespace.host.store().entries("").await.map_err(request::unreadable)?;
             // After a restore or under a new owner, these are no longer the namespace's records.
             if namespace.host.stopping.is_cancelled() {
@@ -66,10 +70,13 @@ impl Backups for BackupsService {
         request: Request<Streaming<v1::RestoreRequest>>,
     ) -> Result<Response<v1::RestoreResponse>, Status> {
         let (scope, messages) = scoped(request)?;
-        let (keeper, writes) = (Arc::clone(&self.0.keeper), scope.namespace.host.writes.clone());
+        let (name, writes) =
+            (Arc::clone(&scope.namespace.name), scope.namespace.host.writes.clone());
         // To its end even if the client hangs up, or the spare side would stay filled.
-        let restored = writes.spawn(restore::run(scope, keeper, messages));
+        let restored = writes.spawn(restore::run(scope, Arc::clone(&self.0), messages));
         let revision = restored.await.map_err(request::task_failure)??;
+        // The answer waits until the namespace is live. It is restored even if that fails.
+        let _ = self.0.open(&name).await;
         Ok(Response::new(v1::RestoreResponse { revision }))
     }
 }

@@ -9,7 +9,7 @@ use tonic::{Status, Streaming};
 
 use crate::StoreError;
 use crate::alerts::Outbox;
-use crate::namespace::{Host, Keeper, Namespace, load};
+use crate::namespace::{Directory, Host, Namespace, load};
 use crate::request::{self, Author, Scope, store_failure};
 use crate::store::{Batch, FORMAT, Op, Store, stored};
 
@@ -21,7 +21,7 @@ const NEXT_PART_WITHIN: Duration = Duration::from_secs(60);
 /// Returns the new revision.
 pub(super) async fn run(
     scope: Scope,
-    keeper: Arc<dyn Keeper>,
+    directory: Arc<Directory>,
     mut messages: Streaming<RestoreRequest>,
 ) -> Result<u64, Status> {
     let (namespace, host) = (&scope.namespace, &scope.namespace.host);
@@ -39,7 +39,7 @@ pub(super) async fn run(
             StoreError::Damaged(why) => damaged(why),
             other => store_failure(other),
         })?;
-        keeper.raise_epoch().await.map_err(store_failure)?;
+        directory.keeper.raise_epoch().await.map_err(store_failure)?;
         Ok::<_, Status>((turn, revision))
     };
     let (_turn, revision) = match prepared.await {
@@ -51,7 +51,7 @@ pub(super) async fn run(
         }
     };
     let turned = host.shelf.turn().await;
-    host.stopping.cancel();
+    directory.reload(namespace);
     turned.map_err(store_failure)?;
     tracing::info!(namespace = &*namespace.name, revision, "restored from a backup");
     if let Err(error) = host.shelf.clear().await {

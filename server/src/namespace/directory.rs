@@ -1,5 +1,5 @@
 //! The namespaces that this server holds. Any request opens one, and one that holds nothing and is
-//! not in use is closed again.
+//! not in use is closed again. So is a read-only copy, which a keeper gives when it can give no more.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -45,6 +45,9 @@ impl Phase {
 }
 
 impl Directory {
+    /// The epoch of a tenure that only reads. Other servers may have one too, so it sends no alert.
+    pub(crate) const READ_ONLY: u64 = 0;
+
     pub(crate) fn new(common: Arc<Common>, keeper: Arc<dyn Keeper>) -> Arc<Self> {
         Arc::new(Self { common, keeper, slots: Mutex::default(), tenures: TaskTracker::new() })
     }
@@ -81,16 +84,37 @@ impl Directory {
         drop(self.slot(name));
     }
 
+    /// Ends a namespace's tenure, and loads it again as soon as its writes are done.
+    pub(crate) fn reload(&self, namespace: &Arc<Namespace>) {
+        if let Some(slot) = self.slots.lock().get(&*namespace.name) {
+            slot.send_modify(|phase| {
+                if matches!(phase, Phase::Open(open) if Arc::ptr_eq(open, namespace)) {
+                    *phase = Phase::Loading;
+                }
+            });
+        }
+        namespace.host.stopping.cancel();
+    }
+
+    /// Fails for a read-only copy, which must take no agent or instance: each server would count
+    /// only its own, and hand out the whole of a fleet's limit.
+    pub(crate) fn require_owned(&self, namespace: &Namespace) -> Result<(), Status> {
+        if !is_copy(namespace) {
+            return Ok(());
+        }
+        Err(self.keeper.health().write_failure.map_or_else(request::stopping, Status::unavailable))
+    }
+
     /// The namespace, if this server is serving it.
     pub(crate) fn find(&self, name: &str) -> Option<Arc<Namespace>> {
         self.slots.lock().get(name)?.borrow().serving().cloned()
     }
 
-    /// Those that this server serves, but for any that requests have only looked at.
+    /// Those that this server owns, but for any that requests have only looked at.
     pub(crate) fn all(&self) -> Vec<Arc<Namespace>> {
         let serving = |slot: &Slot| slot.borrow().serving().cloned();
         let mut all: Vec<_> = self.slots.lock().values().filter_map(serving).collect();
-        all.retain(|namespace| namespace.is_in_use());
+        all.retain(|namespace| namespace.is_in_use() && !is_copy(namespace));
         all
     }
 
@@ -139,7 +163,9 @@ impl Directory {
             let host = Arc::new(Host::new(Arc::clone(&self.common), name, tenure).await?);
             let couriers = Couriers::load(Arc::clone(&host)).await?;
             let (log, live) = load::read(&host, name, host.store()).await?;
-            host.writes.spawn(couriers.run());
+            if epoch != Self::READ_ONLY {
+                host.writes.spawn(couriers.run());
+            }
             Ok(Some(Namespace::start(&host, log, live)))
         };
         let loaded = loaded.await;
@@ -154,42 +180,53 @@ impl Directory {
         self: Arc<Self>,
         name: String,
         slot: Slot,
-        loaded: Result<Option<Arc<Namespace>>, StoreError>,
+        mut loaded: Result<Option<Arc<Namespace>>, StoreError>,
     ) {
-        let end = match loaded {
-            Ok(Some(namespace)) => {
-                let host = Arc::clone(&namespace.host);
-                slot.send_replace(Phase::Open(namespace));
-                let pause = || host.stopping.run_until_cancelled(tokio::time::sleep(IDLE_CHECK));
-                while pause().await.is_some() && !close_if_idle(&slot) {}
-                host.writes.close();
-                host.writes.wait().await;
-                host.shelf.close().await;
-                let vacant = matches!(&*slot.borrow(), Phase::Open(it) if it.is_vacant());
-                if vacant && let Err(error) = host.shelf.unlist().await {
-                    tracing::debug!(namespace = name, %error, "an empty namespace stays listed");
+        let end = loop {
+            let namespace = match loaded {
+                Ok(Some(namespace)) => namespace,
+                Ok(None) => break Phase::Gone,
+                Err(error) => {
+                    tracing::error!(namespace = name, %error, "a namespace cannot be loaded");
+                    break Phase::Failed(request::unreadable(error));
                 }
-                self.keeper.release(&name, host.meta.epoch).await;
-                Phase::Gone
+            };
+            let host = Arc::clone(&namespace.host);
+            slot.send_replace(Phase::Open(namespace));
+            let pause = || host.stopping.run_until_cancelled(tokio::time::sleep(IDLE_CHECK));
+            while pause().await.is_some() && !close_if_idle(&slot) {}
+            host.writes.close();
+            host.writes.wait().await;
+            host.shelf.close().await;
+            let reload = matches!(&*slot.borrow(), Phase::Loading);
+            if reload && !self.common.stopping.is_cancelled() {
+                // Without a release, so that it stays on this server.
+                loaded = self.load(&name).await;
+                continue;
             }
-            Ok(None) => Phase::Gone,
-            Err(error) => {
-                tracing::error!(namespace = name, %error, "a namespace cannot be loaded");
-                Phase::Failed(request::unreadable(error))
+            let vacant = matches!(&*slot.borrow(), Phase::Open(it) if it.is_vacant());
+            if vacant && let Err(error) = host.shelf.unlist().await {
+                tracing::debug!(namespace = name, %error, "an empty namespace stays listed");
             }
+            self.keeper.release(&name, host.meta.epoch).await;
+            break Phase::Gone;
         };
         self.slots.lock().remove(&name);
         slot.send_replace(end);
     }
 }
 
-/// Begins to close a namespace that nobody uses and that holds nothing. True if it is closing.
+fn is_copy(namespace: &Namespace) -> bool {
+    namespace.host.meta.epoch == Directory::READ_ONLY
+}
+
+/// Begins to close a namespace that nobody uses and that is empty or a copy. True if it is closing.
 fn close_if_idle(slot: &Slot) -> bool {
     let mut closing = false;
     // This lock keeps requests from taking the namespace meanwhile.
     slot.send_if_modified(|phase| {
         if let Phase::Open(namespace) = phase {
-            if Arc::strong_count(namespace) == 1 && namespace.is_vacant() {
+            if Arc::strong_count(namespace) == 1 && (namespace.is_vacant() || is_copy(namespace)) {
                 namespace.host.stopping.cancel();
             }
             closing = namespace.host.stopping.is_cancelled();

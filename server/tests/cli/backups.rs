@@ -1,6 +1,8 @@
 //! `backup` and `restore`, and the files of format 1 that every later release must open.
 
 use std::fs;
+use std::io::{Write, read_to_string};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 use fuseboard_proto::v1::policies_client::PoliciesClient;
@@ -58,6 +60,22 @@ fn a_backup_holds_no_secret_and_brings_everything_to_another_server() {
 #[test]
 fn a_backup_of_format_1_is_restored_whole() {
     assert_restores_whole(&fixture("format-1/backup"));
+}
+
+#[test]
+fn a_restored_namespace_has_metrics_and_sends_its_alerts_before_anything_calls_on_it() {
+    let hook = Webhook::closed();
+    let site = hook.site();
+    let _server = site.serve(CONFIG);
+    copy(&fixture("format-1/backup"), &site.folder.path().join("backup"));
+    site.ok("restore backup");
+    let mut scrape = TcpStream::connect(&site.address).unwrap();
+    write!(scrape, "GET /metrics HTTP/1.0\r\nhost: {}\r\n\r\n", site.address).unwrap();
+    let metrics = read_to_string(scrape).unwrap();
+    assert_has(&metrics, r#"fuseboard_revision{namespace="billing"} 2"#);
+    assert_has(&metrics, r#"fuseboard_revision{namespace="default"} 3"#);
+    hook.open();
+    hook.expect("payments");
 }
 
 #[test]
