@@ -2,11 +2,16 @@
 //!
 //! etcd does all the agreeing. An owner is whoever holds the namespace's key under a live lease,
 //! and the revision at which it wrote that key is both its fence and its epoch.
+//!
+//! At its quota etcd takes no key and grants no lease. Owners stay, and a namespace without one is
+//! read from a copy, which any server may load.
 
 mod client;
+mod failure;
 mod peers;
 mod session;
 mod settings;
+mod space;
 mod store;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -16,6 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use client::Client;
+use failure::{Failure, JoinError, Kind};
+use parking_lot::Mutex;
 use peers::Peers;
 pub(crate) use peers::{Peer, is_forwarded};
 use prost::Message;
@@ -31,7 +38,7 @@ use crate::StoreError;
 use crate::access::Doorman;
 use crate::namespace::{Common, Directory, Keeper, Tenure};
 use crate::store::stored::Meta;
-use crate::store::{meta, shelf};
+use crate::store::{StoreHealth, meta, shelf};
 
 /// The messages of `proto/etcd.proto`.
 #[allow(unreachable_pub, clippy::all, rustdoc::all, reason = "generated code")]
@@ -49,11 +56,14 @@ pub(crate) struct Cluster {
     session: watch::Sender<Result<Session, String>>,
     view: watch::Sender<View>,
     peers: Peers,
+    /// The warning that nobody compacts etcd.
+    not_compacted: Mutex<Option<String>>,
     /// The lease outlasts a stop until the namespaces' last writes are done.
     closed: CancellationToken,
 }
 
 impl Cluster {
+    /// Fails only for a setting that cannot work. If etcd is away or full, it joins when it can.
     pub(crate) async fn join(
         etcd: &Etcd,
         url: String,
@@ -68,13 +78,23 @@ impl Cluster {
             session: watch::Sender::new(Err("it has not joined the cluster yet".into())),
             view: watch::Sender::default(),
             peers: Peers::new(Arc::clone(doorman)),
+            not_compacted: Mutex::default(),
             closed: CancellationToken::new(),
         });
-        cluster.meta().await?;
-        let session = cluster.begin_session().await?;
+        let session = match cluster.begin_session().await {
+            Ok(session) => Some(session),
+            Err(JoinError::Permanent(error)) => return Err(error),
+            Err(JoinError::Temporary(why)) => {
+                tracing::warn!(why, "waiting for etcd");
+                cluster.session.send_modify(|session| *session = Err(why));
+                None
+            }
+        };
         let directory = Directory::new(common, cluster.clone());
-        let stay = Arc::clone(&cluster).stay(Arc::clone(&directory), session);
-        tokio::spawn(cluster.closed.clone().run_until_cancelled_owned(stay));
+        let (this, stay) =
+            (Arc::clone(&cluster), Arc::clone(&cluster).stay(Arc::clone(&directory), session));
+        let upkeep = async move { tokio::join!(stay, this.watch_space()) };
+        tokio::spawn(cluster.closed.clone().run_until_cancelled_owned(upkeep));
         Ok((cluster, directory))
     }
 
@@ -85,9 +105,11 @@ impl Cluster {
         name: &str,
         forwarded: bool,
     ) -> Result<Option<Peer>, String> {
-        self.session.borrow().as_ref().map_err(String::clone)?;
+        if self.client.full().is_none() {
+            self.session.borrow().as_ref().map_err(String::clone)?;
+        }
         if forwarded {
-            self.refresh().await.map_err(|error| error.to_string())?;
+            self.refresh().await.map_err(|failure| failure.why)?;
         }
         let home = {
             let view = self.view.borrow();
@@ -113,17 +135,29 @@ impl Cluster {
     }
 
     /// The store's identity, made by the first server to ask.
-    async fn meta(&self) -> Result<Meta, StoreError> {
+    async fn meta(&self) -> Result<Meta, JoinError> {
         loop {
             if let Some(found) = self.client.get(meta::KEY).await? {
-                return meta::read(found.value);
+                return Ok(meta::read(found.value)?);
             }
             let put = self.client.put(meta::KEY, meta::fresh().encode_to_vec(), 0);
             self.client.write_if((meta::KEY, 0), vec![put]).await?;
         }
     }
 
-    async fn refresh(&self) -> Result<(), StoreError> {
+    /// A tenure that only reads, and lasts until etcd has room. Its writes fail with `why`.
+    fn read_only(&self, meta: Meta, why: String) -> Tenure {
+        let (ends, room) = (self.common.stopping.child_token(), self.client.until_room());
+        let end = ends.clone().drop_guard();
+        tokio::spawn(ends.clone().run_until_cancelled_owned(async move {
+            room.await;
+            drop(end);
+        }));
+        let store = Arc::new(EtcdStore::read_only(Arc::clone(&self.client), why));
+        Tenure { store, meta: Meta { epoch: Directory::READ_ONLY, ..meta }, ends }
+    }
+
+    async fn refresh(&self) -> Result<(), Failure> {
         let known = self.view.borrow().revision;
         let new = View::read(&self.client).await?;
         self.view.send_if_modified(|old| {
@@ -146,21 +180,30 @@ impl Cluster {
 #[tonic::async_trait]
 impl Keeper for Cluster {
     async fn namespaces(&self) -> Result<Vec<String>, StoreError> {
-        let reader =
-            EtcdStore::new(Arc::clone(&self.client), Default::default(), CancellationToken::new());
+        let reader = EtcdStore::read_only(Arc::clone(&self.client), String::new());
         shelf::namespaces(&reader).await
     }
 
     async fn claim(&self, namespace: &str) -> Result<Option<Tenure>, StoreError> {
-        let session = self.session.borrow().clone().map_err(StoreError::Failed)?;
+        let session = self.session.borrow().clone();
+        let session = match (session, self.client.full()) {
+            (Ok(session), _) => session,
+            (Err(_), Some(why)) => return Ok(Some(self.read_only(self.meta().await?, why))),
+            (Err(why), None) => return Err(StoreError::Failed(why)),
+        };
         let (key, meta) = (format!("{OWNER}{namespace}"), self.meta().await?);
         let seen = match self.client.get(&key).await? {
             Some(held) if held.lease != session.lease => return Ok(None),
             held => held.map_or(0, |left_over| left_over.mod_revision),
         };
         let put = self.client.put(&key, self.url.clone(), session.lease);
-        let Some(revision) = self.client.write_if((&key, seen), vec![put]).await? else {
-            return Ok(None);
+        let revision = match self.client.write_if((&key, seen), vec![put]).await {
+            Ok(Some(revision)) => revision,
+            Ok(None) => return Ok(None),
+            Err(full) if full.kind == Kind::NoSpace => {
+                return Ok(Some(self.read_only(meta, full.why)));
+            }
+            Err(failure) => return Err(failure.into()),
         };
         tracing::info!(namespace, epoch = revision, "this server owns a namespace");
         let ends = session.ends.child_token();
@@ -171,12 +214,23 @@ impl Keeper for Cluster {
 
     async fn release(&self, namespace: &str, epoch: u64) {
         // Otherwise the key goes with the lease.
-        if self.session.borrow().is_ok() && !self.common.stopping.is_cancelled() {
+        let stays = self.session.borrow().is_ok() && !self.common.stopping.is_cancelled();
+        if stays && epoch != Directory::READ_ONLY {
             let key = format!("{OWNER}{namespace}");
             // If this fails, the upkeep finds the key, and claims the namespace again.
             let _ =
                 self.client.write_if((&key, epoch as i64), vec![self.client.delete(&key)]).await;
             let _ = self.refresh().await;
+        }
+    }
+
+    fn health(&self) -> StoreHealth {
+        let outside = self.session.borrow().as_ref().err().map(|why| {
+            format!("this server is not in the cluster, and joins once this is mended: {why}")
+        });
+        StoreHealth {
+            write_failure: self.client.full().or(outside),
+            not_compacted: self.not_compacted.lock().clone(),
         }
     }
 

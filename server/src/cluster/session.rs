@@ -6,13 +6,15 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::Cluster;
+use super::failure::JoinError;
 use super::view::SERVER;
-use crate::StoreError;
+use super::{Cluster, space};
 use crate::namespace::{Directory, Keeper};
 
 /// How often the lease is renewed, and the owners are read.
 const BEAT: Duration = Duration::from_millis(250);
+/// How often the log repeats why this server is not in the cluster.
+const REMIND_EVERY: Duration = Duration::from_secs(30);
 /// How often namespaces without an owner are looked for, if the owners have not changed.
 const ADOPT_EVERY: Duration = Duration::from_secs(5);
 /// How long the owners must be unchanged before one namespace moves to even the load.
@@ -28,13 +30,16 @@ pub(super) struct Session {
 }
 
 impl Cluster {
-    pub(super) async fn begin_session(&self) -> Result<Session, StoreError> {
+    pub(super) async fn begin_session(&self) -> Result<Session, JoinError> {
+        self.meta().await?;
+        // Even without a lease, this server forwards to those that have one.
+        self.refresh().await?;
         let (lease, granted_at) = self.client.grant(self.lease).await?;
         // A restarted server takes the key over from its earlier self.
         let key = format!("{SERVER}{}", self.url);
         let seen = self.client.get(&key).await?.map_or(0, |found| found.mod_revision);
         let listed = self.client.write_if((&key, seen), vec![self.client.put(&key, "", lease.id)]);
-        listed.await?.ok_or_else(|| StoreError::Failed(format!("{} joined twice", self.url)))?;
+        listed.await?.ok_or_else(|| JoinError::Temporary(format!("{} joined twice", self.url)))?;
         self.refresh().await?;
         let (ends, ttl) = (self.common.stopping.child_token(), lease.ttl.unsigned_abs());
         let session = Session { lease: lease.id, ends, ttl: Duration::from_secs(ttl), granted_at };
@@ -43,8 +48,16 @@ impl Cluster {
     }
 
     /// Keeps a session going, and begins another whenever it is lost.
-    pub(super) async fn stay(self: Arc<Self>, directory: Arc<Directory>, mut session: Session) {
+    pub(super) async fn stay(
+        self: Arc<Self>,
+        directory: Arc<Directory>,
+        mut first: Option<Session>,
+    ) {
         loop {
+            let session = match first.take() {
+                Some(session) => session,
+                None => self.wait_for_session().await,
+            };
             let why = tokio::select! {
                 biased;
                 why = self.keep_alive(&session) => why,
@@ -54,16 +67,32 @@ impl Cluster {
             tracing::error!(why, "the lease in etcd is lost, and this server's namespaces with it");
             self.session.send_modify(|session| *session = Err(why));
             self.client.revoke(session.lease).await;
-            session = loop {
-                let why = match self.begin_session().await {
-                    Ok(session) => break session,
-                    Err(StoreError::Failed(why)) => why,
-                    Err(error) => error.to_string(),
-                };
-                self.session.send_modify(|session| *session = Err(why));
-                sleep(BEAT).await;
+        }
+    }
+
+    async fn wait_for_session(&self) -> Session {
+        let mut remind_at = Instant::now() + REMIND_EVERY;
+        let mut was_permanent = false;
+        loop {
+            let error = match self.begin_session().await {
+                Ok(session) => {
+                    tracing::info!("joined the cluster");
+                    return session;
+                }
+                Err(error) => error,
             };
-            tracing::info!("back in the cluster");
+            let (why, permanent) = (error.to_string(), matches!(error, JoinError::Permanent(_)));
+            if permanent != was_permanent || remind_at <= Instant::now() {
+                (remind_at, was_permanent) = (Instant::now() + REMIND_EVERY, permanent);
+                if permanent {
+                    tracing::error!(why, "cannot join the cluster");
+                } else {
+                    tracing::warn!(why, "waiting for etcd");
+                }
+            }
+            self.session.send_modify(|session| *session = Err(why));
+            // A login, or a refusal for lack of space, costs etcd more than a read.
+            sleep(if permanent || self.client.full().is_some() { space::TICK } else { BEAT }).await;
         }
     }
 
@@ -91,7 +120,8 @@ impl Cluster {
         let mut view = self.view.subscribe();
         let (mut changed_at, mut adopt_at) = (Instant::now(), Instant::now());
         loop {
-            let refreshed = self.refresh().await.is_ok();
+            // At the quota nobody could claim a namespace.
+            let may_claim = self.refresh().await.is_ok() && self.client.full().is_none();
             if view.borrow_and_update().has_changed() {
                 match view.borrow().servers.get(&self.url) {
                     Some(&lease) if lease == session.lease => {}
@@ -102,7 +132,7 @@ impl Cluster {
                 }
                 (changed_at, adopt_at) = (Instant::now(), Instant::now());
             }
-            if refreshed
+            if may_claim
                 && adopt_at <= Instant::now()
                 && let Ok(mut names) = self.namespaces().await
             {
@@ -112,7 +142,7 @@ impl Cluster {
                 names.retain(|name| view.borrow().home_of(name) == Some(&self.url));
                 names.iter().for_each(|name| directory.begin_to_open(name));
             }
-            if refreshed && changed_at.elapsed() > SETTLE {
+            if may_claim && changed_at.elapsed() > SETTLE {
                 changed_at = Instant::now();
                 let leaving = view.borrow().handover(&self.url);
                 if let Some(namespace) = leaving.and_then(|name| directory.find(&name)) {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use super::Client;
+use super::failure::{Failure, Kind};
 use crate::StoreError;
 use crate::store::{Batch, Op, Store};
 
@@ -22,6 +23,25 @@ pub(crate) struct EtcdStore {
 impl EtcdStore {
     pub(crate) fn new(client: Arc<Client>, fence: (String, i64), ends: CancellationToken) -> Self {
         Self { client, fence, ends, closed: OnceLock::new() }
+    }
+
+    /// Refuses every write, and says `why`.
+    pub(super) fn read_only(client: Arc<Client>, why: String) -> Self {
+        Self { client, fence: Default::default(), ends: Default::default(), closed: why.into() }
+    }
+
+    /// Whether etcd is as this batch would leave it.
+    async fn has_applied(&self, batch: &Batch) -> Result<bool, Failure> {
+        for op in &batch.0 {
+            let (key, value) = match op {
+                Op::Put(key, value) => (key, Some(value)),
+                Op::Delete(key) => (key, None),
+            };
+            if self.client.get(key).await?.as_ref().map(|found| &found.value) != value {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -45,12 +65,17 @@ impl Store for EtcdStore {
         if let Some(why) = self.closed.get() {
             return Err(StoreError::Failed(why.clone()));
         }
-        let ops = batch.into_iter().map(|op| match op {
-            Op::Put(key, value) => self.client.put(&key, value, 0),
-            Op::Delete(key) => self.client.delete(&key),
+        let ops = batch.0.iter().map(|op| match op {
+            Op::Put(key, value) => self.client.put(key, value.clone(), 0),
+            Op::Delete(key) => self.client.delete(key),
         });
         let why = match self.client.write_if((&self.fence.0, self.fence.1), ops.collect()).await {
             Ok(Some(_)) => return Ok(()),
+            Err(full) if full.kind == Kind::NoSpace => match self.has_applied(&batch).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => return Err(full.into()),
+                Err(failure) => failure.why,
+            },
             Err(failure) if !failure.in_doubt => return Err(failure.into()),
             Err(failure) => failure.why,
             Ok(None) => "etcd no longer lists this server as the namespace's owner".into(),

@@ -106,3 +106,14 @@ async fn a_lease_counts_from_the_try_that_etcd_answered() {
     let (granted, thawed) = tokio::join!(biased; etcd.client.grant(Duration::from_secs(3)), thaw);
     assert!((began + client::READ_LIMIT..=thawed).contains(&granted.ok().unwrap().1));
 }
+
+#[test]
+fn a_compaction_is_overdue_after_many_bytes_or_after_both_hours_and_many_revisions() {
+    let mark = space::Mark { revision: 1, at: tokio::time::Instant::now(), written: 0 };
+    let overdue = |hours, revision, mebibytes: u64| {
+        let at = mark.at + Duration::from_hours(hours);
+        mark.is_overdue(&space::Mark { revision, at, written: mebibytes << 20 })
+    };
+    assert!(!overdue(2, 1_000_000, 200) && !overdue(100, 1_000, 1));
+    assert!(overdue(3, 20_000, 1) && overdue(0, 300, 256));
+}

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fuseboard_core::placement;
 
 use super::Client;
-use crate::StoreError;
+use super::failure::Failure;
 
 const ALL: &str = "cluster/";
 /// Followed by the server's URL.
@@ -29,7 +29,7 @@ pub(super) struct Owner {
 }
 
 impl View {
-    pub(super) async fn read(client: &Client) -> Result<Self, StoreError> {
+    pub(super) async fn read(client: &Client) -> Result<Self, Failure> {
         let found = client.under(ALL, "", usize::MAX).await?;
         let mut view =
             Self { revision: found.header.unwrap_or_default().revision, ..Self::default() };

@@ -2,5 +2,7 @@
 //! `cargo test etcd -- --ignored`.
 
 mod failover;
+mod quota;
 mod rig;
 mod serving;
+mod starting;

@@ -2,7 +2,13 @@
 
 use std::process::{Command, Stdio};
 
+use serde_json::Value;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
 use crate::harness::{Process, Site, eventually};
+use crate::ledger::{RUNTIME, channel};
 
 /// The body of a successful answer. Files are those of the site's folder.
 pub(super) fn curl(site: &Site, options: &[&str], url: &str) -> Result<String, String> {
@@ -82,6 +88,14 @@ impl Etcd {
         self.members.iter().map(|member| &*member.url).collect::<Vec<_>>().join(",")
     }
 
+    /// Calls the first member through its JSON gateway, in which keys and values are base64.
+    pub(super) fn call(&self, path: &str, body: Value) -> Result<Value, String> {
+        let Member { site, url, .. } = &self.members[0];
+        site.write("body.json", &body.to_string());
+        let answer = curl(site, &["--data", "@body.json"], &format!("{url}/v3/{path}"))?;
+        Ok(serde_json::from_str(&answer).unwrap())
+    }
+
     pub(super) fn kill_leader(&mut self) {
         eventually("etcd has a leader", || {
             let leader = self.members.iter_mut().find(|Member { site, url, .. }| {
@@ -117,6 +131,12 @@ impl Drop for Node {
             println!("the log of {}:\n{}", self.site.address, process.signal("KILL").stderr);
         }
     }
+}
+
+pub(super) fn is_serving(site: &Site) -> bool {
+    let mut health = HealthClient::new(channel(&site.url()));
+    let answer = RUNTIME.block_on(health.check(HealthCheckRequest::default()));
+    answer.unwrap().into_inner().status() == ServingStatus::Serving
 }
 
 pub(super) fn owns(site: &Site, options: &[&str], url: &str, namespace: &str) -> bool {

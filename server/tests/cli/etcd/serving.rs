@@ -104,6 +104,20 @@ fn a_single_servers_backup_moves_into_a_cluster_and_back() {
     assert_furnished(&single, &hook);
 }
 
+#[test]
+#[ignore = "needs etcd"]
+fn a_restored_namespace_is_live_at_once_on_one_server() {
+    let (etcd, hook) = (Etcd::start(1), Webhook::closed());
+    let nodes = [(); 2].map(|()| Node::start(hook.site(), &etcd));
+    copy(&fixture("format-1/backup"), &nodes[0].site.folder.path().join("single"));
+    nodes[0].site.ok("restore single");
+    for name in ["billing", "default"] {
+        assert_eq!(nodes.iter().filter(|node| node.owns(name)).count(), 1, "{name}");
+    }
+    hook.open();
+    hook.expect("payments");
+}
+
 fn assert_blames_etcd(ended: Ended) {
     print!("{}", ended.stderr);
     assert_eq!(ended.code, Some(1));
@@ -187,7 +201,8 @@ fn etcd_may_ask_for_a_certificate_and_the_password_of_a_user_with_one_prefix() {
             serve(&format!("{tls} --listen 127.0.0.1:0 --etcd-prefix other/"), "marker-123"),
             "permission",
         ),
-        (serve("--etcd-ca-file ca.pem --listen 127.0.0.1:0", "marker-123"), "etcd"),
+        (serve("--etcd-ca-file ca.pem --listen 127.0.0.1:0", "marker-123"), "fatal alert"),
+        (serve("--listen 127.0.0.1:0", "marker-123"), "invalid peer certificate"),
     ];
     for (server, why) in failing {
         let ended = server.wait();
@@ -199,6 +214,7 @@ fn etcd_may_ask_for_a_certificate_and_the_password_of_a_user_with_one_prefix() {
     let server = serve(&format!("{tls} --log-level trace"), "marker-123");
     server.stdout.find("listening on");
     board.apply("policies: { db: {} }");
+    server.stderr.find("its user may not read all of etcd");
 
     // A restart makes etcd forget the tokens that it gave out.
     etcd.members[0].process.take().unwrap().kill();
