@@ -108,7 +108,7 @@ impl From<v1::InstanceOverride> for Override {
 }
 
 impl v1::Instance {
-    /// An instance for the wire, given the date of its `registered_at`.
+    /// An instance for the wire, given the date of its `registered_at`. `override_until` is left out.
     pub fn new(instance: &Instance, registered_at: prost_types::Timestamp) -> Self {
         Self {
             registration: Some((&*instance.registration).into()),
@@ -118,6 +118,7 @@ impl v1::Instance {
             stale: instance.stale,
             removed: instance.removed,
             registered_at: Some(registered_at),
+            override_until: None,
         }
     }
 }

@@ -39,6 +39,13 @@ impl Status {
     pub const ALL: [Self; 5] =
         [Self::Starting, Self::Up, Self::Down, Self::OutOfService, Self::Unknown];
 
+    /// The status in force when this one is reported. No override sends calls to an instance that
+    /// says it cannot take them.
+    #[must_use]
+    pub fn overridden(self, by: Option<Self>) -> Self {
+        by.filter(|_| matches!(self, Self::Up | Self::OutOfService)).unwrap_or(self)
+    }
+
     /// Its spelling in commands and metrics, such as `out_of_service`.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -100,7 +107,7 @@ pub struct Registration {
     pub status: Status,
     /// How often it means to renew.
     pub renew_every: Duration,
-    /// How long it lasts without a renewal.
+    /// How long it asks to last without a renewal. See [`Self::expires_after`].
     pub lease: Duration,
     /// What a Eureka client sent beyond these fields, in a form that only that API reads.
     pub eureka: String,
@@ -161,6 +168,12 @@ impl Registration {
         self.renew_every.min(self.lease / 2)
     }
 
+    /// How long it lasts without a renewal: at least two intervals, or a renewal that is sent on
+    /// time could arrive too late.
+    pub fn expires_after(&self) -> Duration {
+        self.lease.max(self.renew_every.saturating_mul(2))
+    }
+
     /// Says what is wrong with it, if anything.
     pub fn check(&self) -> Result<(), Invalid> {
         let named = |field, text: &str| name::check(text).map_err(|why| Invalid::Name(field, why));
@@ -214,8 +227,10 @@ pub struct Instance {
     pub suspect: bool,
     /// Its lease has ended, and self-preservation keeps it.
     pub stale: bool,
-    /// It was cancelled or evicted. Only a change says so.
+    /// It was cancelled or evicted.
     pub removed: bool,
+    /// When its override is forgotten, if it was removed with one.
+    pub override_until: Option<Time>,
     /// When it first registered, or was loaded.
     pub registered_at: Time,
     /// When any of this last changed.
@@ -228,11 +243,8 @@ impl Instance {
         &self.registration.key
     }
 
-    /// The status in force. No override sends calls to an instance that says it cannot take them.
+    /// The status in force.
     pub fn status(&self) -> Status {
-        match (self.registration.status, &self.status_override) {
-            (Status::Up | Status::OutOfService, Some(word)) => word.status,
-            (reported, _) => reported,
-        }
+        self.registration.status.overridden(self.status_override.as_ref().map(|word| word.status))
     }
 }

@@ -42,10 +42,10 @@ impl Leases {
     /// Each instance is measured by its own interval, so that mixed intervals skew nothing.
     /// The lease only begins to run once `grace` has passed.
     pub(super) fn start(&mut self, of: &Registration, grace: Duration, now: Time) -> Lease {
-        let due = now + grace + (of.renew_every + of.renew_every / 2).min(of.lease);
+        let due = now + grace + of.renew_every + of.renew_every / 2;
         self.timers.insert((due, of.key.clone()));
         self.total += 1;
-        Lease { renewed_at: now, expiry: now + grace + of.lease, late: false, due }
+        Lease { renewed_at: now, expiry: now + grace + of.expires_after(), late: false, due }
     }
 
     pub(super) fn end(&mut self, key: &Key, lease: Lease) {
@@ -73,7 +73,7 @@ impl Leases {
             // A moment later at least, so that all who fall late together are counted first.
             (Lapse::Late, expiry.max(now + Duration::from_millis(1)))
         } else if self.is_preserving() && now < expiry + self.limit {
-            (Lapse::Preserved, (now + of.lease).min(expiry + self.limit))
+            (Lapse::Preserved, (now + of.expires_after()).min(expiry + self.limit))
         } else {
             return Lapse::Ended;
         };

@@ -5,6 +5,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::absent::{Absent, OVERRIDE_KEPT_FOR};
 use super::leases::{Lapse, Lease, Leases};
 use super::recent::Recent;
 use super::watchers::Watchers;
@@ -55,6 +56,7 @@ pub struct Health {
 #[derive(Debug)]
 pub struct Registry {
     entries: BTreeMap<Key, Entry>,
+    absent: Absent,
     sizes: HashMap<Arc<str>, usize>,
     counts: HashMap<Status, usize>,
     stale: usize,
@@ -81,6 +83,7 @@ impl Registry {
     pub fn new(limit: Duration) -> Self {
         Self {
             entries: BTreeMap::new(),
+            absent: Absent::default(),
             sizes: HashMap::new(),
             counts: HashMap::new(),
             stale: 0,
@@ -139,6 +142,28 @@ impl Registry {
         self.unsaved.remove(&key);
     }
 
+    /// Puts back the stored override of an instance that was cancelled or evicted.
+    pub fn restore_absent(
+        &mut self,
+        registration: Registration,
+        word: Override,
+        until: Time,
+        now: Time,
+    ) {
+        let instance = Instance {
+            registration: Arc::new(registration),
+            status_override: Some(Arc::new(word)),
+            suspect: false,
+            stale: false,
+            removed: true,
+            override_until: Some(until.min(now + OVERRIDE_KEPT_FOR)),
+            registered_at: now,
+            changed_at: now,
+        };
+        self.absent.keep(&Arc::new(instance));
+        self.unsaved.extend(self.absent.trim(now));
+    }
+
     /// Starts a full lease. False means that the instance must register again: it is unknown, or
     /// the renewal came by a stream and no stream holds it.
     pub fn renew(&mut self, key: &Key, by: Option<AgentId>, now: Time) -> bool {
@@ -174,14 +199,25 @@ impl Registry {
         removes
     }
 
-    /// Sets or clears an override, and returns the instance if it is known.
+    /// Sets or clears an override, and returns the instance if it is [known](Self::known).
     pub fn set_override(
         &mut self,
         key: &Key,
         word: Option<Override>,
         now: Time,
     ) -> Option<Arc<Instance>> {
-        self.change(key, now, |it| it.status_override = word.map(Arc::new))
+        let word = word.map(Arc::new);
+        let Some(before) = self.absent.take(key) else {
+            return self.change(key, now, |it| it.status_override = word);
+        };
+        let after = Arc::new(Instance {
+            override_until: before.override_until.filter(|_| word.is_some()),
+            status_override: word,
+            ..Arc::unwrap_or_clone(before)
+        });
+        self.absent.keep(&after);
+        self.unsaved.insert(key.clone());
+        Some(after)
     }
 
     /// Lets go of what an agent's stream had registered. If the stream `broke`, those instances
@@ -197,12 +233,13 @@ impl Registry {
 
     /// When [`Self::tick`] next has work.
     pub fn next_tick(&self) -> Time {
-        self.leases.next_due().map_or(Time::NEVER, |&(due, _)| due)
+        self.leases.next_due().map_or(Time::NEVER, |&(due, _)| due).min(self.absent.next_expiry())
     }
 
     /// Evicts the instances whose leases have ended, or marks them stale under self-preservation.
     pub fn tick(&mut self, now: Time) {
         self.recent.trim(now);
+        self.unsaved.extend(self.absent.trim(now));
         while let Some((_, key)) = self.leases.next_due().filter(|(due, _)| *due <= now).cloned()
             && let Some(entry) = self.entries.get_mut(&key)
         {
@@ -227,13 +264,15 @@ impl Registry {
         let ousted = (self.entries.get(&key))
             .and_then(|entry| if entry.holder == holder { entry.ousted } else { entry.holder });
         let before = self.take(&key);
+        let earlier = before.clone().or_else(|| self.absent.take(&key));
         let lease = self.leases.start(&registration, Duration::ZERO, now);
         let mut instance = Arc::new(Instance {
             registration,
-            status_override: before.as_ref().and_then(|it| it.status_override.clone()),
+            status_override: earlier.and_then(|it| it.status_override.clone()),
             suspect: false,
             stale: false,
             removed: false,
+            override_until: None,
             registered_at: before.as_ref().map_or(now, |it| it.registered_at),
             changed_at: before.as_ref().map_or(now, |it| it.changed_at),
         });
@@ -259,8 +298,15 @@ impl Registry {
 
     fn remove(&mut self, key: &Key, now: Time) {
         if let Some(before) = self.take(key) {
-            let gone = Instance { removed: true, changed_at: now, ..Instance::clone(&before) };
-            self.publish(Some(&before), &Arc::new(gone));
+            let gone = Arc::new(Instance {
+                removed: true,
+                override_until: before.status_override.as_ref().map(|_| now + OVERRIDE_KEPT_FOR),
+                changed_at: now,
+                ..Instance::clone(&before)
+            });
+            self.publish(Some(&before), &gone);
+            self.absent.keep(&gone);
+            self.unsaved.extend(self.absent.trim(now));
         }
     }
 
@@ -318,6 +364,16 @@ impl Registry {
         self.entries.get(key).map(|entry| &entry.instance)
     }
 
+    /// One instance that is registered, or absent with an override. This is what the store holds.
+    pub fn known(&self, key: &Key) -> Option<&Arc<Instance>> {
+        self.get(key).or_else(|| self.absent.instances().get(key))
+    }
+
+    /// Whether it holds neither an instance nor the override of an absent one.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.absent.instances().is_empty()
+    }
+
     /// When an instance last renewed or registered.
     pub fn renewed_at(&self, key: &Key) -> Option<Time> {
         self.entries.get(key).map(|entry| entry.lease.renewed_at)
@@ -329,7 +385,16 @@ impl Registry {
         service: &str,
         after: Option<Key>,
     ) -> impl Iterator<Item = &Arc<Instance>> + use<'_> {
-        listed(&self.entries, service, after)
+        listed(&self.entries, service, after).map(|entry| &entry.instance)
+    }
+
+    /// As [`Self::instances`], for those that were removed and whose overrides are kept.
+    pub fn absent(
+        &self,
+        service: &str,
+        after: Option<Key>,
+    ) -> impl Iterator<Item = &Arc<Instance>> + use<'_> {
+        listed(self.absent.instances(), service, after)
     }
 
     /// How many instances have each status in force, if any do.
@@ -390,20 +455,22 @@ impl Registry {
 
     /// What a watcher hears next, if anything.
     pub fn news(&mut self, id: WatcherId) -> Option<News> {
-        self.watchers.next(id, |service| listed(&self.entries, service, None).cloned().collect())
+        self.watchers.next(id, |service| {
+            listed(&self.entries, service, None).map(|entry| Arc::clone(&entry.instance)).collect()
+        })
     }
 }
 
-fn listed<'a>(
-    entries: &'a BTreeMap<Key, Entry>,
+fn listed<'a, T>(
+    entries: &'a BTreeMap<Key, T>,
     service: &str,
     after: Option<Key>,
-) -> impl Iterator<Item = &'a Arc<Instance>> + use<'a> {
+) -> impl Iterator<Item = &'a T> + use<'a, T> {
     // No id is empty, so this sorts just before the service's first instance.
     let first = Key::new(service, "");
     let service = Arc::clone(&first.service);
     entries
         .range((Bound::Excluded(after.into_iter().fold(first, Key::max)), Bound::Unbounded))
         .take_while(move |(key, _)| service.is_empty() || key.service == service)
-        .map(|(_, entry)| &entry.instance)
+        .map(|(_, entry)| entry)
 }

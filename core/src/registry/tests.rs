@@ -112,7 +112,7 @@ fn an_interval_as_long_as_the_lease_survives_a_delayed_renewal() {
 }
 
 #[test]
-fn an_override_outlasts_registration_but_not_removal_and_yields_to_down() {
+fn an_override_outlasts_registration_and_yields_to_down() {
     let mut registry = registry_of(1);
     registry.set_override(&key(0), out_of_service(), at(0));
     let mut status = |status| {
@@ -121,7 +121,49 @@ fn an_override_outlasts_registration_but_not_removal_and_yields_to_down() {
     assert_eq!([status(Status::Down), status(Status::Up)], [Status::Down, Status::OutOfService]);
     assert!(registry.cancel(&key(0), None, at(1)));
     registry.register(shop(0), None, at(1)).unwrap();
-    assert_eq!(registry.counts().collect::<Vec<_>>(), [(Status::Up, 1)]);
+    assert_eq!(registry.counts().collect::<Vec<_>>(), [(Status::OutOfService, 1)]);
+}
+
+#[test]
+fn a_lease_lasts_at_least_two_renewal_intervals() {
+    let mut registry = registry_of(0);
+    let own = Registration { renew_every: 5 * SECOND, lease: 5 * SECOND, ..shop(0) };
+    registry.register(own, None, at(0)).unwrap();
+    let health = run(&mut registry, 0, 1..=7);
+    assert_eq!((health.instances, health.late), (1, 0));
+    assert_eq!(run(&mut registry, 0, 8..=9).instances, 1);
+    assert_eq!(run(&mut registry, 0, 10..=10).instances, 0);
+}
+
+#[test]
+fn an_evicted_instance_gets_its_override_back_for_a_day() {
+    for (away, status) in
+        [(OVERRIDE_KEPT_FOR - SECOND, Status::OutOfService), (OVERRIDE_KEPT_FOR, Status::Up)]
+    {
+        let mut registry = registry_of(1);
+        registry.set_override(&key(0), out_of_service(), at(0));
+        assert_eq!(run(&mut registry, 0, 1..=3).instances, 0);
+        assert_eq!(registry.next_tick(), at(3) + OVERRIDE_KEPT_FOR);
+        registry.unsaved().clear();
+        registry.tick(at(3) + away);
+        let expired = status == Status::Up;
+        assert_eq!((registry.is_empty(), registry.unsaved().contains(&key(0))), (expired, expired));
+        assert_eq!(registry.register(shop(0), None, at(3) + away).unwrap().status(), status);
+        assert_eq!(registry.absent("", None).count(), 0);
+    }
+}
+
+#[test]
+fn past_the_bound_the_override_of_the_instance_that_left_first_goes() {
+    let mut registry = registry_of(0);
+    for number in (0..=MAX_ABSENT).rev() {
+        let now = at((MAX_ABSENT - number) as u64);
+        registry.register(shop(number), None, now).unwrap();
+        registry.set_override(&key(number), out_of_service(), now);
+        registry.cancel(&key(number), None, now);
+    }
+    assert_eq!(registry.absent("shop", None).count(), MAX_ABSENT);
+    assert_eq!(registry.known(&key(MAX_ABSENT)), None);
 }
 
 #[test]

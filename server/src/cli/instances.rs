@@ -59,18 +59,23 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         return set_override(&server, args).await;
     }
     let (service, namespace) = (args.service.unwrap_or_default(), &server.namespace);
-    let (mut instances, health) = list(&server, &service).await?;
+    let (mut instances, health) = list(&server, &service, false).await?;
+    // An instance may return between the two calls, and an older server lists the registered again.
+    instances.extend(list(&server, &service, true).await?.0.into_iter().filter(|it| it.removed));
     if let Some(id) = args.id {
         instances.retain(|instance| own(instance).id == id);
         let missing = format!("`{}` has no instance `{id}`", service_name(&service));
         ensure!(!instances.is_empty(), "{missing} in the namespace `{namespace}`");
     }
-    if instances.is_empty() {
+    if instances.iter().all(|it| it.removed) {
         let of = if service.is_empty() { service } else { format!(" of `{service}`") };
         output::note(format_args!("No instance{of} is registered in the namespace `{namespace}`."));
     }
-    let views: Vec<_> = instances.iter().map(view).collect();
-    let whole = json!({"instances": views, "registry": health_view(&health)});
+    let views =
+        |absent| instances.iter().filter(move |it| it.removed == absent).map(view).collect();
+    let [registered, absent]: [Vec<_>; 2] = [false, true].map(views);
+    let whole =
+        json!({"instances": registered, "absent": absent, "registry": health_view(&health)});
     args.output.print(&whole, || table(&instances))?;
     warn_of_self_preservation(&health);
     Ok(())
@@ -92,16 +97,16 @@ async fn set_override(server: &Connection, args: Args) -> anyhow::Result<()> {
     };
     let answer = server.write(server.registry().set_override(request)).await?;
     let instance = answer.instance.unwrap_or_default();
-    let (Registration { service, id, .. }, now) = (own(&instance), spelled(instance.status()));
+    let (Registration { service, id, .. }, now) = (own(&instance), standing(&instance));
     args.output.print(&json!({"instances": [view(&instance)]}), || match wanted {
         Some(wanted) => format!("{id} of {service} is overridden to {}.", spelled(wanted)),
         None => format!("{id} of {service} has no override, and is {now}."),
     })?;
-    if wanted.is_some_and(|wanted| instance.status() != wanted) {
+    if !instance.removed && wanted.is_some_and(|wanted| instance.status() != wanted) {
         output::warn(format_args!("it reports {now}, and stays so until it reports otherwise"));
     }
     // The change is made, so a failure from here on must not read as if it were not.
-    match list(server, service).await {
+    match list(server, service, false).await {
         Ok((all, _)) if all.iter().any(|other| other.status() == InstanceStatus::Up) => {}
         Ok(_) => output::warn(format_args!("no instance of `{service}` is up")),
         Err(error) => output::warn(format_args!("cannot tell whether any instance is up: {error}")),
@@ -110,13 +115,16 @@ async fn set_override(server: &Connection, args: Args) -> anyhow::Result<()> {
 }
 
 /// The instances of a service, or of all for `""`, and the health of the namespace's registry.
+/// With `absent`, they are those that have left and whose overrides are kept.
 async fn list(
     server: &Connection,
     service: &str,
+    absent: bool,
 ) -> Result<(Vec<Instance>, RegistryHealth), Failure> {
     let mut request = ListInstancesRequest {
         namespace: server.namespace.clone(),
         service: service.to_owned(),
+        absent,
         ..Default::default()
     };
     let mut instances = Vec::new();
@@ -168,18 +176,23 @@ fn spelled(status: InstanceStatus) -> &'static str {
     status.known().unwrap_or(Status::Unknown).as_str()
 }
 
+fn standing(instance: &Instance) -> &'static str {
+    if instance.removed { "absent" } else { spelled(instance.status()) }
+}
+
 fn view(instance: &Instance) -> Value {
     let own = own(instance);
     json!({
         "service": own.service,
         "id": own.id,
-        "status": spelled(instance.status()),
+        "status": standing(instance),
         "reported_status": spelled(own.status()),
         "override": instance.status_override.as_ref().map(|word| json!({
             "status": spelled(word.status()),
             "who": word.who,
             "message": word.message,
             "at": values::moment(word.at).map(values::timestamp),
+            "until": values::moment(instance.override_until).map(values::timestamp),
         })),
         "suspect": instance.suspect,
         "stale": instance.stale,
@@ -206,10 +219,10 @@ fn table(instances: &[Instance]) -> String {
             [
                 own.service.clone(),
                 own.id.clone(),
-                spelled(instance.status()).to_owned(),
+                standing(instance).to_owned(),
                 or_dash(known.ok().map(|own| own.authority())),
                 or_dash(Some(own.zone.clone())),
-                values::age(values::moment(instance.registered_at)),
+                values::age(values::moment(instance.registered_at).filter(|_| !instance.removed)),
                 notes(instance),
             ]
         }),
@@ -218,15 +231,18 @@ fn table(instances: &[Instance]) -> String {
 
 /// What the status does not say, most urgent first.
 fn notes(instance: &Instance) -> String {
+    let overridden = instance.status_override.as_ref().map(|word| {
+        let author = values::attribution(&word.who, &word.message);
+        format!("overridden to {}{author}", spelled(word.status()))
+    });
+    if let Some(until) = values::moment(instance.override_until).map(values::timestamp) {
+        return format!("if it returns by {until}, it is {}", overridden.unwrap_or_default());
+    }
     let notes = [
         instance.stale.then(|| "stale: its lease has ended".to_owned()),
         instance.suspect.then(|| "suspect: its agent is gone".to_owned()),
         (own(instance).port == 0).then(|| "no port, so no calls".to_owned()),
-        instance.status_override.as_ref().map(|word| {
-            let (reported, status) = (spelled(own(instance).status()), spelled(word.status()));
-            let author = values::attribution(&word.who, &word.message);
-            format!("reports {reported}; overridden to {status}{author}")
-        }),
+        overridden.map(|note| format!("reports {}; {note}", spelled(own(instance).status()))),
     ];
     notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

@@ -13,9 +13,10 @@ use super::{Answer, Api, view};
 
 pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
     // Pages of `Registry.List` would copy every instance's metadata each second, to show 50.
-    let (mut all, health, now) = api.namespace.step(|live, now| {
+    let (mut all, absent, health, now) = api.namespace.step(|live, now| {
         let all: Vec<_> = live.registry.instances("", None).cloned().collect();
-        (all, live.registry.health(), now)
+        let absent: Vec<_> = live.registry.absent("", None).cloned().collect();
+        (all, absent, live.registry.health(), now)
     });
     let services = all.chunk_by(|a, b| a.key().service() == b.key().service()).count();
     let up = all.iter().filter(|it| it.status() == Status::Up).count();
@@ -23,10 +24,12 @@ pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
     all.sort_by_cached_key(|it| {
         (!it.stale, !it.suspect, it.status() == Status::Up, it.status_override.is_none())
     });
+    all.extend(absent);
     Ok(Json(json!({
         "list": wanted.cut(all, ROWS, words).map(|it| row(&it, now)),
         "services": services,
         "up": up,
+        "not_up": health.instances - up,
         "doubtful": doubtful,
         "preservation": view::preservation(health),
     })))
@@ -44,6 +47,7 @@ fn words(instance: &Arc<Instance>) -> String {
         instance.status().as_str(),
         mark("stale", instance.stale),
         mark("suspect", instance.suspect),
+        mark("absent", instance.removed),
         mark("overridden", instance.status_override.is_some()),
     ]
     .join(" ")
@@ -63,6 +67,7 @@ fn row(instance: &Instance, now: Time) -> Value {
         })),
         "suspect": instance.suspect,
         "stale": instance.stale,
+        "kept_for": instance.override_until.map(|until| until.since(now).as_secs()),
         "address": own.authority(),
         "zone": own.zone,
         "metadata": own.metadata,

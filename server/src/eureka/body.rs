@@ -91,7 +91,7 @@ impl Encoding {
         out.flush()
     }
 
-    pub(super) fn response(self, encoded: Bytes) -> Response {
+    pub(super) fn response(self, encoded: Body) -> Response {
         let media_type = if self.json { "application/json" } else { "application/xml" };
         let always =
             [(header::CONTENT_TYPE, media_type), (header::VARY, "accept, accept-encoding")];

@@ -1,7 +1,8 @@
 //! Encoded lists, shared by all the clients that poll for them.
 //!
-//! No answer lacks a change that was made before its request. So while a registry keeps changing,
-//! the clients that wait for a list share its next rendering.
+//! An answer holds every change that was made before its request. So while a registry keeps
+//! changing, the clients that wait for a list share its next rendering. The exception is a long
+//! list whose earlier renderings slow readers still hold: new readers then share the latest one.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -21,6 +22,8 @@ use crate::request::task_failure;
 
 const MAX_LISTS: usize = 1_024;
 const MAX_BYTES: usize = 128 << 20;
+/// The most that readers hold of one list, or two renderings if those are more.
+const MAX_BYTES_HELD: usize = 32 << 20;
 const MAX_RENDERINGS_AT_ONCE: usize = 2;
 /// Renewals and the ageing of a delta change a list, and not the registry's version.
 const MAX_AGE: Duration = Duration::from_secs(30);
@@ -43,9 +46,30 @@ struct Rendered {
     /// A namespace that was forgotten and made again counts its versions afresh.
     from: Weak<Namespace>,
     version: u64,
-    document: Option<Bytes>,
+    document: Option<Arc<Bytes>>,
+    /// The renderings before it, for as long as somebody reads them.
+    earlier: Vec<Weak<Bytes>>,
     at: Instant,
     took: Duration,
+}
+
+impl Rendered {
+    /// This rendering and the earlier ones, if they have readers.
+    fn held(&self) -> Vec<Weak<Bytes>> {
+        let earlier = self.earlier.iter().filter(|it| it.strong_count() > 0).cloned();
+        earlier.chain(self.being_read().map(Arc::downgrade)).collect()
+    }
+
+    fn being_read(&self) -> Option<&Arc<Bytes>> {
+        self.document.as_ref().filter(|it| Arc::strong_count(it) > 1)
+    }
+
+    /// Whether one more rendering would let readers hold too much.
+    fn must_be_shared(&self) -> bool {
+        let held = self.held();
+        let bytes: usize = held.iter().filter_map(Weak::upgrade).map(|it| it.len()).sum();
+        self.being_read().is_some_and(|own| held.len() > 1 && bytes + own.len() > MAX_BYTES_HELD)
+    }
 }
 
 impl Default for Cache {
@@ -61,12 +85,12 @@ impl Cache {
         namespace: Arc<Namespace>,
         view: View,
         encoding: Encoding,
-    ) -> Result<Option<Bytes>, Status> {
+    ) -> Result<Option<Arc<Bytes>>, Status> {
         let wanted = namespace.step(|live, _| live.registry.version());
         let name = (Arc::clone(&namespace.name), view, encoding);
         let mut latest = self.slot(&name).lock_owned().await;
         if let Some(last) = latest.as_ref().filter(|it| it.from.as_ptr() == &raw const *namespace) {
-            if last.version >= wanted && last.at.elapsed() < MAX_AGE {
+            if (last.version >= wanted && last.at.elapsed() < MAX_AGE) || last.must_be_shared() {
                 return Ok(last.document.clone());
             }
             // This rest holds a list that never stops changing to half of a core.
@@ -81,8 +105,11 @@ impl Cache {
             let (from, version) = (Arc::downgrade(&namespace), snapshot.version);
             let document = render(snapshot, &name.1, encoding)?;
             cache.weigh(&name, document.as_ref().map_or(0, Bytes::len));
+            let document = document.map(Arc::new);
+            let earlier = latest.as_ref().map(Rendered::held).unwrap_or_default();
             let (at, took) = (Instant::now(), began.elapsed());
-            *latest = Some(Rendered { from, version, document: document.clone(), at, took });
+            *latest =
+                Some(Rendered { from, version, document: document.clone(), earlier, at, took });
             Ok(document)
         });
         rendering.await.map_err(task_failure)?
@@ -127,6 +154,30 @@ fn render(snapshot: Snapshot, view: &View, encoding: Encoding) -> Result<Option<
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_list_is_shared_only_while_two_renderings_of_it_have_readers() {
+        let render = |bytes, earlier| Rendered {
+            from: Weak::new(),
+            version: 0,
+            document: Some(Arc::new(vec![0; bytes].into())),
+            earlier,
+            at: Instant::now(),
+            took: Duration::ZERO,
+        };
+        for (bytes, long) in [(MAX_BYTES_HELD, true), (1 << 20, false)] {
+            let first = render(bytes, Vec::new());
+            let first_reader = first.document.clone();
+            assert!(!first.must_be_shared());
+            let second = render(bytes, first.held());
+            drop(first);
+            assert!(!second.must_be_shared());
+            let _second_reader = second.document.clone();
+            assert_eq!(second.must_be_shared(), long);
+            drop(first_reader);
+            assert!(!second.must_be_shared());
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn past_either_bound_the_lists_asked_for_longest_ago_go() {

@@ -1,37 +1,30 @@
-//! Writes to the registry, by Eureka's rules of which record and which status wins.
+//! Writes to the registry: which record wins, and what a call on the status route changes.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use fuseboard_core::registry::{Key, Override, Registration, Status};
+use fuseboard_core::registry::{
+    ANONYMOUS, Instance, Key, Registration, Status, StatusCaller, StatusEffect,
+};
 
-use super::Refusal;
 use super::incoming::{Sent, timestamp};
 use super::record::{Record, ZONE, status_name, status_named};
-use crate::namespace::Namespace;
+use super::{Refusal, path};
+use crate::Role;
+use crate::namespace::{Namespace, Turn};
 use crate::registry::{refusal, set_override};
-use crate::request::Scope;
+use crate::request::{Scope, store_failure};
 
-/// Who an override is put down to, since the API has no names.
-const WHO: &str = "Eureka API";
-
-pub(super) fn register(namespace: &Arc<Namespace>, sent: Sent) -> Result<(), Refusal> {
-    let Sent { registration: mut new, dirty, overridden } = sent;
-    namespace.step(|live, now| {
-        if let Some(old) = live.registry.get(&new.key).map(|known| &*known.registration) {
-            let settled = |status| matches!(status, Status::Up | Status::OutOfService);
-            if dirty.is_some() && dirty < last_dirty(old) {
-                new = old.clone();
-            } else if settled(new.status) && settled(old.status) {
-                new.status = old.status;
-            }
+pub(super) fn register(scope: &Scope, sent: Sent) -> Result<(), Refusal> {
+    let Sent { registration: mut new, dirty } = sent;
+    scope.caller.check_service(new.key.service())?;
+    scope.namespace.step(|live, now| {
+        if let Some(old) = live.registry.get(&new.key).map(|known| &*known.registration)
+            && dirty.is_some()
+            && dirty < last_dirty(old)
+        {
+            new = old.clone();
         }
-        let instance = live.registry.register(new, None, now).map_err(refusal)?;
-        if let Some(status) = overridden.filter(|_| instance.status_override.is_none()) {
-            let message = "sent with its registration".into();
-            let word = Override { status, who: WHO.into(), message, at: SystemTime::now() };
-            live.registry.set_override(instance.key(), Some(word), now);
-        }
+        live.registry.register(new, None, now).map_err(refusal)?;
         Ok(())
     })
 }
@@ -40,13 +33,37 @@ fn last_dirty(of: &Registration) -> Option<u64> {
     Record::sent(of)?.dirty
 }
 
-/// The instance that a path names.
-pub(super) struct Target<'a> {
-    pub(super) scope: &'a Scope,
-    pub(super) key: Key,
+/// The instance that a path names, which the caller may change.
+pub(super) struct Target {
+    scope: Scope,
+    key: Key,
 }
 
-impl Target<'_> {
+/// A call on the status route.
+#[derive(Clone, Copy)]
+pub(super) enum StatusCall {
+    Put(Status),
+    /// With the status to leave, if the call names one.
+    Delete(Option<Status>),
+}
+
+impl StatusCall {
+    pub(super) fn put(value: Option<&str>) -> Result<Self, Refusal> {
+        status(value.unwrap_or_default()).map(Self::Put)
+    }
+
+    pub(super) fn delete(value: Option<&str>) -> Result<Self, Refusal> {
+        value.map(status).transpose().map(Self::Delete)
+    }
+}
+
+impl Target {
+    pub(super) fn new(scope: &Scope, app: &str, id: &str) -> Result<Self, Refusal> {
+        scope.caller.check_service(app)?;
+        let key = scope.namespace.step(|live, _| path::resolve(&live.registry, app, id));
+        Ok(Self { scope: scope.clone(), key })
+    }
+
     /// [`Refusal::Unknown`] also asks a client for the newer record or the status that it has.
     pub(super) fn renew(&self, dirty: Option<&str>) -> Result<(), Refusal> {
         let dirty = timestamp(dirty)?;
@@ -72,40 +89,87 @@ impl Target<'_> {
         })
     }
 
-    pub(super) async fn set_override(&self, value: Option<&str>) -> Result<(), Refusal> {
-        let status = status(value.unwrap_or_default())?;
-        // Many clients register as starting, and then say that they are up by this call alone.
-        if self.write_override(Some(status)).await? != status {
-            self.report(status)?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn clear_override(&self, value: Option<&str>) -> Result<(), Refusal> {
-        let status = value.map_or(Ok(Status::Unknown), status)?;
-        let overridden = self.scope.namespace.step(|live, _| {
-            live.registry.get(&self.key).map(|known| known.status_override.is_some())
-        });
-        if overridden.ok_or(Refusal::Unknown)? {
-            self.report(status)?;
-            self.write_override(None).await?;
-        }
-        Ok(())
-    }
-
-    /// Returns the status that is then in force.
-    async fn write_override(&self, status: Option<Status>) -> Result<Status, Refusal> {
-        let (key, author) = (self.key.clone(), self.scope.author(WHO, "")?);
-        Ok(set_override(Arc::clone(&self.scope.namespace), key, status, author).await?.status())
-    }
-
-    /// Changes the status that a Eureka client reported. Any other instance keeps its own, since
-    /// nothing would ask it to report again.
-    fn report(&self, status: Status) -> Result<(), Refusal> {
-        self.amend(|own| {
-            if Record::sent(own).is_some() {
-                own.status = status;
+    /// Every client library sends its `lastDirtyTimestamp` on this route, and a person seldom does.
+    pub(super) async fn change_status(
+        self,
+        call: StatusCall,
+        dirty: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let caller = match (self.scope.caller.role(), self.scope.caller.name(), dirty) {
+            (Role::Agent, ..) => StatusCaller::Agent,
+            (_, Some(_), _) => StatusCaller::Operator,
+            (_, None, Some(_)) => StatusCaller::AnonymousClient,
+            (_, None, None) => StatusCaller::Anonymous,
+        };
+        // In one turn, so that no override is set between the decision and the write.
+        let namespace = Arc::clone(&self.scope.namespace);
+        let write = |namespace: Arc<Namespace>, turn| async move {
+            let changed = self.write_status(&turn, call, caller).await;
+            // A client does not repeat this call, so a crash must not lose it.
+            if changed.is_ok() {
+                namespace.save_states(&turn).await.map_err(store_failure)?;
             }
+            Ok(changed)
+        };
+        namespace.write(write).await?
+    }
+
+    async fn write_status(
+        &self,
+        turn: &Turn,
+        call: StatusCall,
+        caller: StatusCaller,
+    ) -> Result<(), Refusal> {
+        let Self { scope, key } = self;
+        let known = scope.namespace.step(|live, _| live.registry.known(key).cloned());
+        let instance = known.ok_or(Refusal::Unknown)?;
+        let author = scope.author(ANONYMOUS, "")?;
+        let write = |status| set_override(&scope.namespace, turn, key, status, author);
+        // Nothing would ask any other instance to report again, so it keeps its status.
+        let reports_here = !instance.removed && Record::sent(&instance.registration).is_some();
+        match (caller.effect(&instance), call) {
+            (StatusEffect::Report, _) => self.report_own(&instance, call)?,
+            (StatusEffect::ReportAndClear, _) => {
+                self.report_own(&instance, call)?;
+                write(None).await?;
+            }
+            (StatusEffect::Override, StatusCall::Put(status)) => {
+                // As in Eureka, it takes effect even while the instance reports `STARTING`.
+                if write(Some(status)).await?.status() != status && reports_here {
+                    self.amend(|own| own.status = status)?;
+                }
+            }
+            (StatusEffect::Override, StatusCall::Delete(left)) => {
+                if instance.status_override.is_some() {
+                    if reports_here {
+                        self.amend(|own| own.status = left.unwrap_or(Status::Unknown))?;
+                    }
+                    write(None).await?;
+                }
+            }
+            (StatusEffect::Refuse, _) => {
+                return Err(Refusal::Conflict(
+                    "an operator has overridden this instance; change or clear the override with \
+                     `fuseboard instances` or the dashboard",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn report_own(&self, instance: &Instance, call: StatusCall) -> Result<(), Refusal> {
+        found(!instance.removed)?;
+        if Record::sent(&instance.registration).is_none() {
+            return Err(Refusal::Conflict(
+                "this instance did not register through the Eureka API; it must report its \
+                 status where it registered",
+            ));
+        }
+        self.amend(|own| match call {
+            StatusCall::Put(status) | StatusCall::Delete(Some(status)) => own.status = status,
+            StatusCall::Delete(None) if own.status == Status::Up => {}
+            // Its next heartbeat then makes it register, with the status that it has.
+            StatusCall::Delete(None) => own.status = Status::Unknown,
         })
     }
 

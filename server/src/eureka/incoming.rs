@@ -26,8 +26,6 @@ const PASSED_ON: [&str; 10] = [
 pub(super) struct Sent {
     pub(super) registration: Registration,
     pub(super) dirty: Option<u64>,
-    /// The override that the client asks for, unless there is one already.
-    pub(super) overridden: Option<Status>,
 }
 
 /// Reads the body of a registration that was posted to `app`.
@@ -38,7 +36,10 @@ pub(super) fn read(app: &str, body: &Value) -> Result<Sent, Refusal> {
     let (host, ip) = (instance.required("hostName")?, instance.required("ipAddr")?);
     let record = record(instance)?;
     let id = instance.text("instanceId");
-    let id = id.as_ref().or(record.data_center_metadata.get("instance-id")).unwrap_or(&host);
+    let amazon = record.data_center_metadata.get("instance-id");
+    let amazon = amazon.filter(|_| record.data_center == DataCenter::Amazon);
+    let id = id.as_ref().or(amazon).unwrap_or(&host);
+    super::path::check_id(id).map_err(Refusal::Invalid)?;
     let named = instance.required("app")?;
     if !named.eq_ignore_ascii_case(app) {
         let why = format!("app: it is {named:?} in the body, and {app:?} in the path");
@@ -55,16 +56,17 @@ pub(super) fn read(app: &str, body: &Value) -> Result<Sent, Refusal> {
     own.metadata = instance.map("metadata")?;
     own.zone = record.zone(&own.metadata);
     let status = |name| instance.text(name).map(|it| status_named(&it).unwrap_or(Status::Unknown));
-    own.status = status("status").unwrap_or(Status::Up);
-    own.lease = instance.seconds("leaseInfo/durationInSecs")?.unwrap_or(DEFAULT_LEASE);
-    let renew_every = instance.seconds("leaseInfo/renewalIntervalInSecs")?;
-    own.renew_every = renew_every.unwrap_or(own.renew_every).min(own.lease);
-    own.eureka = json!(record).to_string();
-    own.check().map_err(crate::registry::refusal)?;
-
+    // Only an operator sets an override, so this is one more way to state the instance's own status.
     let overridden = status("overriddenStatus").or(status("overriddenstatus"));
     let overridden = overridden.filter(|&status| status != Status::Unknown);
-    Ok(Sent { registration: own, dirty: record.dirty, overridden })
+    own.status = status("status").unwrap_or(Status::Up).overridden(overridden);
+    own.lease = instance.seconds("leaseInfo/durationInSecs")?.unwrap_or(DEFAULT_LEASE);
+    let renew_every = instance.seconds("leaseInfo/renewalIntervalInSecs")?;
+    own.renew_every = renew_every.unwrap_or(own.renew_every.min(own.lease));
+    own.lease = own.lease.max(own.renew_every);
+    own.eureka = json!(record).to_string();
+    own.check().map_err(crate::registry::refusal)?;
+    Ok(Sent { registration: own, dirty: record.dirty })
 }
 
 fn record(instance: Fields<'_>) -> Result<Record, Refusal> {

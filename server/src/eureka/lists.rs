@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use fuseboard_core::registry::{Instance, Key};
+use fuseboard_core::registry::Instance;
 
 use super::outgoing::{Application, Document, Listed, hash_code};
+use super::path;
 use super::record::{Record, SECURE_VIP, VIP};
 use crate::namespace::{Live, Namespace};
 
-/// More changes than one run of a server makes.
-const VERSIONS_OF_AN_EPOCH: u64 = 1_000_000_000_000;
+const VERSIONS_OF_AN_EPOCH: u64 = 1_000_000_000;
+const EPOCHS: u64 = 9_000_000;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum View {
@@ -62,22 +63,41 @@ impl Snapshot {
         if let View::App(_) = view {
             return apps.next().map(Document::Application);
         }
-        // Some clients skip a delta whose version they have seen, so a restart must repeat none.
-        let version = (epoch * VERSIONS_OF_AN_EPOCH + version).to_string();
+        let version = versions_delta(epoch, version).to_string();
         Some(Document::Applications { version, hash, application: apps.collect() })
     }
 }
 
-/// The instance with this id, in the application or else in any.
-pub(super) fn find(live: &Live, app: Option<&str>, id: &str) -> Option<Document> {
-    let instance = match app {
-        Some(app) => live.registry.get(&Key::new(app, id)),
-        None => live.registry.instances("", None).find(|instance| instance.key().id() == id),
-    };
-    Some(Document::Instance(listed(live, instance?)))
+/// Some clients skip a delta whose version they have just seen, so it differs after a change and
+/// after a restart. None relies on its order. It wraps below 2^53, which every language can read.
+fn versions_delta(epoch: u64, version: u64) -> u64 {
+    1 + epoch % EPOCHS * VERSIONS_OF_AN_EPOCH + version % VERSIONS_OF_AN_EPOCH
+}
+
+/// The instance with this id in the application, or in any for `""`.
+pub(super) fn find(live: &Live, app: &str, id: &str) -> Option<Document> {
+    let instance = live.registry.get(&path::resolve(&live.registry, app, id))?;
+    Some(Document::Instance(listed(live, instance)))
 }
 
 fn listed(live: &Live, instance: &Arc<Instance>) -> Listed {
     let renewed_at = live.registry.renewed_at(instance.key()).unwrap_or(instance.changed_at);
     Listed { instance: Arc::clone(instance), renewed_at, clock: live.clock }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_delta_is_positive_and_under_2_to_the_53_and_tells_neighbours_apart() {
+        for epoch in [0, 1, EPOCHS - 1, EPOCHS, 9_223_373, i64::MAX as u64] {
+            for version in [0, VERSIONS_OF_AN_EPOCH - 1, u64::MAX - 1] {
+                let number = versions_delta(epoch, version);
+                assert!((1..1 << 53).contains(&number), "{number}");
+                assert_ne!(number, versions_delta(epoch, version + 1));
+                assert_ne!(number, versions_delta(epoch + 1, version));
+            }
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod body;
 mod cache;
 mod changes;
+mod download;
 mod incoming;
 mod lists;
 mod outgoing;
@@ -18,11 +19,12 @@ use axum::routing::any;
 use axum::{Extension, Router};
 use body::Encoding;
 use cache::Cache;
-use changes::Target;
-use fuseboard_core::registry::{Key, service_name};
-use http::{StatusCode, header};
+use changes::{StatusCall, Target};
+use fuseboard_core::registry::service_name;
+use http::{StatusCode, Version, header};
 use lists::View;
 pub(crate) use path::split;
+use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use crate::request::{self, Scope};
@@ -50,15 +52,21 @@ impl Api {
         let Query(query) = Query::<Vec<(String, String)>>::try_from_uri(&head.uri)
             .map_err(|why| Refusal::Invalid(why.body_text()))?;
         let parameter = |name| query.iter().find(|(key, _)| key == name).map(|(_, value)| &**value);
-        let target = |app, id| Target { scope, key: Key::new(app, id) };
+        let target = |app, id| Target::new(scope, app, id);
+        let (value, dirty) = (parameter("value"), parameter("lastDirtyTimestamp"));
         let encoding = Encoding::accepted(&head.headers);
         let list = async |view| {
             let document = self.cache.get(Arc::clone(namespace), view, encoding).await?;
-            Ok(encoding.response(document.ok_or(Refusal::Unknown)?))
+            let document = document.ok_or(Refusal::Unknown)?;
+            // An HTTP/2 connection carries other calls too, so there only the stream ends.
+            let disconnect = head.extensions.get::<CancellationToken>().cloned();
+            let disconnect = disconnect.filter(|_| head.version < Version::HTTP_2);
+            let length = [(header::CONTENT_LENGTH, document.len())];
+            Ok((length, encoding.response(download::body(document, disconnect))).into_response())
         };
         let one = |app, id| {
             let found = namespace.step(|live, _| lists::find(live, app, id));
-            Ok(encoding.response(encoding.encode(&found.ok_or(Refusal::Unknown)?)?))
+            Ok(encoding.response(encoding.encode(&found.ok_or(Refusal::Unknown)?)?.into()))
         };
 
         match (head.method.as_str(), &route[..]) {
@@ -67,21 +75,21 @@ impl Api {
             ("GET" | "HEAD", ["apps", app]) => return list(View::App(service_name(app))).await,
             ("GET" | "HEAD", ["vips", vip]) => return list(View::Vip(service_name(vip))).await,
             ("GET" | "HEAD", ["svips", vip]) => return list(View::Svip(service_name(vip))).await,
-            ("GET" | "HEAD", ["apps", app, id]) => return one(Some(app), id),
-            ("GET" | "HEAD", ["instances", id]) => return one(None, id),
+            ("GET" | "HEAD", ["apps", app, id]) => return one(app, id),
+            ("GET" | "HEAD", ["instances", id]) => return one("", id),
             ("POST", ["apps", app]) => {
                 let sent = incoming::read(app, &body::read(&head.headers, body).await?)?;
-                changes::register(namespace, sent)?;
+                changes::register(scope, sent)?;
                 return Ok(StatusCode::NO_CONTENT.into_response());
             }
-            ("PUT", ["apps", app, id]) => target(app, id).renew(parameter("lastDirtyTimestamp"))?,
-            ("DELETE", ["apps", app, id]) => target(app, id).cancel()?,
-            ("PUT", ["apps", app, id, "metadata"]) => target(app, id).add_metadata(&query)?,
+            ("PUT", ["apps", app, id]) => target(app, id)?.renew(dirty)?,
+            ("DELETE", ["apps", app, id]) => target(app, id)?.cancel()?,
+            ("PUT", ["apps", app, id, "metadata"]) => target(app, id)?.add_metadata(&query)?,
             ("PUT", ["apps", app, id, "status"]) => {
-                target(app, id).set_override(parameter("value")).await?;
+                target(app, id)?.change_status(StatusCall::put(value)?, dirty).await?;
             }
             ("DELETE", ["apps", app, id, "status"]) => {
-                target(app, id).clear_override(parameter("value")).await?;
+                target(app, id)?.change_status(StatusCall::delete(value)?, dirty).await?;
             }
             _ => return Err(Refusal::NoRoute),
         }
@@ -96,6 +104,7 @@ enum Refusal {
     /// There is no such instance or application, or the client must register again.
     Unknown,
     Invalid(String),
+    Conflict(&'static str),
     TooLarge,
     Other(Status),
 }
@@ -116,6 +125,7 @@ impl IntoResponse for Refusal {
                 (StatusCode::NOT_FOUND, why.to_owned())
             }
             Self::Invalid(why) => (StatusCode::BAD_REQUEST, why),
+            Self::Conflict(why) => (StatusCode::CONFLICT, why.to_owned()),
             Self::TooLarge => {
                 let why = format!("a registration's body is at most {} bytes", body::MAX_BYTES);
                 (StatusCode::PAYLOAD_TOO_LARGE, why)

@@ -40,7 +40,7 @@ pub(crate) async fn read(
     live.forces_changed(host.clock.now());
     live.events = EventLog::load(records::load::<StateEvent>(store).await?);
     for (key, record) in records::load::<Instance>(store).await? {
-        registry::stored::restore(&mut live.registry, &key, record, host.clock.now())?;
+        registry::stored::restore(&mut live.registry, &key, record, host.clock)?;
     }
     // What was loaded is no news.
     live.fleet.take_transitions();

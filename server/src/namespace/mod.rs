@@ -128,7 +128,7 @@ impl Namespace {
             live.saving = false;
             let keys = std::mem::take(live.registry.unsaved()).into_iter();
             let instances: Vec<_> =
-                keys.map(|key| (live.registry.get(&key).cloned(), key)).collect();
+                keys.map(|key| (live.registry.known(&key).cloned(), key)).collect();
             (std::mem::take(&mut live.unsaved), live.events.unsaved(), instances)
         };
         let mut ops = Vec::new();
@@ -137,7 +137,7 @@ impl Namespace {
         }
         ops.extend(events);
         for (instance, key) in &instances {
-            ops.push(registry::stored::set(key, instance.as_deref()));
+            ops.push(registry::stored::set(key, instance.as_deref(), self.host.clock));
         }
         let saved = self.host.store().write_all(ops).await;
         let mut live = self.live.lock();

@@ -14,35 +14,39 @@ pub(crate) use service::RegistryService;
 use tonic::Status;
 
 use crate::clock::Clock;
-use crate::namespace::Namespace;
+use crate::namespace::{Namespace, Turn};
 use crate::request::{self, Author, store_failure};
 
 /// Sets an override, or clears it for `None`, once that is on disk.
 pub(crate) async fn set_override(
-    namespace: Arc<Namespace>,
-    key: Key,
+    namespace: &Arc<Namespace>,
+    _: &Turn,
+    key: &Key,
     status: Option<registry::Status>,
     Author { who, message }: Author,
 ) -> Result<Arc<Instance>, Status> {
-    let write = |namespace: Arc<Namespace>, turn| async move {
-        let _turn = turn;
-        let missing = || not_found(&key, &namespace.name);
-        let word = status.map(|status| Override { status, who, message, at: SystemTime::now() });
-        let known = namespace.step(|live, _| live.registry.get(&key).cloned());
-        let mut instance = Arc::unwrap_or_clone(known.ok_or_else(missing)?);
-        instance.status_override = word.clone().map(Arc::new);
-        let record = stored::set(&key, Some(&instance));
-        namespace.host.store().write_all(vec![record]).await.map_err(store_failure)?;
-        let set = namespace.step(|live, now| live.registry.set_override(&key, word, now));
-        let (service, id, status) = (key.service(), key.id(), status.map(|it| it.as_str()));
-        tracing::info!(namespace = &*namespace.name, service, id, status, "override changed");
-        set.ok_or_else(missing)
-    };
-    namespace.write(write).await
+    let missing = || not_found(key, &namespace.name);
+    let word = status.map(|status| Override { status, who, message, at: SystemTime::now() });
+    let known = namespace.step(|live, _| live.registry.known(key).cloned());
+    let mut instance = Arc::unwrap_or_clone(known.ok_or_else(missing)?);
+    instance.status_override = word.clone().map(Arc::new);
+    let record = stored::set(key, Some(&instance), namespace.host.clock);
+    namespace.host.store().write_all(vec![record]).await.map_err(store_failure)?;
+    let set = namespace.step(|live, now| live.registry.set_override(key, word, now));
+    let (service, id, status) = (key.service(), key.id(), status.map(|it| it.as_str()));
+    tracing::info!(namespace = &*namespace.name, service, id, status, "override changed");
+    set.ok_or_else(missing)
 }
 
 pub(crate) fn wire(instance: &Instance, clock: Clock) -> v1::Instance {
-    v1::Instance::new(instance, clock.date(instance.registered_at))
+    v1::Instance {
+        override_until: override_until(instance, clock),
+        ..v1::Instance::new(instance, clock.date(instance.registered_at))
+    }
+}
+
+fn override_until(instance: &Instance, clock: Clock) -> Option<prost_types::Timestamp> {
+    instance.override_until.map(|until| (SystemTime::now() + until.since(clock.now())).into())
 }
 
 pub(crate) fn not_found(key: &Key, namespace: &str) -> Status {

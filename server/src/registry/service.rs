@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use fuseboard_core::registry::{Key, WatcherId};
+use fuseboard_core::registry::{Key, Registration, WatcherId};
 use fuseboard_proto::v1::registry_server::Registry;
 use fuseboard_proto::v1::set_override_request::Change;
 use fuseboard_proto::v1::{self, InstanceStatus, WatchInstancesResponse};
@@ -14,6 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Request, Response, Status};
 
 use super::{not_found, parts, refusal, set_override, wire};
+use crate::access::Caller;
 use crate::namespace::Namespace;
 use crate::request::{self, Scope, fill_page, scoped};
 use crate::seats::Seats;
@@ -39,8 +40,10 @@ impl Registry for RegistryService {
         &self,
         request: Request<v1::RegisterRequest>,
     ) -> Result<Response<v1::RegisterResponse>, Status> {
-        let (Scope { namespace, .. }, request) = scoped(request)?;
-        let own = request.registration.unwrap_or_default().try_into().map_err(refusal)?;
+        let (Scope { namespace, caller }, request) = scoped(request)?;
+        let own: Registration =
+            request.registration.unwrap_or_default().try_into().map_err(refusal)?;
+        caller.check_service(own.key.service())?;
         let instance = namespace.step(|live, now| live.registry.register(own, None, now));
         let instance = Some(wire(&*instance.map_err(refusal)?, namespace.host.clock));
         Ok(Response::new(v1::RegisterResponse { instance }))
@@ -50,8 +53,8 @@ impl Registry for RegistryService {
         &self,
         request: Request<v1::RenewRequest>,
     ) -> Result<Response<v1::RenewResponse>, Status> {
-        let (Scope { namespace, .. }, request) = scoped(request)?;
-        let key = key(&request.service, &request.id)?;
+        let (Scope { namespace, caller }, request) = scoped(request)?;
+        let key = key(&caller, &request.service, &request.id)?;
         let known = namespace.step(|live, now| live.registry.renew(&key, None, now));
         known
             .then(|| Response::new(v1::RenewResponse {}))
@@ -62,8 +65,8 @@ impl Registry for RegistryService {
         &self,
         request: Request<v1::CancelRequest>,
     ) -> Result<Response<v1::CancelResponse>, Status> {
-        let (Scope { namespace, .. }, request) = scoped(request)?;
-        let key = key(&request.service, &request.id)?;
+        let (Scope { namespace, caller }, request) = scoped(request)?;
+        let key = key(&caller, &request.service, &request.id)?;
         let known = namespace.step(|live, now| live.registry.cancel(&key, None, now));
         known
             .then(|| Response::new(v1::CancelResponse {}))
@@ -83,12 +86,11 @@ impl Registry for RegistryService {
             Some(Change::Clear(true)) => None,
             Some(Change::Clear(false)) | None => return Err(neither()),
         };
-        let instance = set_override(
-            Arc::clone(&scope.namespace),
-            key(&request.service, &request.id)?,
-            status,
-            scope.author(&request.who, &request.message)?,
-        );
+        let key = key(&scope.caller, &request.service, &request.id)?;
+        let author = scope.author(&request.who, &request.message)?;
+        let instance = Arc::clone(&scope.namespace).write(|namespace, turn| async move {
+            set_override(&namespace, &turn, &key, status, author).await
+        });
         let instance = Some(wire(&*instance.await?, scope.namespace.host.clock));
         Ok(Response::new(v1::SetOverrideResponse { instance }))
     }
@@ -118,8 +120,11 @@ impl Registry for RegistryService {
     }
 }
 
-fn key(service: &str, id: &str) -> Result<Key, Status> {
-    Ok(Key::new(request::name("service", service)?, request::name("id", id)?))
+/// The instance that a request would change, if its caller may.
+fn key(caller: &Caller, service: &str, id: &str) -> Result<Key, Status> {
+    let key = Key::new(request::name("service", service)?, request::name("id", id)?);
+    caller.check_service(key.service())?;
+    Ok(key)
 }
 
 fn list(
@@ -133,7 +138,12 @@ fn list(
     }
     Ok(namespace.step(|live, _| {
         let (mut instances, mut last) = (Vec::new(), None);
-        let mut listed = live.registry.instances(service, after).peekable();
+        let listed: &mut dyn Iterator<Item = _> = if request.absent {
+            &mut live.registry.absent(service, after)
+        } else {
+            &mut live.registry.instances(service, after)
+        };
+        let mut listed = listed.peekable();
         let more = fill_page(&mut listed, request.page_size, |instance| {
             last = Some(instance.key());
             instances.push_mut(wire(instance, live.clock)).encoded_len()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fuseboard_proto::convert::duration;
 use fuseboard_proto::v1::registry_client::RegistryClient;
-use fuseboard_proto::v1::{InstanceStatus, RegisterRequest, Registration};
+use fuseboard_proto::v1::{CancelRequest, InstanceStatus, RegisterRequest, Registration};
 use serde_json::json;
 use tonic::transport::Channel;
 
@@ -68,6 +68,39 @@ fn an_override_shows_who_and_why_and_outlasts_a_crash_until_it_is_cleared() {
     let cleared = site.run("instances payments pay-1 --clear-override");
     assert_eq!(cleared.stdout + &cleared.stderr, "pay-1 of payments has no override, and is up.\n");
     assert_has(&site.fails(1, "instances payments pay-2 --clear-override"), "no instance `pay-2`");
+}
+
+#[test]
+fn the_override_of_an_absent_instance_is_listed_backed_up_and_can_be_cleared() {
+    #[tokio::main(flavor = "current_thread")]
+    async fn cancel(site: &Site) {
+        let (service, id) = ("payments".into(), "pay-1".into());
+        let mut client =
+            RegistryClient::new(Channel::from_shared(site.url()).unwrap().connect_lazy());
+        client.cancel(CancelRequest { service, id, ..Default::default() }).await.unwrap();
+    }
+    let (site, _server) = Site::serving();
+    register(&site, [instance("payments", "pay-1")]);
+    site.ok("instances payments pay-1 --override down -m 'bad disk'");
+    cancel(&site);
+    assert_has(
+        &site.ok("instances payments pay-1"),
+        "it is overridden to down by oncall: bad disk",
+    );
+    let listed = site.json("instances");
+    assert_eq!(
+        [&listed["instances"], &listed["absent"][0]["status"]],
+        [&json!([]), &json!("absent")]
+    );
+    site.ok("backup saved");
+
+    let cleared = site.ok("instances payments pay-1 --clear-override");
+    assert_eq!(cleared, "pay-1 of payments has no override, and is absent.\n");
+    assert_eq!(site.json("instances")["absent"], json!([]));
+
+    site.ok("restore saved");
+    register(&site, [instance("payments", "pay-1")]);
+    assert_eq!(site.json("instances")["instances"][0]["status"], "down");
 }
 
 #[test]

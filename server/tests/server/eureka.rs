@@ -5,13 +5,17 @@ use std::io::{Read, Write};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use fuseboard::{Access, Role, Token};
 use fuseboard_proto::v1::registry_client::RegistryClient;
-use fuseboard_proto::v1::{InstanceStatus, ListInstancesRequest, RegisterRequest, Registration};
+use fuseboard_proto::v1::{
+    CancelRequest, InstanceStatus, ListInstancesRequest, RegisterRequest, Registration,
+    RenewRequest, SetOverrideRequest,
+};
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::support::{Board, soon};
+use crate::support::{Board, soon, until};
 
 const XML: &str = "\u{FEFF}<?xml version='1.0'?>\r\n<instance>
   <hostName>web-1</hostName> <app>shop</app> <ipAddr>192.0.2.7</ipAddr>
@@ -29,6 +33,38 @@ impl Eureka {
     async fn start() -> Self {
         let client = Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
         Self { board: Board::start().await, client }
+    }
+
+    /// With an operator's token, and an agent's for each of two services. It calls as `agent`.
+    async fn with_tokens() -> Self {
+        let token = |name, role| Token::new(name, secret(name), role, ["*"]).unwrap();
+        let tokens = [
+            token("agent", Role::Agent).services(["shop"]).unwrap(),
+            token("till", Role::Agent).services(["till"]).unwrap(),
+            token("operator", Role::Operator),
+        ];
+        let access = tokens.into_iter().try_fold(Access::default(), Access::token).unwrap();
+        let board = Board::start_with(|options| options.access(access)).await;
+        let bearer = format!("Bearer {}", secret("agent")).parse().unwrap();
+        let headers = [(http::header::AUTHORIZATION, bearer)].into_iter().collect();
+        Self {
+            board,
+            client: Client::builder().no_proxy().default_headers(headers).build().unwrap(),
+        }
+    }
+
+    async fn code_as(&self, name: &str, line: &str) -> u16 {
+        answer(self.request(line).bearer_auth(secret(name))).await.0
+    }
+
+    /// Sends a request as it is written, and reads no more than the status code.
+    async fn raw(&self, line: &str) -> (u16, tokio::net::TcpStream) {
+        let mut socket = tokio::net::TcpStream::connect(self.board.server.addr()).await.unwrap();
+        let head = format!("{line} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+        socket.write_all(head.as_bytes()).await.unwrap();
+        let mut start = [0; 12];
+        soon(socket.read_exact(&mut start)).await.unwrap();
+        (str::from_utf8(&start[9..]).unwrap().parse().unwrap(), socket)
     }
 
     /// `line` is a method and a path below `/eureka`.
@@ -83,6 +119,10 @@ impl Eureka {
         let mut listed = client.list(ListInstancesRequest::default()).await.unwrap().into_inner();
         listed.instances.remove(0).registration.unwrap()
     }
+}
+
+fn secret(name: &str) -> String {
+    format!("marker-0123456789-{name}")
 }
 
 async fn answer(request: RequestBuilder) -> (u16, String) {
@@ -202,7 +242,7 @@ async fn an_unchanged_list_is_not_rendered_again() {
 }
 
 #[tokio::test]
-async fn the_newer_record_and_a_settled_status_win() {
+async fn the_newer_record_and_its_status_win() {
     let eureka = Eureka::start().await;
     eureka.register(json!({"status": "OUT_OF_SERVICE"})).await;
     eureka.register(json!({"hostName": "older", "status": "DOWN", "lastDirtyTimestamp": 99})).await;
@@ -212,7 +252,7 @@ async fn the_newer_record_and_a_settled_status_win() {
         assert_eq!(eureka.code(&line).await, code);
     }
     for (sent, listed) in
-        [("UP", "OUT_OF_SERVICE"), ("DOWN", "DOWN"), ("up", "UP"), ("OUT_OF_SERVICE", "UP")]
+        [("UP", "UP"), ("DOWN", "DOWN"), ("up", "UP"), ("OUT_OF_SERVICE", "OUT_OF_SERVICE")]
     {
         eureka.register(json!({"status": sent, "lastDirtyTimestamp": 101})).await;
         assert_eq!(eureka.field("status").await, listed);
@@ -235,12 +275,186 @@ async fn an_override_outlasts_registration_and_its_removal_asks_for_another() {
     assert_eq!(eureka.code("DELETE /apps/SHOP/a/status").await, 200);
     assert_eq!(eureka.field("status").await, "UNKNOWN");
     assert_eq!(eureka.code("PUT /apps/SHOP/a").await, 404);
-    eureka.register(json!({"overriddenStatus": null, "overriddenstatus": "DOWN"})).await;
-    assert_eq!(eureka.field("status").await, "DOWN");
+    eureka.register(json!({})).await;
+    assert_eq!(eureka.code("PUT /apps/SHOP/a/status?value=DOWN").await, 200);
     for line in ["DELETE /apps/SHOP/a/status?value=UP", "DELETE /apps/SHOP/a/status"] {
         assert_eq!(eureka.code(line).await, 200);
         assert_eq!(eureka.field("status").await, "UP");
     }
+}
+
+/// What Spring's `/actuator/serviceregistry` sends.
+const DRAIN: &str = "PUT /apps/SHOP/a/status?value=OUT_OF_SERVICE&lastDirtyTimestamp=100";
+const RESUME: &str = "PUT /apps/SHOP/a/status?value=UP&lastDirtyTimestamp=100";
+const CANCEL_OVERRIDE: &str = "DELETE /apps/SHOP/a/status?lastDirtyTimestamp=100";
+
+#[tokio::test]
+async fn an_instance_that_drained_itself_comes_back_by_either_route() {
+    for mut eureka in [Eureka::start().await, Eureka::with_tokens().await] {
+        eureka.register(json!({})).await;
+        assert_eq!(eureka.code(DRAIN).await, 200);
+        eureka.board = eureka.board.restart().await;
+        // Spring's heartbeats go on saying `UP`.
+        assert_eq!(eureka.code("PUT /apps/SHOP/a?status=UP&lastDirtyTimestamp=100").await, 200);
+        assert_eq!(eureka.field("status").await, "OUT_OF_SERVICE");
+        assert_eq!(eureka.code(RESUME).await, 200);
+        assert_eq!(eureka.field("status").await, "UP");
+
+        assert_eq!([eureka.code(DRAIN).await, eureka.code(CANCEL_OVERRIDE).await], [200; 2]);
+        assert_eq!(eureka.code("PUT /apps/SHOP/a").await, 404);
+        assert_eq!(eureka.code(DRAIN).await, 200);
+        eureka.register(json!({"lastDirtyTimestamp": 101})).await;
+        assert_eq!(eureka.field("status").await, "UP");
+    }
+}
+
+#[tokio::test]
+async fn an_agents_token_can_neither_bring_nor_drop_an_override() {
+    let eureka = Eureka::with_tokens().await;
+    eureka.register(json!({"overriddenStatus": null, "overriddenstatus": "DOWN"})).await;
+    assert_eq!(eureka.field("status").await, "DOWN");
+    assert_eq!(eureka.code("PUT /apps/SHOP/a/status?value=OUT_OF_SERVICE").await, 200);
+    assert_eq!(eureka.field("overriddenStatus").await, "UNKNOWN");
+
+    assert_eq!(eureka.code_as("operator", DRAIN).await, 200);
+    for line in [RESUME, CANCEL_OVERRIDE, "DELETE /apps/SHOP/a/status?value=UP"] {
+        assert_eq!(eureka.code(line).await, 200);
+        assert_eq!(eureka.field("status").await, "OUT_OF_SERVICE");
+    }
+    assert_eq!(eureka.code("DELETE /apps/SHOP/a").await, 200);
+    assert_eq!(eureka.code(CANCEL_OVERRIDE).await, 404);
+    eureka.register(json!({"overriddenStatus": "UP"})).await;
+    assert_eq!(eureka.field("status").await, "OUT_OF_SERVICE");
+
+    assert_eq!(eureka.code("DELETE /apps/SHOP/a").await, 200);
+    assert_eq!(eureka.code_as("operator", CANCEL_OVERRIDE).await, 200);
+    eureka.register(json!({})).await;
+    assert_eq!(eureka.field("status").await, "UP");
+}
+
+#[tokio::test]
+async fn without_tokens_the_status_route_undoes_only_its_own_overrides() {
+    let eureka = Eureka::start().await;
+    eureka.register(json!({})).await;
+    assert_eq!(eureka.code("PUT /apps/SHOP/a/status?value=DOWN").await, 200);
+    assert_eq!(eureka.code("DELETE /apps/SHOP/a").await, 200);
+    eureka.register(json!({})).await;
+    assert_eq!(eureka.field("status").await, "DOWN");
+    assert_eq!(eureka.code(RESUME).await, 200);
+    assert_eq!(eureka.field("status").await, "UP");
+
+    let (service, id) = ("shop".into(), "a".into());
+    let change = Some(Some(InstanceStatus::Down).into());
+    let request = SetOverrideRequest { service, id, change, ..Default::default() };
+    RegistryClient::new(eureka.board.channel.clone()).set_override(request).await.unwrap();
+    for (line, code) in [
+        (RESUME, 200),
+        (CANCEL_OVERRIDE, 200),
+        ("PUT /apps/SHOP/a/status?value=UP", 409),
+        ("DELETE /apps/SHOP/a/status", 409),
+    ] {
+        assert_eq!(eureka.code(line).await, code, "{line}");
+        assert_eq!(eureka.field("status").await, "DOWN");
+    }
+}
+
+#[tokio::test]
+async fn a_token_changes_only_the_services_that_it_names() {
+    let eureka = Eureka::with_tokens().await;
+    eureka.register(json!({})).await;
+    let before = eureka.get("/apps").await;
+    let post = eureka.post("/apps/SHOP", "application/json", shop(json!({"status": "DOWN"})));
+    let (code, why) = answer(post.bearer_auth(secret("till"))).await;
+    assert!(code == 403 && why.contains("not for the service `shop`"), "{why}");
+    let writes = ["PUT /apps/SHOP/a", "PUT /apps/SHOP/a/metadata?k=v", "DELETE /apps/SHOP/a"];
+    for line in writes.into_iter().chain([DRAIN, CANCEL_OVERRIDE]) {
+        assert_eq!(eureka.code_as("till", line).await, 403, "{line}");
+    }
+    assert_eq!(eureka.code_as("till", "GET /apps/SHOP/a").await, 200);
+
+    for (name, refusal) in [("till", Some(tonic::Code::PermissionDenied)), ("agent", None)] {
+        assert_eq!(eureka.get("/apps").await, before);
+        let bearer = |mut request: tonic::Request<()>| {
+            let value = format!("Bearer {}", secret(name)).parse().unwrap();
+            request.metadata_mut().insert("authorization", value);
+            Ok(request)
+        };
+        let mut client = RegistryClient::with_interceptor(eureka.board.channel.clone(), bearer);
+        let register = RegisterRequest { registration: Some(native()), ..Default::default() };
+        let renew = RenewRequest { service: "Shop".into(), id: "a".into(), ..Default::default() };
+        let cancel = CancelRequest { service: "Shop".into(), id: "a".into(), ..Default::default() };
+        let errors = [
+            client.register(register).await.err(),
+            client.renew(renew).await.err(),
+            client.cancel(cancel).await.err(),
+        ];
+        assert_eq!(errors.map(|error| error.map(|it| it.code())), [refusal; 3]);
+    }
+}
+
+#[tokio::test]
+async fn a_lease_lasts_two_of_the_intervals_that_the_client_stated() {
+    let eureka = Eureka::start().await;
+    let began = std::time::Instant::now();
+    eureka.register(json!({"leaseInfo": {"renewalIntervalInSecs": 2, "durationInSecs": 1}})).await;
+    until(async || eureka.code("GET /apps/SHOP/a").await == 404).await;
+    assert!(began.elapsed().as_secs() >= 4, "evicted after {:?}", began.elapsed());
+}
+
+#[tokio::test]
+async fn an_accepted_id_works_in_every_route_escaped_or_not() {
+    let eureka = Eureka::start().await;
+    for (id, sent) in [
+        ("ns/pod:80", "ns/pod:80"),
+        ("ns/pod:80", "ns%2Fpod%3A80"),
+        ("a/status/b", "a/status/b"),
+        ("status", "status"),
+        (" a b ", "%20a%20b%20"),
+        ("a;b=c+d", "a;b=c+d"),
+        ("fe80::1%12:80", "fe80::1%12:80"),
+        ("fe80::1%ab:80", "fe80::1%ab:80"),
+        ("fe80::1%12:80", "fe80%3A%3A1%2512%3A80"),
+        ("corp\\pc", "corp/pc"),
+        ("corp\\pc", "corp%5Cpc"),
+    ] {
+        eureka.register(json!({ "instanceId": id })).await;
+        for line in [
+            "PUT /eureka/apps/SHOP/ID?status=UP",
+            "GET /eureka/apps/SHOP/ID",
+            "GET /eureka/instances/ID",
+            "PUT /eureka/apps/SHOP/ID/metadata?k=v",
+            "PUT /eureka/apps/SHOP/ID/status?value=DOWN",
+            "DELETE /eureka/apps/SHOP/ID",
+            "DELETE /eureka/apps/SHOP/ID/status",
+        ] {
+            assert_eq!(eureka.raw(&line.replace("ID", sent)).await.0, 200, "{line} {sent}");
+        }
+        assert_eq!(eureka.list("/apps").await, "");
+    }
+    for id in ["a?b", "a#b", "..", "a/./b", "%2e", "/a", "a/", "http://a", "a/status", "a/metadata"]
+    {
+        let (code, why) = eureka.offer(json!({ "instanceId": id })).await;
+        assert!(code == 400 && why.contains("choose another id"), "{id}: {why}");
+    }
+    let own = json!({"name": "MyOwn", "metadata": {"instance-id": "i-1"}});
+    eureka.register(json!({"instanceId": null, "dataCenterInfo": own})).await;
+    assert_eq!(eureka.code("PUT /apps/SHOP/web-1").await, 200);
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_a_long_list_is_disconnected_and_delays_nobody() {
+    let eureka = Eureka::start().await;
+    // XML spells each of these in five bytes, so the list is longer than any socket's buffers.
+    let metadata = [("k".to_owned(), "&".repeat(8_000))];
+    for id in (0..500).map(|n| n.to_string()) {
+        let metadata = metadata.clone().into();
+        eureka.register_natively(Registration { id, metadata, ..native() }).await;
+    }
+    let (_, mut stalled) = eureka.raw("GET /eureka/apps").await;
+    eureka.register(json!({"instanceId": "latest"})).await;
+    let (_, list) = answer(eureka.request("GET /apps")).await;
+    assert!(list.contains(">latest<") && list.ends_with("</applications>"));
+    until(async || stalled.write_all(b"\r\n").await.is_err()).await;
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fuseboard::Server;
 use fuseboard_core::registry::{MAX_BYTES, MAX_INSTANCES_OF_A_SERVICE, MAX_METADATA_KEYS};
@@ -148,7 +148,7 @@ async fn an_instance_is_known_from_its_registration_until_it_is_cancelled() {
 }
 
 #[tokio::test]
-async fn an_override_outlasts_a_restart_and_a_new_registration_but_not_a_cancel() {
+async fn an_override_outlasts_a_restart_and_a_new_registration() {
     let board = Board::start().await;
     board.register(payments("a")).await.unwrap();
     assert_eq!(board.set_override("a", OutOfService).await, Ok(OutOfService));
@@ -161,9 +161,32 @@ async fn an_override_outlasts_a_restart_and_a_new_registration_but_not_a_cancel(
     assert_eq!(board.set_override("a", Unspecified).await, Ok(Up));
     let board = board.restart().await;
     assert_eq!(board.instances().await[0].status_override, None);
+}
 
-    board.set_override("a", Down).await.unwrap();
+#[tokio::test]
+async fn an_absent_instances_override_outlasts_a_restart_until_it_is_cleared() {
+    let board = Board::start().await;
+    for id in ["a", "b"] {
+        board.register(payments(id)).await.unwrap();
+        board.set_override(id, Down).await.unwrap();
+    }
     board.cancel("a").await.unwrap();
+    board.register(silent("b", MOMENT)).await.unwrap();
+    until(async || board.instances().await.is_empty()).await;
+
+    let board = board.restart().await;
+    assert_eq!(board.instances().await, []);
+    let absent = board.page(ListInstancesRequest { absent: true, ..Default::default() }).await;
+    let until = SystemTime::try_from(absent.instances[0].override_until.unwrap()).unwrap();
+    let left = until.duration_since(SystemTime::now()).unwrap();
+    assert!(23 * HOUR < left && left < 24 * HOUR, "{left:?}");
+    let (_, page) = ask(&board, "GET /api/instances", &["Host: localhost"], b"").await;
+    assert_eq!(page.matches("\"kept_for\":86").count(), 2, "{page}");
+    assert_eq!(board.register(payments("b")).await.unwrap().status(), Down);
+    board.set_override("a", Unspecified).await.unwrap();
+
+    let board = board.restart().await;
+    assert_eq!(board.instances().await[0].status(), Down);
     assert_eq!(board.register(payments("a")).await.unwrap().status(), Up);
 }
 

@@ -16,12 +16,13 @@ import { badge, card, listing, preservationNotice, table, tiles } from "../parts
  * @property {{ status: Status, who: string, message: string } | null} override
  * @property {boolean} suspect
  * @property {boolean} stale
+ * @property {number | null} kept_for Seconds for which the override of an absent instance is kept.
  * @property {string} address
  * @property {string} zone
  * @property {Record<string, string>} metadata
  * @property {number} age
  */
-/** @typedef {{ list: Listing<Instance>, services: number, up: number, doubtful: number, preservation: Preservation | null }} Answer */
+/** @typedef {{ list: Listing<Instance>, services: number, up: number, not_up: number, doubtful: number, preservation: Preservation | null }} Answer */
 
 /** @typedef {"starting" | "up" | "down" | "out_of_service" | "unknown"} Status */
 /** @type {Record<Status, [string, import("../parts.js").Tone]>} */
@@ -41,7 +42,7 @@ export const instances = {
   filter: "Filter instances",
   async load({ query, namespace }) {
     const answer = /** @type {Answer} */ (await get("instances", query));
-    const { list, services, up, doubtful, preservation } = answer;
+    const { list, services, up, not_up, doubtful, preservation } = answer;
     const nothing = "No instance is registered in this namespace.";
     return [
       h("h1", {}, "Instances"),
@@ -49,7 +50,7 @@ export const instances = {
       tiles(
         ["Services", number(services)],
         ["Up", number(up)],
-        ["Not up", number(list.total - up), list.total > up && "warn"],
+        ["Not up", number(not_up), not_up > 0 && "warn"],
         ["Suspect or stale", number(doubtful), doubtful > 0 && "bad"],
       ),
       card(
@@ -67,10 +68,10 @@ const draw = (rows, namespace) =>
     [
       ["Service", (i) => i.service, "name"],
       ["Instance", (i) => h("div", {}, i.id, metadata(i)), "name"],
-      ["Status", standing, "name"],
+      ["Status", (i) => (i.kept_for === null ? standing(i) : absence(i)), "name"],
       ["Address", (i) => h("div", { class: "address" }, i.address), "name"],
       ["Zone", (i) => i.zone || NONE, "name"],
-      ["Age", (i) => duration(i.age), "number"],
+      ["Age", (i) => (i.kept_for === null ? duration(i.age) : NONE), "number"],
       ["Override", (i) => overrideButton(i, namespace), "number"],
     ],
     (i) => `${i.service}\n${i.id}`,
@@ -104,6 +105,22 @@ const standing = ({ status, reported, override, suspect, stale }) =>
         "small",
         {},
         `Reports ${spelled(reported)}; overridden to ${spelled(override.status)}`,
+        attribution(override),
+      ),
+  );
+
+/** @param {Instance} instance */
+const absence = ({ override, kept_for }) =>
+  h(
+    "div",
+    {},
+    h("div", { class: "badges" }, badge("Absent", "held")),
+    override &&
+      h(
+        "small",
+        {},
+        `If it returns within ${duration(kept_for ?? 0)}, `,
+        `it is overridden to ${spelled(override.status)}`,
         attribution(override),
       ),
   );
