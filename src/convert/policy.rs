@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fuseboard_core::policy::{
     AlertRule, AlertState, BreakerSection, BudgetSection, BulkheadSection, ErrorCount,
-    FailuresSection, HedgeSection, Mode, Policy, PolicyError, RateLimitSection, RetrySection,
-    Scope, Switch,
+    FailuresSection, HedgeSection, Mode, Policy, PolicyError, RateLimitSection, RefusedShare,
+    RetrySection, Scope, Switch,
 };
 
 use super::{duration, from_duration};
@@ -237,11 +237,30 @@ impl Field<v1::alert_rule::Errors> for ErrorCount {
     }
 }
 
+impl Field<v1::alert_rule::Refused> for RefusedShare {
+    fn encode(&self) -> v1::alert_rule::Refused {
+        v1::alert_rule::Refused {
+            percent: self.percent,
+            within: self.within.encode(),
+            minimum_refused: self.minimum_refused,
+        }
+    }
+
+    fn decode(wire: v1::alert_rule::Refused) -> Result<Self, PolicyError> {
+        Ok(Self {
+            percent: wire.percent,
+            within: decode(wire.within, "within")?,
+            minimum_refused: wire.minimum_refused,
+        })
+    }
+}
+
 impl From<&AlertRule> for v1::AlertRule {
     fn from(rule: &AlertRule) -> Self {
         Self {
             resource: rule.resource.clone().unwrap_or_default(),
             errors: rule.errors.encode(),
+            refused: rule.refused.encode(),
             state: rule.state.encode(),
             notify: rule.notify.clone(),
         }
@@ -256,6 +275,7 @@ impl TryFrom<v1::AlertRule> for AlertRule {
         let rule = Self {
             resource: Some(wire.resource).filter(|name| !name.is_empty()),
             errors: decode(wire.errors, "errors")?,
+            refused: decode(wire.refused, "refused")?,
             state: decode(wire.state, "state")?,
             notify: wire.notify,
         };

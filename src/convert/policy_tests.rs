@@ -22,6 +22,7 @@ policies:
 alerts:
   c: { resource: a, errors: { more_than: 0, within: 1m, classes: [x] }, notify: [ops] }
   d: { resource: '*', state: open, notify: [ops] }
+  e: { resource: a, refused: { percent: 12.5, within: 1m, minimum_refused: 3 }, notify: [ops] }
 ";
 
 #[test]

@@ -6,10 +6,10 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::rule::{BREAKER_MEMORY, Rule};
+use super::rule::{BREAKER_MEMORY, Rule, Trigger};
 use super::window::Window;
 use super::{Evidence, Incident, MAX_INCIDENTS, Notice, Step, Subject};
-use crate::link::OVERFLOW_RESOURCE;
+use crate::link::{GuardKind, OVERFLOW_RESOURCE, Traffic};
 use crate::policy::AlertRule;
 use crate::{Time, name};
 
@@ -26,7 +26,34 @@ const MAX_TRACED: usize = 10_000;
 #[derive(Debug, Default)]
 struct Watchers {
     of_errors: Vec<Arc<str>>,
+    of_refusals: Vec<Arc<str>>,
     of_breakers: Vec<Arc<str>>,
+}
+
+/// What was reported in this beat, at or below one watched name.
+#[derive(Debug, Default)]
+struct Fresh {
+    by_class: BTreeMap<String, Evidence>,
+    /// With the guards as classes.
+    refused: Evidence,
+    attempts: u64,
+}
+
+impl Fresh {
+    /// What a rule counts of it, and out of how many attempts if that matters.
+    fn counted_by(&self, trigger: &Trigger, firing: bool) -> (Evidence, u64) {
+        let Trigger::Errors { classes, .. } = trigger else {
+            return (self.refused.clone(), self.attempts);
+        };
+        let mut sum = Evidence::default();
+        for (class, evidence) in &self.by_class {
+            // A restart forgets why a breaker opened, and that must not end the incident.
+            if classes.matches(class) || (firing && class == GuardKind::Breaker.as_str()) {
+                sum.merge(evidence);
+            }
+        }
+        (sum, 0)
+    }
 }
 
 /// Judges a namespace's alert rules.
@@ -34,11 +61,18 @@ struct Watchers {
 pub struct Monitor {
     rules: BTreeMap<Arc<str>, Rule>,
     watchers: HashMap<Arc<str>, Watchers>,
-    /// The errors of this beat, by watched name and class.
-    fresh: BTreeMap<Arc<str>, BTreeMap<String, Evidence>>,
+    /// Whether any rule needs the reports that hold no errors.
+    counts_attempts: bool,
+    /// By watched name.
+    fresh: BTreeMap<Arc<str>, Fresh>,
     /// The errors of this beat and of the time before, by resource.
     traced: HashMap<String, (Evidence, Window)>,
+    /// The fleet breakers that are open.
     open: BTreeSet<Arc<str>>,
+    /// The resources that their callers' own breakers have cut off.
+    cut_off: BTreeSet<Arc<str>>,
+    /// Those that count as cut off from a later time, if they still are.
+    cut_off_from: BTreeMap<Arc<str>, Time>,
     /// Breakers that have opened in this beat, or that new rules have not seen.
     opened: BTreeSet<Arc<str>>,
     incidents: BTreeMap<Subject, Incident>,
@@ -59,16 +93,18 @@ impl Monitor {
         for (name, written) in rules {
             let (rule, name) = (Rule::new(written, earlier.remove(name)), Arc::<str>::from(name));
             let watchers = self.watchers.entry(Arc::clone(&rule.resource)).or_default();
-            if rule.more_than.is_some() {
-                watchers.of_errors.push(Arc::clone(&name));
-                // A lower threshold may be passed already.
-                self.fresh.entry(Arc::clone(&rule.resource)).or_default();
-            } else {
-                watchers.of_breakers.push(Arc::clone(&name));
-            }
+            let of_its_kind = match rule.trigger {
+                Trigger::Errors { .. } => &mut watchers.of_errors,
+                Trigger::Refused { .. } => &mut watchers.of_refusals,
+                Trigger::Open => &mut watchers.of_breakers,
+            };
+            of_its_kind.push(Arc::clone(&name));
+            // A lower threshold may be passed already.
+            self.fresh.entry(Arc::clone(&rule.resource)).or_default();
             self.rules.insert(name, rule);
         }
-        self.opened.extend(self.open.iter().cloned());
+        self.counts_attempts = self.watchers.values().any(|all| !all.of_refusals.is_empty());
+        self.opened.extend(self.open.union(&self.cut_off).cloned());
         self.wake(now);
     }
 
@@ -78,34 +114,53 @@ impl Monitor {
         self.wake(now);
     }
 
-    /// Counts the failures, by class, that an agent of `service` has reported.
-    pub fn count(&mut self, resource: &str, service: &str, failures: &[(String, u64)], now: Time) {
-        let failures = || failures.iter().filter(|(_, errors)| *errors > 0);
-        if self.rules.is_empty() || failures().next().is_none() {
+    /// Counts the traffic that an agent of `service` has reported. `refused_errors` are the errors
+    /// that its refusals stand for, from [`Fleet::report`](crate::fleet::Fleet::report).
+    pub fn count(
+        &mut self,
+        resource: &str,
+        service: &str,
+        traffic: &Traffic,
+        refused_errors: &[(String, u64)],
+        now: Time,
+    ) {
+        let failures = || traffic.failures.iter().chain(refused_errors).filter(|(_, n)| *n > 0);
+        let failed = failures().next().is_some();
+        if self.rules.is_empty() || !(failed || self.counts_attempts) {
             return;
         }
         let resource = if name::check(resource).is_ok() { resource } else { OVERFLOW_RESOURCE };
-        let (mut watched, mut trace) = (false, false);
+        let (mut counted, mut trace) = (false, false);
         for (scope, watchers) in
             name::lineage(resource).filter_map(|above| self.watchers.get_key_value(above))
         {
-            watched = true;
-            trace |= !watchers.of_breakers.is_empty();
-            if watchers.of_errors.is_empty() {
-                continue;
+            trace |= failed && !watchers.of_breakers.is_empty();
+            if failed && !watchers.of_errors.is_empty() {
+                counted = true;
+                let fresh = &mut self.fresh.entry(Arc::clone(scope)).or_default().by_class;
+                for (class, errors) in failures() {
+                    let fits = fresh.len() < MAX_FRESH_CLASSES || fresh.contains_key(class);
+                    let class = if fits { class } else { "other" };
+                    fresh
+                        .entry(class.to_owned())
+                        .or_default()
+                        .add(resource, service, class, *errors);
+                }
             }
-            let fresh = self.fresh.entry(Arc::clone(scope)).or_default();
-            for (class, errors) in failures() {
-                let fits = fresh.len() < MAX_FRESH_CLASSES || fresh.contains_key(class);
-                let class = if fits { class } else { "other" };
-                fresh.entry(class.to_owned()).or_default().add(resource, service, class, *errors);
+            if !watchers.of_refusals.is_empty() {
+                counted = true;
+                let fresh = self.fresh.entry(Arc::clone(scope)).or_default();
+                fresh.attempts = fresh.attempts.saturating_add(traffic.attempts());
+                for guard in GuardKind::ALL.into_iter().filter(|&it| traffic.refused[it] > 0) {
+                    fresh.refused.add(resource, service, guard.as_str(), traffic.refused[guard]);
+                }
             }
         }
         if trace && (self.traced.len() < MAX_TRACED || self.traced.contains_key(resource)) {
             let (fresh, _) = self.traced.entry(resource.to_owned()).or_default();
             failures().for_each(|(class, errors)| fresh.add(resource, service, class, *errors));
         }
-        if watched {
+        if counted || trace {
             self.wake(now);
         }
     }
@@ -117,6 +172,17 @@ impl Monitor {
         } else if self.open.insert(resource.into()) {
             self.opened.insert(resource.into());
             self.wake(now);
+        }
+    }
+
+    /// Notes from when, if at all, a resource counts as cut off by its callers' own breakers.
+    pub fn set_cut_off(&mut self, resource: &str, from: Option<Time>, now: Time) {
+        if let Some(from) = from {
+            self.cut_off_from.insert(resource.into(), from);
+            self.wake(now);
+        } else {
+            self.cut_off_from.remove(resource);
+            self.cut_off.remove(resource);
         }
     }
 
@@ -136,7 +202,7 @@ impl Monitor {
         if self.due.take_if(|due| *due <= now).is_none() {
             return notices;
         }
-        self.judge_errors(&mut notices, now);
+        self.judge_counts(&mut notices, now);
         self.judge_breakers(&mut notices, now);
         self.end_incidents(&mut notices, now);
         if now >= self.checkpoint {
@@ -150,7 +216,7 @@ impl Monitor {
                 }));
             }
         }
-        if !self.incidents.is_empty() || !self.traced.is_empty() {
+        if !self.incidents.is_empty() || !self.traced.is_empty() || !self.cut_off_from.is_empty() {
             self.wake(now);
         }
         notices
@@ -160,21 +226,19 @@ impl Monitor {
         self.due.get_or_insert(now + BEAT);
     }
 
-    fn judge_errors(&mut self, notices: &mut Vec<Notice>, now: Time) {
-        for (resource, by_class) in take(&mut self.fresh) {
-            for name in self.watchers.get(&resource).into_iter().flat_map(|all| &all.of_errors) {
+    fn judge_counts(&mut self, notices: &mut Vec<Notice>, now: Time) {
+        for (resource, fresh) in take(&mut self.fresh) {
+            let Some(watchers) = self.watchers.get(&resource) else { continue };
+            for name in watchers.of_errors.iter().chain(&watchers.of_refusals) {
                 let Some(rule) = self.rules.get_mut(name) else { continue };
-                let mut fresh = Evidence::default();
-                let counted = by_class.iter().filter(|(class, _)| rule.classes.matches(class));
-                counted.for_each(|(_, evidence)| fresh.merge(evidence));
-                if fresh.errors > 0 {
-                    rule.window.add(&fresh, rule.within, now);
-                }
                 let subject = Subject { rule: Arc::clone(name), resource: Arc::clone(&resource) };
-                if let Some(incident) = self.incidents.get_mut(&subject) {
-                    incident.evidence.merge(&fresh);
-                    self.grown.extend((fresh.errors > 0).then_some(subject));
-                } else if Some(rule.window.errors(rule.within, now)) > rule.more_than {
+                let incident = self.incidents.get_mut(&subject);
+                let (counted, attempts) = fresh.counted_by(&rule.trigger, incident.is_some());
+                rule.add(&counted, attempts, now);
+                if let Some(incident) = incident {
+                    incident.evidence.merge(&counted);
+                    self.grown.extend((counted.errors > 0).then_some(subject));
+                } else if rule.is_exceeded(now) {
                     let evidence = rule.window.evidence(rule.within, now);
                     let incident = rule.incident(evidence);
                     self.incidents.insert(subject.clone(), incident.clone());
@@ -188,7 +252,7 @@ impl Monitor {
         for (subject, incident) in &mut self.incidents {
             if let Some((fresh, _)) = self.traced.get(&*subject.resource)
                 && fresh.errors > 0
-                && self.rules.get(&subject.rule).is_some_and(|rule| rule.more_than.is_none())
+                && self.rules.get(&subject.rule).is_some_and(|rule| rule.trigger == Trigger::Open)
             {
                 incident.evidence.merge(fresh);
                 self.grown.insert(subject.clone());
@@ -200,6 +264,10 @@ impl Monitor {
             }
             window.errors(BREAKER_MEMORY, now) > 0
         });
+        for (resource, _) in self.cut_off_from.extract_if(.., |_, from| *from <= now) {
+            self.cut_off.insert(Arc::clone(&resource));
+            self.opened.insert(resource);
+        }
         for resource in take(&mut self.opened) {
             let watchers = name::lineage(&resource).filter_map(|above| self.watchers.get(above));
             for name in watchers.flat_map(|all| &all.of_breakers) {
@@ -228,12 +296,13 @@ impl Monitor {
                 self.rules.get_mut(&subject.rule).filter(|rule| rule.owns(&subject.resource));
             let step = if let Some(rule) = rule {
                 incident.condition.clone_from(&rule.condition);
-                let holds = match rule.more_than {
-                    Some(limit) => rule.window.errors(rule.within, now) > limit,
-                    None if *subject.resource == *OVERFLOW_RESOURCE => {
-                        any_below(&self.open, &rule.resource)
+                let mut open = [&self.open, &self.cut_off].into_iter();
+                let holds = match rule.trigger {
+                    Trigger::Open if *subject.resource == *OVERFLOW_RESOURCE => {
+                        open.any(|names| any_below(names, &rule.resource))
                     }
-                    None => self.open.contains(&subject.resource),
+                    Trigger::Open => open.any(|names| names.contains(&subject.resource)),
+                    _ => rule.is_exceeded(now),
                 };
                 incident.quiet_since = (!holds).then(|| incident.quiet_since.unwrap_or(now));
                 if incident.quiet_since.is_none_or(|since| now.since(since) < rule.within) {

@@ -4,61 +4,130 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::window::Window;
+use super::window::{SlidingSum, Window};
 use super::{Evidence, Incident};
 use crate::link::OVERFLOW_RESOURCE;
-use crate::name;
 use crate::policy::{AlertRule, Classes};
+use crate::{Time, name};
 
 /// For `state: open`: how far back the errors are shown, and how long a breaker must stay closed.
 pub(super) const BREAKER_MEMORY: Duration = Duration::from_mins(1);
+/// The default of `refused.minimum_refused`.
+const MINIMUM_REFUSED: u32 = 10;
+
+/// What a rule waits for.
+#[derive(Debug, PartialEq)]
+pub(super) enum Trigger {
+    Errors { more_than: u64, classes: Classes },
+    Refused { percent: f64, minimum: u64 },
+    Open,
+}
+
+impl Trigger {
+    /// The trigger of a rule, and its `within`.
+    fn of(written: &AlertRule) -> (Self, Option<Duration>) {
+        if let Some(errors) = &written.errors {
+            let classes = errors.classes.clone().map_or_else(Classes::all, Classes);
+            let more_than = errors.more_than.unwrap_or_default().into();
+            (Self::Errors { more_than, classes }, errors.within)
+        } else if let Some(refused) = &written.refused {
+            let minimum = refused.minimum_refused.unwrap_or(MINIMUM_REFUSED).into();
+            let percent = refused.percent.unwrap_or_default();
+            (Self::Refused { percent, minimum }, refused.within)
+        } else {
+            (Self::Open, None)
+        }
+    }
+
+    fn counts_the_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Errors { classes, .. }, Self::Errors { classes: old, .. }) => classes == old,
+            (Self::Refused { .. }, Self::Refused { .. }) => true,
+            _ => false,
+        }
+    }
+
+    fn describe(&self, within: Duration) -> String {
+        let within = humantime::format_duration(within);
+        match self {
+            Self::Errors { more_than, classes } => {
+                let noun = if *more_than == 1 { "error" } else { "errors" };
+                let kinds = match &classes.0[..] {
+                    [only] if only == "*" => String::new(),
+                    few @ ([] | [_] | [_, _] | [_, _, _]) => format!(" ({})", few.join(", ")),
+                    [first, more @ ..] => format!(" ({first} and {} more classes)", more.len()),
+                };
+                format!("more than {more_than} {noun}{kinds} within {within}")
+            }
+            Self::Refused { percent, .. } => {
+                format!("at least {percent}% of calls refused within {within}")
+            }
+            Self::Open => "the breaker is open".to_owned(),
+        }
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Rule {
     pub(super) resource: Arc<str>,
-    /// Absent for a rule that waits for a breaker.
-    pub(super) more_than: Option<u64>,
+    pub(super) trigger: Trigger,
     pub(super) within: Duration,
-    pub(super) classes: Classes,
+    /// The errors, or for `refused` the refusals by guard.
     pub(super) window: Window,
+    /// For `refused`, all attempts.
+    attempts: SlidingSum,
     pub(super) condition: Arc<str>,
     pub(super) notify: Arc<[String]>,
 }
 
 impl Rule {
-    /// A rule keeps the window of its `earlier` form if it still counts the same errors.
+    /// A rule keeps the window of its `earlier` form if it still counts the same calls.
     pub(super) fn new(written: &AlertRule, earlier: Option<Self>) -> Self {
-        let errors = written.errors.as_ref();
         let resource: Arc<str> = written.resource.as_deref().unwrap_or(name::ALL).into();
-        let more_than = errors.and_then(|errors| errors.more_than).map(u64::from);
-        let within = errors.and_then(|errors| errors.within).unwrap_or(BREAKER_MEMORY);
-        let classes = errors.and_then(|it| it.classes.clone()).map_or_else(Classes::all, Classes);
-        let same = earlier.filter(|old| old.resource == resource && old.classes == classes);
-        let condition = more_than.map_or("the breaker is open".to_owned(), |count| {
-            let noun = if count == 1 { "error" } else { "errors" };
-            let kinds = match &classes.0[..] {
-                [only] if only == "*" => String::new(),
-                few @ ([] | [_] | [_, _] | [_, _, _]) => format!(" ({})", few.join(", ")),
-                [first, more @ ..] => format!(" ({first} and {} more classes)", more.len()),
-            };
-            format!("more than {count} {noun}{kinds} within {}", humantime::format_duration(within))
-        });
+        let (trigger, within) = Trigger::of(written);
+        let within = within.unwrap_or(BREAKER_MEMORY);
+        let same = earlier
+            .filter(|old| old.resource == resource && trigger.counts_the_same_as(&old.trigger));
+        let (window, attempts) = same.map(|old| (old.window, old.attempts)).unwrap_or_default();
         Self {
             resource,
-            more_than,
+            condition: trigger.describe(within).into(),
+            trigger,
             within,
-            classes,
-            window: same.map(|old| old.window).unwrap_or_default(),
-            condition: condition.into(),
+            window,
+            attempts,
             notify: written.notify.iter().cloned().collect::<BTreeSet<_>>().into_iter().collect(),
+        }
+    }
+
+    /// Adds one beat. Both sums get every beat, so that their slots leave together.
+    pub(super) fn add(&mut self, counted: &Evidence, attempts: u64, now: Time) {
+        if counted.errors > 0 || attempts > 0 {
+            self.window.add(counted, self.within, now);
+            self.attempts.add(attempts, self.within, now);
+        }
+    }
+
+    /// Whether the window is past the rule's threshold. `state: open` has none.
+    pub(super) fn is_exceeded(&mut self, now: Time) -> bool {
+        let counted = self.window.errors(self.within, now);
+        match self.trigger {
+            Trigger::Errors { more_than, .. } => counted > more_than,
+            Trigger::Refused { percent, minimum } => {
+                let attempts = self.attempts.total(self.within, now);
+                counted >= minimum && 100.0 * counted as f64 >= percent * attempts as f64
+            }
+            Trigger::Open => false,
         }
     }
 
     /// Whether an incident about `resource` can be this rule's.
     pub(super) fn owns(&self, resource: &str) -> bool {
-        match self.more_than {
-            Some(_) => *self.resource == *resource,
-            None => resource == OVERFLOW_RESOURCE || name::covers(&self.resource, resource),
+        match self.trigger {
+            Trigger::Open => {
+                resource == OVERFLOW_RESOURCE || name::covers(&self.resource, resource)
+            }
+            _ => *self.resource == *resource,
         }
     }
 

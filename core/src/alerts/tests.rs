@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::Step::{Recovered, Started, Withdrawn};
 use super::*;
+use crate::link::Traffic;
 use crate::policy::PolicyFile;
 
 const HUNDRED: &str = "a: {resource: pay, errors: {more_than: 100, within: 1m}, notify: [ops]}";
@@ -27,7 +28,8 @@ impl Rig {
     }
 
     fn fail(&mut self, resource: &str, class: &str, errors: u64) {
-        self.monitor.count(resource, "checkout", &[(class.to_owned(), errors)], self.now);
+        let traffic = Traffic { failures: vec![(class.to_owned(), errors)], ..Traffic::default() };
+        self.monitor.count(resource, "checkout", &traffic, &[], self.now);
     }
 
     fn wait(&mut self, seconds: u64) -> Vec<Step> {

@@ -10,36 +10,49 @@ const COUNT_SLOTS: u32 = 120;
 /// Names take far more room than counts, and decide nothing.
 const NAME_SLOTS: u32 = 6;
 
+/// A count over a sliding time. A slot leaves when its first entry does, so it is never too high.
+#[derive(Debug, Default)]
+pub(super) struct SlidingSum(VecDeque<(Time, u64)>);
+
+impl SlidingSum {
+    pub(super) fn add(&mut self, fresh: u64, within: Duration, now: Time) {
+        expire(&mut self.0, within, now);
+        let count = slot(&mut self.0, within / COUNT_SLOTS, now);
+        *count = count.saturating_add(fresh);
+    }
+
+    pub(super) fn total(&mut self, within: Duration, now: Time) -> u64 {
+        expire(&mut self.0, within, now);
+        self.0.iter().fold(0, |sum, &(_, count)| sum.saturating_add(count))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Window {
-    /// A slot leaves when its first error does, so the sum is never too high.
-    counts: VecDeque<(Time, u64)>,
+    counts: SlidingSum,
     /// A slot leaves after its last error, so every counted error has its names.
     names: VecDeque<(Time, Evidence)>,
 }
 
 impl Window {
     pub(super) fn add(&mut self, fresh: &Evidence, within: Duration, now: Time) {
-        self.slide(within, now);
-        let count = slot(&mut self.counts, within / COUNT_SLOTS, now);
-        *count = count.saturating_add(fresh.errors);
+        self.expire_names(within, now);
+        self.counts.add(fresh.errors, within, now);
         slot(&mut self.names, within / NAME_SLOTS, now).merge(fresh);
     }
 
     pub(super) fn errors(&mut self, within: Duration, now: Time) -> u64 {
-        self.slide(within, now);
-        self.counts.iter().fold(0, |sum, &(_, errors)| sum.saturating_add(errors))
+        self.counts.total(within, now)
     }
 
     pub(super) fn evidence(&mut self, within: Duration, now: Time) -> Evidence {
-        let errors = self.errors(within, now);
+        self.expire_names(within, now);
         let mut sum = Evidence::default();
         self.names.iter().for_each(|(_, slot)| sum.merge(slot));
-        Evidence { errors, ..sum }
+        Evidence { errors: self.errors(within, now), ..sum }
     }
 
-    fn slide(&mut self, within: Duration, now: Time) {
-        expire(&mut self.counts, within, now);
+    fn expire_names(&mut self, within: Duration, now: Time) {
         expire(&mut self.names, within + within / NAME_SLOTS, now);
     }
 }

@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use super::agent_id::ByAgent;
+use super::error_mix::ErrorMix;
 use super::lately::Lately;
 use super::window::Part;
 use super::{AgentId, CALLER_MEMORY};
-use crate::link::Counts;
+use crate::link::{Counts, Traffic};
 use crate::policy::BreakerRules;
 use crate::{State, Time};
+
+/// After so many failures in a row, a caller's last success no longer shows that the resource works.
+const FAILURES_IN_A_ROW: u8 = 5;
 
 /// A connected agent that has a guard for the resource. It hears verdicts even when long idle.
 #[derive(Debug, Default)]
@@ -27,6 +31,9 @@ pub(super) struct Member {
     pub(super) part: Part,
     pub(super) suffering_since: Option<Time>,
     pub(super) lately: Lately,
+    pub(super) errors: ErrorMix,
+    /// The failures in a row that it takes until it is not healthy. 0 before its first success.
+    failures_left: u8,
     /// Its entry in [`Callers::reviews`]. Without one it has been idle too long to be a caller.
     review: Option<Time>,
 }
@@ -45,6 +52,15 @@ impl Member {
         self.is_caller() && self.follows()
     }
 
+    pub(super) fn record(&mut self, traffic: &Traffic, now: Time) {
+        self.lately.record(traffic, now);
+        self.errors.record(traffic);
+        self.failures_left = match traffic.successes {
+            0 => self.failures_left.saturating_sub(traffic.failed().try_into().unwrap_or(u8::MAX)),
+            _ => FAILURES_IN_A_ROW,
+        };
+    }
+
     /// Decides whether it suffers.
     pub(super) fn judge(&mut self, rules: &BreakerRules, now: Time) {
         let suffers = self.local_state != State::Closed
@@ -59,16 +75,26 @@ impl Member {
     }
 }
 
-/// The voters, those of them that suffer, and those whose own breakers are not closed.
+/// The voters, those of them that suffer, and those whose own breakers are not closed. Then all
+/// callers, those whose own breakers are not closed, and those of the rest whose calls succeed.
 #[derive(Debug, Default)]
-struct Census([usize; 3]);
+struct Census([usize; 6]);
 
 impl Census {
     /// Changes a member, and keeps the counts true.
     fn change<T>(&mut self, member: &mut Member, change: impl FnOnce(&mut Member) -> T) -> T {
         let counted = |it: &Member| {
-            [true, it.suffering_since.is_some(), it.local_state != State::Closed]
-                .map(|is| usize::from(is && it.votes()))
+            let (votes, calls) = (it.votes(), it.is_caller());
+            let open = it.local_state != State::Closed;
+            [
+                votes,
+                votes && it.suffering_since.is_some(),
+                votes && open,
+                calls,
+                calls && open,
+                calls && !open && it.failures_left > 0,
+            ]
+            .map(usize::from)
         };
         let before = counted(member);
         let result = change(member);
@@ -102,6 +128,13 @@ impl Callers {
     /// Voters whose own breakers are not closed.
     pub(super) fn cut_off(&self) -> usize {
         self.census.0[2]
+    }
+
+    /// Whether more callers, voters or not, have their own breakers open than are healthy. It is
+    /// unknown while every member is idle.
+    pub(super) fn mostly_open(&self) -> Option<bool> {
+        let [.., callers, open, healthy] = self.census.0;
+        (callers > 0 || self.is_empty()).then_some(open > healthy)
     }
 
     pub(super) fn is_empty(&self) -> bool {

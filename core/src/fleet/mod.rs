@@ -2,14 +2,15 @@
 //! the shares of its fleet limits.
 //!
 //! [`Fleet`] is the whole state of one namespace. Its owner feeds it connections, reports, policies
-//! and the time, and after each step passes on [`Fleet::drain_stale`] and
-//! [`Fleet::take_transitions`], and sleeps until [`Fleet::next_tick`].
+//! and the time, and after each step passes on [`Fleet::drain_stale`], [`Fleet::take_transitions`]
+//! and [`Fleet::take_cut_offs`], and sleeps until [`Fleet::next_tick`].
 
 mod activity;
 mod agent_id;
 mod breaker;
 mod callers;
 mod concern;
+mod error_mix;
 mod explain;
 mod lately;
 mod namespace;

@@ -1,7 +1,7 @@
 //! One namespace's agents and resources: routes each event to its resource, and keeps the timers
 //! and the bounds.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::agent_id::ByAgent;
@@ -146,15 +146,29 @@ impl Fleet {
     }
 
     /// Takes in one resource's part of a report. It names the resource too.
-    pub fn report(&mut self, agent: AgentId, resource: &str, report: &Report, now: Time) {
-        let Some(name) = self.join(agent, resource, now) else { return };
+    ///
+    /// Returns the errors, by class, that its refusals by an open breaker stand for. The class is
+    /// `breaker_open` if the fleet has heard of no failure, as after a restart.
+    pub fn report(
+        &mut self,
+        agent: AgentId,
+        resource: &str,
+        report: &Report,
+        now: Time,
+    ) -> Vec<(String, u64)> {
+        let Some(name) = self.join(agent, resource, now) else { return Vec::new() };
         let may_trip = now.since(self.crowd.1) >= RECONNECT_CAP;
-        self.change(name, |resource, out| resource.report(agent, report, may_trip, out, now));
+        let mut errors = Vec::new();
+        self.change(name, |resource, out| {
+            resource.report(agent, report, may_trip, out, now);
+            errors = resource.refused_errors(agent, report);
+        });
         if !report.usage.is_empty()
             && let Some(Resource { name, .. }) = self.resources.get(name)
         {
             self.shares.report((agent, name), &report.usage, &self.policies, &mut self.out, now);
         }
+        errors
     }
 
     /// When [`Self::tick`] next has work, or [`Time::NEVER`]. Any other call may move it.
@@ -216,6 +230,13 @@ impl Fleet {
     /// The transitions since the last call, in order. They pile up until they are taken.
     pub fn take_transitions(&mut self) -> Vec<Transition> {
         std::mem::take(&mut self.out.transitions)
+    }
+
+    /// The resources that their callers' own breakers have cut off since the last call, and with
+    /// `None`, those that they no longer do. Until the time given, healthy callers may only be
+    /// reconnecting.
+    pub fn take_cut_offs(&mut self) -> BTreeMap<Arc<str>, Option<Time>> {
+        std::mem::take(&mut self.out.cut_offs)
     }
 
     /// How many resources the agent has named.
@@ -331,6 +352,7 @@ impl Fleet {
         let Some(resource) = self.resources.get_mut(name) else { return };
         let before = resource.wake();
         change(resource, &mut self.out);
+        resource.review_cut_off(&mut self.out);
         if resource.wake() != before {
             if let Some(at) = before {
                 self.timers.remove(&(at, Arc::clone(&resource.name)));

@@ -1,6 +1,6 @@
 //! What the fleet has to tell: transitions for watchers and the store, fresh verdicts for agents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::AgentId;
@@ -125,6 +125,8 @@ pub(super) struct Outbox {
     /// The latest generation of any resource, so that none repeats after being forgotten.
     pub(super) counter: u64,
     pub(super) transitions: Vec<Transition>,
+    /// See [`Fleet::take_cut_offs`](super::Fleet::take_cut_offs).
+    pub(super) cut_offs: BTreeMap<Arc<str>, Option<Time>>,
     /// Resources whose verdict is stale for every agent.
     pub(super) for_all: BTreeSet<Arc<str>>,
     pub(super) for_one: BTreeSet<(AgentId, Arc<str>)>,

@@ -1,15 +1,22 @@
 //! One name in a namespace: its callers, its traffic, its force and, if it has one, its breaker.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::activity::Activity;
 use super::breaker::Breaker;
 use super::callers::Callers;
+use super::error_mix::ErrorMix;
 use super::outbox::Outbox;
 use super::{AgentId, CALLER_MEMORY, Cause, Transition};
-use crate::link::{Forced, Generation, OVERFLOW_RESOURCE, Phase, Report, Verdict};
+use crate::link::{
+    Forced, Generation, GuardKind, OVERFLOW_RESOURCE, Phase, RECONNECT_CAP, Report, Verdict,
+};
 use crate::policy::{BreakerRules, PolicySet, Resolved, Scope};
 use crate::{State, Time};
+
+/// How long a healthy caller may take to reconnect and send its first report of calls.
+const CALLER_RETURN: Duration = RECONNECT_CAP.saturating_add(Duration::from_secs(2));
 
 #[derive(Debug)]
 pub(super) struct Resource {
@@ -27,6 +34,10 @@ pub(super) struct Resource {
     reset_at: u64,
     /// When an agent last left, or the resource appeared.
     left: Time,
+    /// Of all callers together.
+    errors: ErrorMix,
+    /// Whether the callers' own breakers have cut it off, as last announced.
+    cut_off: bool,
 }
 
 /// The rules of a breaker that follows the fleet.
@@ -55,6 +66,8 @@ impl Resource {
             generation: Generation { epoch, counter: 0 },
             reset_at: 0,
             left: now,
+            errors: ErrorMix::default(),
+            cut_off: false,
         }
     }
 
@@ -115,6 +128,7 @@ impl Resource {
         now: Time,
     ) {
         self.activity.record(&report.traffic, now);
+        self.errors.record(&report.traffic);
         let callers = &mut self.callers;
         if report.traffic.attempts() > 0 || report.evidence.calls > 0 || report.probes_taken > 0 {
             callers.touch(agent, now);
@@ -123,7 +137,7 @@ impl Resource {
         let current = report.generation == self.generation;
         let follows = callers.update(agent, |member| {
             member.solo = report.solo;
-            member.lately.record(&report.traffic, now);
+            member.record(&report.traffic, now);
             if current || !member.follows() {
                 member.local_state = report.local_state;
             }
@@ -141,6 +155,40 @@ impl Resource {
             _ => breaker.probed(agent, report, callers, now),
         };
         self.publish(cause, out, now);
+    }
+
+    /// The errors, by class, that a report's refusals by an open breaker stand for.
+    ///
+    /// Agents count the refusals of a force and of a ramp with those of the breaker. They are told
+    /// apart by the breaker's own state, so a force neither makes an outage nor hides one.
+    pub(super) fn refused_errors(&mut self, agent: AgentId, report: &Report) -> Vec<(String, u64)> {
+        let refused = report.traffic.refused[GuardKind::Breaker];
+        if refused == 0 {
+            return Vec::new();
+        }
+        let by_fleet = self.breaker_state() != State::Closed;
+        let by_agent = report.local_state != State::Closed;
+        let errors = self.callers.update(agent, |member| {
+            if !(by_agent || (by_fleet && member.follows())) {
+                Vec::new()
+            } else if by_agent && !member.errors.is_empty() {
+                member.errors.divide(refused)
+            } else if !self.errors.is_empty() {
+                self.errors.divide(refused)
+            } else {
+                vec![(GuardKind::Breaker.as_str().to_owned(), refused)]
+            }
+        });
+        errors.unwrap_or_default()
+    }
+
+    /// Announces that the callers' own breakers have cut the resource off, or no longer do.
+    pub(super) fn review_cut_off(&mut self, out: &mut Outbox) {
+        if self.callers.mostly_open() == Some(!self.cut_off) && &*self.name != OVERFLOW_RESOURCE {
+            self.cut_off = !self.cut_off;
+            let from = self.cut_off.then(|| self.left + CALLER_RETURN);
+            out.cut_offs.insert(Arc::clone(&self.name), from);
+        }
     }
 
     pub(super) fn leave(&mut self, agent: AgentId, out: &mut Outbox, now: Time) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::PolicyError;
 use super::section::{Section, section};
+use super::value::Number::Percent;
 use super::value::{Checked, Text, Value, refuse};
 
 section! {
@@ -11,9 +12,11 @@ section! {
     AlertRule {
         /// The name watched, with every name below it. Required.
         resource: Option<String> = Text::Name,
-        /// Fires on too many errors. A rule has this or `state`.
+        /// Fires on too many errors. A rule has one of this, `refused` and `state`.
         errors: Option<ErrorCount> = (),
-        /// Fires on a breaker's state. A rule has this or `errors`.
+        /// Fires when guards refuse too many of the calls.
+        refused: Option<RefusedShare> = (),
+        /// Fires on a breaker's state.
         state: Option<AlertState> = (),
         /// Receivers, as the server's configuration names them. At least one.
         notify: Vec<String> = Text::Name,
@@ -32,10 +35,22 @@ section! {
     }
 }
 
+section! {
+    /// How many refused calls are too many.
+    RefusedShare {
+        /// The percentage of all attempts that must be reached. Required.
+        percent: Option<f64> = Percent(1.0, 100.0),
+        /// The time in which they are counted. Required.
+        within: Option<Duration> = Duration::from_secs(1)..=Duration::from_hours(24),
+        /// Fewer refusals than this never fire, whatever their share. Absent means 10.
+        minimum_refused: Option<u32> = 1..=1_000_000_000,
+    }
+}
+
 /// The state of a breaker that an alert waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AlertState {
-    /// The breaker has tripped.
+    /// The fleet's breaker has tripped, or most callers' own breakers have.
     Open,
 }
 
@@ -48,14 +63,25 @@ impl AlertRule {
 
 impl Section for AlertRule {
     fn check_together(&self) -> Checked {
+        let conditions = [self.errors.is_some(), self.refused.is_some(), self.state.is_some()];
         if self.resource.is_none() {
             refuse("`resource` is required: a name, or \"*\" for all")
-        } else if self.errors.is_some() == self.state.is_some() {
-            refuse("an alert needs exactly one of `errors` and `state`")
+        } else if conditions.into_iter().filter(|&is_set| is_set).count() != 1 {
+            refuse("an alert needs exactly one of `errors`, `refused` and `state`")
         } else if self.notify.is_empty() {
             refuse("`notify` must name at least one receiver")
         } else {
             Ok(())
+        }
+    }
+}
+
+impl Section for RefusedShare {
+    fn check_together(&self) -> Checked {
+        match (self.percent, self.within) {
+            (None, _) => refuse("`percent` is required"),
+            (_, None) => refuse("`within` is required"),
+            _ => Ok(()),
         }
     }
 }

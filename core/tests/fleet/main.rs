@@ -1,5 +1,6 @@
 //! The fleet's rules one at a time, with reports written by hand.
 
+mod alerts;
 mod bounds;
 mod operators;
 mod probes;

@@ -42,7 +42,7 @@ fn failures_from_before_a_close_do_not_open_it_again() {
     let generation = bench.fleet.verdict(AgentId(0), DB, bench.now).generation;
     bench.fleet.reset(DB, bench.now);
     let late = Report { generation, evidence: failures(50), ..Report::default() };
-    (0..2).for_each(|agent| bench.fleet.report(AgentId(agent), DB, &late, bench.now));
+    (0..2).for_each(|agent| _ = bench.fleet.report(AgentId(agent), DB, &late, bench.now));
     assert_eq!((bench.state(), bench.status().window.calls), (State::Closed, 0));
 }
 

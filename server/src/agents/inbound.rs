@@ -104,8 +104,8 @@ async fn listen(
                 let reports: Vec<_> = reports.into_iter().map(v1::Report::into_parts).collect();
                 namespace.step(|live, now| {
                     for (resource, report) in &reports {
-                        live.fleet.report(*id, resource, report, now);
-                        live.alerts.monitor.count(resource, service, &report.traffic.failures, now);
+                        let errors = live.fleet.report(*id, resource, report, now);
+                        live.alerts.monitor.count(resource, service, &report.traffic, &errors, now);
                     }
                 });
             }

@@ -126,6 +126,9 @@ impl Live {
     /// Passes on what the fleet has to tell. `action` is what an operator just did, if anything.
     pub(crate) fn settle(&mut self, action: Option<&Action<'_>>) {
         self.fleet.drain_stale(|agent, resource| self.roster.verdict_changed(agent, resource));
+        for (resource, from) in self.fleet.take_cut_offs() {
+            self.alerts.monitor.set_cut_off(&resource, from, self.clock.now());
+        }
         let transitions = self.fleet.take_transitions();
         transitions.iter().for_each(|transition| self.remember(transition));
         self.announce(&transitions, action);

@@ -1,6 +1,7 @@
 //! Real agents against a real server, over gRPC on loopback.
 #![cfg(test)]
 
+mod alerts;
 mod fleet;
 mod impostor;
 mod limits;

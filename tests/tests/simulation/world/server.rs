@@ -63,7 +63,7 @@ impl World {
                 fleet.connect(stream, SERVICE, "simulated", now);
                 fleet.name(stream, RESOURCE, now);
             }
-            ServerEvent::Report(stream, report) => fleet.report(stream, RESOURCE, &report, now),
+            ServerEvent::Report(stream, report) => _ = fleet.report(stream, RESOURCE, &report, now),
             ServerEvent::Gone(stream) => fleet.disconnect(stream, now),
             ServerEvent::Tick => fleet.tick(now),
         }
