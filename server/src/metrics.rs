@@ -2,6 +2,7 @@
 //! extra, and its series are bounded whatever names and classes agents make up.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::State as Shared;
 use axum::response::{IntoResponse, Response};
@@ -16,6 +17,8 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder}
 
 use crate::access::Caller;
 use crate::namespace::{Directory, Namespace};
+use crate::store::StoreHealth;
+use crate::transport;
 
 /// Resources with series of their own, shared evenly among the namespaces.
 const MAX_RESOURCES: usize = 1_000;
@@ -61,6 +64,7 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
     let servers =
         page.gauge("cluster_servers", &[], "The cluster's servers, or 0 for one alone.")?;
     servers.with_label_values::<&str>(&[]).set(directory.common.servers.borrow().len() as f64);
+    add_server_health(&page, directory)?;
 
     let revision =
         page.gauge("revision", &["namespace"], "The latest revision of the policies.")?;
@@ -86,7 +90,32 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
     }
     add_resources(&page, &resources)?;
     add_registries(&page, &namespaces)?;
-    TextEncoder::new().encode_to_string(&page.0.gather())
+    let mut families = page.0.gather();
+    families.extend(prometheus::default_registry().gather());
+    TextEncoder::new().encode_to_string(&families)
+}
+
+fn add_server_health(page: &Page, directory: &Directory) -> prometheus::Result<()> {
+    let set = |name, help, value: f64| {
+        page.gauge(name, &[], help).map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
+    };
+    let StoreHealth { write_failure, not_compacted } = directory.keeper.health();
+    set("store_writable", "0 while the store takes no writes.", write_failure.is_none().into())?;
+    set(
+        "etcd_not_compacted",
+        "1 while etcd's history grows towards its quota.",
+        not_compacted.is_some().into(),
+    )?;
+    set("connections", "Open connections from clients.", transport::OPEN.load(Relaxed) as f64)?;
+    set(
+        "connections_max",
+        "The most connections that the limit on open files allows.",
+        transport::max_connections() as f64,
+    )?;
+    let refused =
+        page.counter("connections_refused_total", &[], "Connections closed at that bound.")?;
+    refused.with_label_values::<&str>(&[]).inc_by(transport::REFUSED.load(Relaxed) as f64);
+    Ok(())
 }
 
 /// Nothing here is by service, since instances make those names up.

@@ -6,9 +6,10 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::response::Response;
@@ -21,7 +22,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -60,16 +61,88 @@ pub(crate) fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub(crate) fn connections(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStream>> {
+/// The accepted connections of the whole process, whose ports share one limit on open files.
+pub(crate) static OPEN: AtomicU64 = AtomicU64::new(0);
+/// The connections that were closed because [`max_connections`] were open.
+pub(crate) static REFUSED: AtomicU64 = AtomicU64::new(0);
+
+/// The limit on open files, less a reserve for the store, certificates and outgoing connections.
+pub(crate) fn max_connections() -> u64 {
+    #[cfg(unix)]
+    let limit = rlimit::Resource::NOFILE.get().map_or(u64::MAX, |(soft, _)| soft);
+    #[cfg(not(unix))]
+    let limit = u64::MAX;
+    limit.saturating_sub((limit / 4).clamp(32, 1_024)).max(1)
+}
+
+/// Closes any connection beyond [`max_connections`] at once, so that its client can try elsewhere.
+pub(crate) fn connections(listener: TcpListener) -> impl Stream<Item = io::Result<Accepted>> {
     stream::poll_fn(move |cx| {
-        let accepted = listener.poll_accept(cx).map_ok(|(socket, peer)| {
-            if let Err(error) = socket.set_nodelay(true) {
-                tracing::debug!(%peer, %error, "cannot set TCP_NODELAY");
+        loop {
+            let (socket, peer) = ready!(listener.poll_accept(cx))?;
+            let (others, socket) = (OPEN.fetch_add(1, Ordering::Relaxed), Accepted(socket));
+            let max = max_connections();
+            if others < max {
+                if let Err(error) = socket.0.set_nodelay(true) {
+                    tracing::debug!(%peer, %error, "cannot set TCP_NODELAY");
+                }
+                return Poll::Ready(Some(Ok(socket)));
             }
-            socket
-        });
-        accepted.map(Some)
+            let refused = REFUSED.fetch_add(1, Ordering::Relaxed) + 1;
+            if refused.is_power_of_two() {
+                tracing::warn!(max, refused, "too many connections; raise the limit on open files");
+            }
+        }
     })
+}
+
+/// A connection that counts in [`OPEN`].
+pub(crate) struct Accepted(TcpStream);
+
+impl Drop for Accepted {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl AsyncRead for Accepted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Accepted {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
 }
 
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}

@@ -76,6 +76,10 @@ impl Keeper for Alone {
         Ok(())
     }
 
+    fn health(&self) -> StoreHealth {
+        StoreHealth { write_failure: self.store.trouble(), ..StoreHealth::default() }
+    }
+
     async fn close(&self) {
         self.store.close().await;
     }

@@ -7,6 +7,7 @@ mod naming;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
@@ -28,6 +29,9 @@ use crate::registry::RegistryService;
 use crate::states::StatesService;
 use crate::{agents, dashboard, eureka, metrics};
 
+/// How soon health checks follow the store.
+const STORE_HEALTH_INTERVAL: Duration = Duration::from_millis(500);
+
 /// The names that a health check may ask about. The empty one is the whole server.
 const SERVICES: [&str; 7] = [
     "",
@@ -41,21 +45,30 @@ const SERVICES: [&str; 7] = [
 
 pub(crate) async fn router(gate: Gate, listen: SocketAddr) -> Router {
     let (reporter, health) = tonic_health::server::health_reporter();
-    report(&reporter, ServingStatus::Serving).await;
     let (directory, cluster) = (Arc::clone(&gate.directory), gate.cluster.clone());
-    let stopping = directory.common.stopping.clone();
+    let (stopping, keeper) = (directory.common.stopping.clone(), Arc::clone(&directory.keeper));
+    let writable = move || keeper.health().write_failure.is_none();
+    let mut reported = Health { member: true, writable: writable() };
+    reported.report(&reporter).await;
     tokio::spawn(async move {
         let follow = async {
-            let Some(cluster) = cluster else { return std::future::pending::<()>().await };
             loop {
-                cluster.until_member(false).await;
-                report(&reporter, ServingStatus::NotServing).await;
-                cluster.until_member(true).await;
-                report(&reporter, ServingStatus::Serving).await;
+                let flips = async {
+                    match &cluster {
+                        Some(cluster) => cluster.until_member(!reported.member).await,
+                        None => std::future::pending().await,
+                    }
+                };
+                let flipped = tokio::time::timeout(STORE_HEALTH_INTERVAL, flips).await.is_ok();
+                let now = Health { member: reported.member != flipped, writable: writable() };
+                if now != reported {
+                    reported = now;
+                    now.report(&reporter).await;
+                }
             }
         };
         stopping.run_until_cancelled(follow).await;
-        report(&reporter, ServingStatus::NotServing).await;
+        Health { member: false, writable: false }.report(&reporter).await;
     });
 
     let reflection = || {
@@ -82,8 +95,21 @@ pub(crate) async fn router(gate: Gate, listen: SocketAddr) -> Router {
         .with_state(())
 }
 
-async fn report(reporter: &HealthReporter, status: ServingStatus) {
-    for service in SERVICES {
-        reporter.set_service_status(service, status).await;
+/// What health checks are answered from.
+#[derive(Clone, Copy, PartialEq)]
+struct Health {
+    /// The server is alone, or is a member of its cluster.
+    member: bool,
+    writable: bool,
+}
+
+impl Health {
+    async fn report(self, reporter: &HealthReporter) {
+        for service in SERVICES {
+            // Agents' streams need no write.
+            let serving = self.member && (self.writable || service == agents_server::SERVICE_NAME);
+            let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+            reporter.set_service_status(service, status).await;
+        }
     }
 }

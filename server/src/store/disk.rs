@@ -1,55 +1,69 @@
-//! The store of a single server: sled, in a folder that one process holds at a time.
+//! The store of a single server, which outlasts a full disk or a lack of file descriptors.
 //!
-//! The folder holds `LOCK`, `FORMAT` and `sled/`. `FORMAT` exists because other versions of sled
-//! open this one's files as if they were empty, and an empty store would wipe the fleet's policies.
-//! `ACKNOWLEDGED` belongs to the [`Seal`].
+//! A write that the folder has no room for is refused before sled sees it. If one fails inside sled
+//! all the same, sled is opened again once there is room, and the write is undone. Until then reads
+//! are answered as if it had never been tried, which is what its caller believes.
 
-use std::collections::HashSet;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use super::seal::{self, Broken, Seal};
-use super::{Batch, FORMAT, Op, Store, StoreError};
+use super::database::Database;
+use super::folder::Folder;
+use super::{Batch, Changes, Op, Store, StoreError, seal};
 
-const MARKER: &str = "fuseboard store format ";
-const CACHE_BYTES: u64 = 8 << 20;
+/// How soon it is noticed, with no write, that writes would fail or would work again.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The disk space asked for each byte of a write, since sled rewrites whole tree nodes.
+const WRITE_AMPLIFICATION: u64 = 4;
 
-pub(crate) struct SledStore(Arc<Mutex<Option<Disk>>>);
+pub(crate) struct SledStore {
+    disk: Arc<Mutex<Option<Disk>>>,
+    failure: Failure,
+}
+
+/// Why writes fail now. It has a lock of its own, so that asking never waits for the disk.
+type Failure = Arc<Mutex<Option<String>>>;
 
 struct Disk {
-    db: sled::Db,
-    folder: PathBuf,
-    /// sled's log, which its own `flush` does not make safe against a loss of power.
-    log: File,
-    synced_blobs: HashSet<PathBuf>,
-    seal: Seal,
-    /// After a failed write nobody knows what the disk holds, so nothing more is promised.
-    failure: Option<String>,
-    lock: File,
+    /// `None` while opening it again fails.
+    database: Option<Database>,
+    folder: Folder,
+    /// What undoes the write that failed inside sled. No other is tried until it has been applied.
+    undo: Option<Changes>,
+    /// The space that the latest write asked for, if it was refused.
+    wanted: u64,
+    failure: Failure,
 }
 
 impl SledStore {
-    pub(crate) async fn open(folder: &Path) -> Result<Self, StoreError> {
-        let owned = folder.to_owned();
-        let opened = spawn_blocking(move || Disk::open(&owned)).await;
-        // sled panics at some kinds of damage.
-        let disk = opened.map_err(|_| damaged(folder, "sled cannot read it"))??;
-        Ok(Self(Arc::new(Mutex::new(Some(disk)))))
+    pub(crate) async fn open(path: &Path) -> Result<Self, StoreError> {
+        let (path, failure) = (path.to_owned(), Failure::default());
+        let open = move || {
+            let folder = Folder::lock(&path)?;
+            let database = Some(Database::open(&folder)?);
+            let disk = Disk { database, folder, undo: None, wanted: 0, failure: failure.clone() };
+            let disk = Arc::new(Mutex::new(Some(disk)));
+            let weak = Arc::downgrade(&disk);
+            let checker = thread::Builder::new().name("store-check".into());
+            checker.spawn(move || keep_checking(&weak)).map_err(failed)?;
+            Ok(Self { disk, failure })
+        };
+        spawn_blocking(open).await.map_err(failed)?
     }
 
     async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Disk) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let disk = Arc::clone(&self.0);
+        let disk = Arc::clone(&self.disk);
         spawn_blocking(move || work(disk.lock().as_mut().ok_or_else(|| failed("it is closed"))?))
             .await
             .map_err(failed)?
@@ -60,7 +74,11 @@ impl SledStore {
 impl Store for SledStore {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         let key = key.to_owned();
-        self.with(move |disk| Ok(disk.db.get(key).map_err(from_sled)?.map(Bytes::from_owner))).await
+        self.with(move |disk| match disk.undo.as_ref().and_then(|undo| undo.get(&key)) {
+            Some(value) => Ok(value.clone()),
+            None => Ok(disk.reader()?.get(key).map_err(from_sled)?.map(Bytes::from_owner)),
+        })
+        .await
     }
 
     async fn range(
@@ -75,173 +93,143 @@ impl Store for SledStore {
         } else {
             Bound::Excluded(after.to_owned())
         };
-        self.with(move |disk| {
-            let mut entries = Vec::new();
-            let keys = (start.as_ref().map(String::as_bytes), Bound::Excluded(seal::KEY));
-            for entry in disk.db.range::<&[u8], _>(keys).take(limit) {
-                let (key, value) = entry.map_err(from_sled)?;
-                if !key.starts_with(prefix.as_bytes()) {
-                    break;
-                }
-                entries.push((String::from_utf8_lossy(&key).into(), Bytes::from_owner(value)));
-            }
-            Ok(entries)
-        })
-        .await
+        self.with(move |disk| disk.range(&prefix, start, limit)).await
     }
 
     async fn write(&self, batch: Batch) -> Result<(), StoreError> {
         self.with(|disk| disk.write(batch)).await
     }
 
+    fn trouble(&self) -> Option<String> {
+        self.failure.lock().clone()
+    }
+
     async fn close(&self) {
-        let disk = Arc::clone(&self.0);
+        let disk = Arc::clone(&self.disk);
         if let Err(error) = spawn_blocking(move || disk.lock().take().map(Disk::close)).await {
             tracing::error!(%error, "the store did not close");
         }
     }
 }
 
-impl Disk {
-    fn open(folder: &Path) -> Result<Self, StoreError> {
-        let unusable = |cause| StoreError::Folder { path: folder.to_owned(), cause };
-        fs::create_dir_all(folder).map_err(unusable)?;
-        let lock = File::create(folder.join("LOCK")).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse(folder.to_owned()),
-            TryLockError::Error(cause) => unusable(cause),
-        })?;
+/// Runs until the store is closed or dropped.
+fn keep_checking(disk: &Weak<Mutex<Option<Disk>>>) {
+    let mut pause = CHECK_INTERVAL;
+    loop {
+        thread::sleep(pause);
+        let Some(disk) = disk.upgrade() else { return };
+        let mut disk = disk.lock();
+        let Some(disk) = disk.as_mut() else { return };
+        let began = Instant::now();
+        disk.check();
+        // Trying to open a large store again must not keep the disk busy, or reads waiting.
+        pause = (began.elapsed() * 4).clamp(CHECK_INTERVAL, 30 * CHECK_INTERVAL);
+    }
+}
 
-        let (marker, inner) = (folder.join("FORMAT"), folder.join("sled"));
-        let marked = marker.try_exists().map_err(unusable)?;
-        let lost = || damaged(folder, "its data is gone");
-        let unreadable = |error| match error {
-            sled::Error::Io(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => {
-                unusable(cause)
+impl Disk {
+    fn reader(&self) -> Result<&sled::Db, StoreError> {
+        self.database.as_ref().and_then(Database::reader).ok_or_else(|| self.refusal())
+    }
+
+    fn range(
+        &self,
+        prefix: &str,
+        start: Bound<String>,
+        limit: usize,
+    ) -> Result<Vec<(String, Bytes)>, StoreError> {
+        let none = Changes::new();
+        let undo = self.undo.as_ref().unwrap_or(&none);
+        let mut entries = BTreeMap::new();
+        let keys = (start.as_ref().map(String::as_bytes), Bound::Excluded(seal::KEY));
+        // Each key of `undo` can take one entry away.
+        for entry in self.reader()?.range::<&[u8], _>(keys).take(limit.saturating_add(undo.len())) {
+            let (key, value) = entry.map_err(from_sled)?;
+            if !key.starts_with(prefix.as_bytes()) {
+                break;
             }
-            sled::Error::Io(_) => damaged(folder, "a file is cut short"),
-            sled::Error::Corruption { .. } => damaged(folder, "a record cannot be read"),
-            other => damaged(folder, other),
-        };
-        if marked {
-            check_format(&marker, &fs::read_to_string(&marker).map_err(unusable)?)?;
-            // Asked before sled would make an empty log, which the next start would accept.
-            if !fs::metadata(inner.join("db")).is_ok_and(|log| log.len() > 0) {
-                return Err(lost());
-            }
+            entries.insert(String::from_utf8_lossy(&key).into(), Some(Bytes::from_owner(value)));
         }
-        let db = sled::Config::new()
-            .path(&inner)
-            .cache_capacity(CACHE_BYTES)
-            .open()
-            .map_err(unreadable)?;
-        if marked && !db.was_recovered() {
-            return Err(lost());
-        }
-        let seal = Seal::check(&db, folder).map_err(|broken| match broken {
-            Broken::Sled(error) => unreadable(error),
-            Broken::File(cause) => unusable(cause),
-            other => damaged(folder, other),
-        })?;
-        let log = File::options().write(true).open(inner.join("db")).map_err(unusable)?;
-        let mut disk = Self {
-            db,
-            folder: inner,
-            log,
-            synced_blobs: HashSet::new(),
-            seal,
-            failure: None,
-            lock,
-        };
-        if !marked {
-            disk.sync().map_err(from_sled)?;
-            mark(folder).map_err(unusable)?;
-        }
-        Ok(disk)
+        let undone = undo.range((start, Bound::Unbounded));
+        let undone = undone.take_while(|(key, _)| key.starts_with(prefix));
+        entries.extend(undone.map(|(key, value)| (key.clone(), value.clone())));
+        Ok(entries.into_iter().filter_map(|(key, value)| Some((key, value?))).take(limit).collect())
     }
 
     fn write(&mut self, Batch(ops): Batch) -> Result<(), StoreError> {
-        if let Some(failure) = &self.failure {
-            return Err(failed(failure));
-        }
-        self.commit(ops).map_err(|error| {
-            let folder = self.folder.display();
-            let failure =
-                format!("cannot write to {folder}: {error}; repair that, then restart the server");
-            tracing::error!("{failure}");
-            failed(self.failure.insert(failure))
-        })
+        let (Some(database), None) = (&mut self.database, &self.undo) else {
+            return Err(self.refusal());
+        };
+        self.wanted = WRITE_AMPLIFICATION * ops.iter().map(Op::bytes).sum::<usize>() as u64;
+        // The last operation on a key is the one that counts.
+        let changes = Changes::from_iter(ops.into_iter().map(|op| match op {
+            Op::Put(key, value) => (key, Some(value)),
+            Op::Delete(key) => (key, None),
+        }));
+        let room = self.folder.check_room(self.wanted).map_err(sled::Error::Io);
+        let written = room.and_then(|()| {
+            let inverse = self.undo.insert(database.inverse(&changes)?);
+            database.commit(&changes, inverse)?;
+            (self.undo, self.wanted) = (None, 0);
+            Ok(())
+        });
+        self.report(written.map_err(from_sled))
     }
 
-    fn commit(&mut self, ops: Vec<Op>) -> sled::Result<()> {
-        self.db.apply_batch(self.seal.batch(&self.db, ops)?)?;
-        self.sync()?;
-        Ok(self.seal.acknowledge()?)
+    /// Finds out whether a write would work, and recovers from a failed one if it can.
+    fn check(&mut self) {
+        let room = self.folder.check_room(self.wanted).map_err(failed);
+        let recovered = room.and_then(|()| self.recover());
+        let _ = self.report(recovered);
     }
 
-    fn sync(&mut self) -> sled::Result<()> {
-        self.db.flush()?;
-        // A tree node of several values can pass 128 KiB. sled then gives it a file of its own,
-        // which it never syncs.
-        let folder = self.folder.join("blobs");
-        let blobs: HashSet<_> =
-            fs::read_dir(&folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-        if !blobs.is_subset(&self.synced_blobs) {
-            for path in blobs.difference(&self.synced_blobs).chain([&folder]) {
-                match sync_path(path) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {} // Superseded.
-                    other => other?,
-                }
-            }
-        }
-        self.synced_blobs = blobs;
-        Ok(self.log.sync_data()?)
+    fn recover(&mut self) -> Result<(), StoreError> {
+        let Some(undo) = &self.undo else { return Ok(()) };
+        self.folder.replace_log().map_err(failed)?;
+        self.database.take().map_or(Ok(()), Database::discard).map_err(failed)?;
+        let database = self.database.insert(Database::open(&self.folder)?);
+        let undone = database.inverse(undo).and_then(|found| database.commit(undo, &found));
+        undone.map_err(from_sled)?;
+        self.undo = None;
+        Ok(())
     }
 
-    fn close(self) {
-        drop(self.db);
-        // sled's own threads let go of its lock a moment after the last handle is dropped.
-        for _ in 0..400 {
-            if self.log.try_lock().is_ok() {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(5));
+    /// Records whether writes work, logs any change, and adds the advice to an error.
+    fn report(&self, result: Result<(), StoreError>) -> Result<(), StoreError> {
+        let folder = self.folder.path.display();
+        let explain = |cause: &dyn std::fmt::Display| {
+            format!(
+                "cannot write to {folder}: {cause}; writes resume by themselves once that is repaired"
+            )
+        };
+        let failure = result.err().map(|error| match error {
+            StoreError::Failed(cause) => explain(&cause),
+            StoreError::Folder { cause, .. } => explain(&cause),
+            other => other.to_string(),
+        });
+        let before = std::mem::replace(&mut *self.failure.lock(), failure.clone());
+        match &failure {
+            _ if failure == before => {}
+            Some(failure) => tracing::error!("{failure}"),
+            None => tracing::info!(%folder, "the store takes writes again"),
         }
-        // Dropping would not do: a child process that is being started shares the descriptors.
-        if let Err(error) = self.log.unlock().and(self.lock.unlock()) {
+        failure.map_or(Ok(()), |failure| Err(failed(failure)))
+    }
+
+    fn refusal(&self) -> StoreError {
+        failed(self.failure.lock().as_deref().unwrap_or("it is being opened again; try again"))
+    }
+
+    fn close(mut self) {
+        // Or the failed write could show after the next start.
+        if self.undo.is_some() {
+            self.check();
+        }
+        let closed = self.database.map_or(Ok(()), Database::close);
+        if let Err(error) = closed.and(self.folder.unlock()) {
             tracing::warn!(%error, "the data folder may still be locked");
         }
     }
-}
-
-fn check_format(marker: &Path, text: &str) -> Result<(), StoreError> {
-    match text.trim().strip_prefix(MARKER).and_then(|number| number.parse().ok()) {
-        Some(FORMAT) => Ok(()),
-        Some(found) if found > FORMAT => Err(StoreError::NewerFormat(found)),
-        _ => Err(StoreError::Damaged(format!("{} names no known format", marker.display()))),
-    }
-}
-
-/// Writes `FORMAT`, once all that it vouches for is on disk.
-fn mark(folder: &Path) -> io::Result<()> {
-    sync_path(&folder.join("sled/conf"))?;
-    sync_path(&folder.join("sled"))?;
-    let draft = folder.join("FORMAT.new");
-    let mut file = File::create(&draft)?;
-    writeln!(file, "{MARKER}{FORMAT}")?;
-    file.sync_all()?;
-    fs::rename(draft, folder.join("FORMAT"))?;
-    sync_path(folder)
-}
-
-fn sync_path(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
-}
-
-fn damaged(folder: &Path, why: impl std::fmt::Display) -> StoreError {
-    let folder = folder.display();
-    let advice = "restore a backup into a new folder, on a port that no agent uses";
-    StoreError::Damaged(format!("{folder}: {why}; {advice}"))
 }
 
 fn failed(cause: impl ToString) -> StoreError {
@@ -251,6 +239,7 @@ fn failed(cause: impl ToString) -> StoreError {
 fn from_sled(error: sled::Error) -> StoreError {
     match error {
         sled::Error::Corruption { .. } => StoreError::Damaged(error.to_string()),
+        sled::Error::Io(cause) => failed(cause),
         other => failed(other),
     }
 }

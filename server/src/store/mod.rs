@@ -2,7 +2,9 @@
 //!
 //! The trait asks no more than etcd can give in one request, so that the same records work there.
 
+mod database;
 mod disk;
+mod folder;
 pub(crate) mod meta;
 pub(crate) mod records;
 pub(crate) mod revisions;
@@ -11,6 +13,7 @@ pub(crate) mod shelf;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -91,6 +94,9 @@ impl Op {
     }
 }
 
+/// The new value of each key, or `None` to delete it.
+type Changes = BTreeMap<String, Option<Bytes>>;
+
 /// Operations on distinct keys that are known to fit one atomic write.
 #[derive(Debug)]
 pub(crate) struct Batch(pub(crate) Vec<Op>);
@@ -134,7 +140,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Does all of the batch or none of it. `Ok` means that it survives a loss of power.
     async fn write(&self, batch: Batch) -> Result<(), StoreError>;
 
-    /// What ended its writes, or keeps it from answering now, if it knows.
+    /// Why it takes no writes, or does not answer now, if it knows.
     fn trouble(&self) -> Option<String> {
         None
     }

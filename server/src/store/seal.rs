@@ -11,7 +11,7 @@ use std::path::Path;
 
 use flate2::Crc;
 
-use super::Op;
+use super::Changes;
 
 pub(super) const FILE: &str = "ACKNOWLEDGED";
 /// The tally's key. It is not UTF-8, and sorts after every key that is.
@@ -58,12 +58,7 @@ pub(super) struct Seal {
 impl Seal {
     /// Reads the whole store. Without the file, whatever can be read is accepted.
     pub(super) fn check(db: &sled::Db, folder: &Path) -> Result<Self, Broken> {
-        let stored = db.get(KEY)?.and_then(|bytes| Tally::decode(&bytes)).unwrap_or_default();
-        let mut sum = 0_u64;
-        for entry in db.range(..KEY) {
-            let (key, value) = entry?;
-            sum = sum.wrapping_add(checksum(&key, &value));
-        }
+        let (stored, sum) = read(db)?;
         let path = folder.join(FILE);
         let text = if path.try_exists()? { fs::read(&path)? } else { Vec::new() };
         if !text.is_empty() {
@@ -80,28 +75,23 @@ impl Seal {
         Ok(Self { tally: Tally { sum, ..stored }, file })
     }
 
-    /// `ops` and the tally that follows from them, as one batch.
-    pub(super) fn batch(&mut self, db: &sled::Db, ops: Vec<Op>) -> sled::Result<sled::Batch> {
+    /// `changes` and the tally that follows from them, as one batch. `old` is what they replace.
+    pub(super) fn batch(&mut self, changes: &Changes, old: &Changes) -> sled::Batch {
         let (mut batch, mut sum) = (sled::Batch::default(), self.tally.sum);
-        // As in sled's own batch, the last operation on a key is the one that counts.
-        let changes = ops.into_iter().map(|op| match op {
-            Op::Put(key, value) => (key, Some(value)),
-            Op::Delete(key) => (key, None),
-        });
-        for (key, value) in changes.collect::<std::collections::BTreeMap<_, _>>() {
+        for ((key, value), old) in changes.iter().zip(old.values()) {
             let key = key.as_bytes();
-            sum = sum.wrapping_sub(db.get(key)?.map_or(0, |old| checksum(key, &old)));
+            sum = sum.wrapping_sub(old.as_ref().map_or(0, |old| checksum(key, old)));
             match value {
                 Some(value) => {
-                    sum = sum.wrapping_add(checksum(key, &value));
-                    batch.insert(key, &*value);
+                    sum = sum.wrapping_add(checksum(key, value));
+                    batch.insert(key, &**value);
                 }
                 None => batch.remove(key),
             }
         }
         self.tally = Tally { writes: self.tally.writes + 1, sum };
         batch.insert(KEY, &self.tally.encode());
-        Ok(batch)
+        batch
     }
 
     /// Notes that the latest batch is durable. The line keeps its length, so it needs no new space.
@@ -112,6 +102,22 @@ impl Seal {
         // Some file systems would otherwise show a new file's length with none of its content.
         if first { self.file.sync_all() } else { Ok(()) }
     }
+}
+
+/// Whether the entries are those that the stored tally counts.
+pub(super) fn adds_up(db: &sled::Db) -> sled::Result<bool> {
+    read(db).map(|(stored, sum)| stored.sum == sum)
+}
+
+/// The stored tally, and the sum that the entries have in fact.
+fn read(db: &sled::Db) -> sled::Result<(Tally, u64)> {
+    let stored = db.get(KEY)?.and_then(|bytes| Tally::decode(&bytes)).unwrap_or_default();
+    let mut sum = 0_u64;
+    for entry in db.range(..KEY) {
+        let (key, value) = entry?;
+        sum = sum.wrapping_add(checksum(&key, &value));
+    }
+    Ok((stored, sum))
 }
 
 fn checksum(key: &[u8], value: &[u8]) -> u64 {

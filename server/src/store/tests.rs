@@ -199,3 +199,98 @@ async fn a_folder_that_lost_its_data_does_not_open_as_empty() {
         assert!(matches!(SledStore::open(folder.path()).await, Err(StoreError::Damaged(_))));
     }
 }
+
+async fn reopened(folder: &std::path::Path) -> Vec<(String, Bytes)> {
+    let store = SledStore::open(folder).await.unwrap();
+    let entries = <dyn Store>::entries(&store, "").await.unwrap();
+    store.close().await;
+    entries
+}
+
+#[tokio::test]
+async fn a_snapshot_or_a_copy_of_the_log_that_was_never_finished_is_ignored() {
+    let folder = closed_folder().await;
+    let store = SledStore::open(folder.path()).await.unwrap();
+    <dyn Store>::write_all(&store, vec![put("a", "1")]).await.unwrap();
+    store.close().await;
+    for length in [0, 12, 13, 500] {
+        let unfinished = ["sled/snap.7FFFFFFFFFFFFFFF.generating", "sled/db.new"];
+        let unfinished = unfinished.map(|name| folder.path().join(name));
+        unfinished.iter().for_each(|path| fs::write(path, vec![1; length]).unwrap());
+        assert_eq!(reopened(folder.path()).await, [("a".into(), "1".into())]);
+        assert!(!unfinished.iter().any(|path| path.exists()));
+    }
+}
+
+#[tokio::test]
+async fn a_first_start_that_ended_anywhere_in_sleds_settings_is_begun_again() {
+    let conf = fs::read(closed_folder().await.path().join("sled/conf")).unwrap();
+    for length in 0..conf.len() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("sled")).unwrap();
+        fs::write(folder.path().join("sled/conf"), &conf[..length]).unwrap();
+        assert_eq!(reopened(folder.path()).await, []);
+    }
+}
+
+async fn until_writable(store: &dyn Store) {
+    let writable = async {
+        while store.trouble().is_some() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(90), writable).await.unwrap();
+}
+
+/// Writes while sled's folder of blobs is away. A small write lands, and then its sync fails.
+async fn write_without_blobs(store: &dyn Store, folder: &std::path::Path, ops: Vec<Op>) {
+    let [blobs, away] = ["sled/blobs", "away"].map(|name| folder.join(name));
+    fs::rename(&blobs, &away).unwrap();
+    let error = store.write_all(ops).await.unwrap_err().to_string();
+    fs::rename(away, blobs).unwrap();
+    assert!(error.contains("writes resume by themselves"), "{error}");
+}
+
+#[tokio::test]
+async fn a_write_that_failed_after_it_landed_is_never_read_and_is_undone() {
+    let folder = tempfile::tempdir().unwrap();
+    let store: &dyn Store = &SledStore::open(folder.path()).await.unwrap();
+    store.write_all(vec![put("b", "old"), put("c", "old")]).await.unwrap();
+    let before = store.entries("").await.unwrap();
+    let ops = vec![put("a", "new"), Op::Delete("b".into()), put("c", "new")];
+    write_without_blobs(store, folder.path(), ops).await;
+    assert_eq!(store.get("a").await.unwrap(), None);
+    assert_eq!(store.entries("").await.unwrap(), before);
+    assert_eq!(keys(store, "", "", 1).await, ["b"]);
+
+    until_writable(store).await;
+    store.close().await;
+    assert_eq!(reopened(folder.path()).await, before);
+}
+
+#[tokio::test]
+async fn a_batch_that_fails_at_a_blob_leaves_no_part_behind_and_writes_resume() {
+    let folder = tempfile::tempdir().unwrap();
+    let store: &dyn Store = &SledStore::open(folder.path()).await.unwrap();
+    let large = |n: u8| Op::Put(format!("large/{n}"), vec![n; 110_000].into());
+    // Each round begins at another place in a segment of the log.
+    for round in 0..4 {
+        let filler = Op::Put("filler".into(), vec![round; 100_000].into());
+        store.write_all(vec![filler]).await.unwrap();
+        let before = store.entries("").await.unwrap();
+        write_without_blobs(store, folder.path(), (0..12).map(large).collect()).await;
+
+        // What a kill would leave now.
+        let copy = tempfile::tempdir().unwrap();
+        let mut cp = std::process::Command::new("cp");
+        cp.arg("-R").arg(folder.path().join(".")).arg(copy.path());
+        assert!(cp.status().unwrap().success());
+        assert!(reopened(copy.path()).await == before);
+
+        until_writable(store).await;
+        assert!(store.entries("").await.unwrap() == before);
+    }
+    store.write_all((0..12).map(large).collect()).await.unwrap();
+    store.close().await;
+    assert_eq!(reopened(folder.path()).await.len(), 13);
+}

@@ -1,11 +1,21 @@
-//! One server's folder under crashes, damage and a full disk.
+//! One server's folder under crashes, damage, a full disk and a lack of file descriptors.
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::harness::{Process, Site, assert_has, eventually};
+use fuseboard_proto::v1::HistoryRequest;
+use fuseboard_proto::v1::policies_client::PoliciesClient;
+use http_body_util::BodyExt;
+use tonic::transport::Channel;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+use tower::ServiceExt;
+
+use crate::harness::{Callers, Process, Site, assert_has, eventually};
 use crate::ledger::{Ledger, RUNTIME, channel};
 
 fn write(ledger: &Ledger, site: &Site, count: usize) {
@@ -120,37 +130,204 @@ fn a_store_that_fell_back_opens_once_its_loss_is_accepted() {
     assert_eq!(site.json("get")["policies"], serde_json::json!({"early": {}}));
 }
 
-/// A server whose files cannot grow past `blocks` of 512 bytes.
-fn cramped(site: &Site, blocks: u32) -> Process {
+/// Starts a server after the shell commands `limits`, and returns its process id too.
+fn limited(site: &Site, limits: &str) -> (Process, i32) {
     let mut shell = Command::new("sh");
-    let script = format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" serve");
+    let script = format!("echo $$; ulimit -c 0; {limits}; exec \"$0\" serve");
     shell.args(["-c", &script, env!("CARGO_BIN_EXE_fuseboard")]);
-    Process::start(site.confine(shell))
+    let server = Process::start(site.confine(shell));
+    let id = server.stdout.next().parse().unwrap();
+    (server, id)
+}
+
+/// A new site with a copy of `original`'s data, if it has any.
+fn site_like(original: &Site) -> Site {
+    let site = Site::new();
+    let [from, to] = [original, &site].map(|site| site.folder.path().join("fuseboard-data"));
+    if from.exists() {
+        copy(&from, &to);
+    }
+    site
+}
+
+/// Ends a start that met a fault, and checks that the next finds everything and takes writes.
+fn check_next_start(site: &Site, ledger: &Ledger, faulty: Process) {
+    if faulty.stdout.next_or_end().is_some() {
+        faulty.kill();
+    } else {
+        let error = faulty.wait().stderr;
+        assert!(!error.contains("damaged"), "{error}");
+    }
+    let server = site.spawn("serve");
+    assert!(server.stdout.next_or_end().is_some(), "{}", server.wait().stderr);
+    let ledger = ledger.fork();
+    ledger.check(&site.url());
+    write(&ledger, site, 1);
 }
 
 #[test]
-fn a_full_disk_fails_writes_by_name_and_loses_nothing_acknowledged() {
+fn a_start_that_runs_out_of_space_or_descriptors_does_no_harm() {
+    for (original, ledger) in [(Site::new(), Ledger::default()), used_folder()] {
+        // Passing the limit on a file's size kills a process, unless it ignores the signal.
+        let sizes = [0, 1, 1_000].into_iter().flat_map(|blocks| {
+            [format!("ulimit -f {blocks}"), format!("trap '' XFSZ; ulimit -f {blocks}")]
+        });
+        for limits in sizes.chain((10..22).map(|files| format!("ulimit -n {files}"))) {
+            println!("{limits}");
+            let site = site_like(&original);
+            check_next_start(&site, &ledger, limited(&site, &limits).0);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn strace_kills_a_start_or_fills_its_disk_at_every_system_call_and_it_does_no_harm() {
+    const CALLS: &str =
+        "/^mkdir openat write pwrite64 fsync fdatasync sync_file_range /^rename /^unlink";
+    let mut points = 0;
+    for (original, ledger) in [(Site::new(), Ledger::default()), used_folder()] {
+        // Only calls on the store's files count. A start on a copy shows its snapshot's name.
+        let mut files = Vec::from(
+            ["", "/LOCK", "/FORMAT", "/FORMAT.new", "/ACKNOWLEDGED", "/sled"].map(String::from),
+        );
+        let started = site_like(&original);
+        started.serve("").kill();
+        for site in [&original, &started] {
+            for entry in
+                fs::read_dir(site.folder.path().join("fuseboard-data/sled")).into_iter().flatten()
+            {
+                let name = entry.unwrap().file_name().into_string().unwrap();
+                files.extend([format!("/sled/{name}"), format!("/sled/{name}.generating")]);
+            }
+        }
+        for (call, fault) in
+            CALLS.split(' ').flat_map(|call| [(call, "signal=KILL"), (call, "error=ENOSPC")])
+        {
+            for nth in 1.. {
+                let site = site_like(&original);
+                let [data, trace] =
+                    ["fuseboard-data", "trace"].map(|name| site.folder.path().join(name));
+                let mut strace = Command::new("strace");
+                // With -D the server is this test's own child.
+                strace.args(["-D", "-f", "-o"]).arg(&trace);
+                strace.args(files.iter().map(|file| format!("-P{}{file}", data.display())));
+                strace.args([
+                    format!("-etrace={call}"),
+                    format!("-einject={call}:{fault}:when={nth}+"),
+                ]);
+                strace.args([env!("CARGO_BIN_EXE_fuseboard"), "serve", "--data"]).arg(data);
+                println!("{fault} at {call} {nth}");
+                let server = Process::start(site.confine(strace));
+                let listens = server.stdout.next_or_end().is_some();
+                let (ended, trace) = (server.signal("KILL"), fs::read_to_string(trace).unwrap());
+                if listens && !trace.contains("INJECTED") {
+                    break;
+                }
+                assert!(
+                    trace.contains("INJECTED") || trace.contains("SIGKILL"),
+                    "{}",
+                    ended.stderr
+                );
+                assert!(!ended.stderr.contains("damaged"), "{}", ended.stderr);
+                let _server = site.serve("");
+                let ledger = ledger.fork();
+                ledger.check(&site.url());
+                write(&ledger, &site, 1);
+                points += 1;
+            }
+        }
+    }
+    println!("{points} faults were injected");
+    assert!(points >= 60);
+}
+
+fn is_serving(channel: &Channel, service: &str) -> bool {
+    let (mut client, service) = (HealthClient::new(channel.clone()), service.to_owned());
+    let answer = RUNTIME.block_on(client.check(HealthCheckRequest { service })).unwrap();
+    answer.get_ref().status() == ServingStatus::Serving
+}
+
+/// `/metrics`, over a connection that is already open.
+fn metrics(site: &Site, channel: &Channel) -> String {
+    let request = http::Request::get(format!("{}/metrics", site.url()));
+    let response = channel.clone().oneshot(request.body(tonic::body::Body::empty()).unwrap());
+    let body = RUNTIME.block_on(async { response.await.unwrap().into_body().collect().await });
+    String::from_utf8(body.unwrap().to_bytes().into()).unwrap()
+}
+
+/// Lowers a limit of a running server until writes fail with `cause`, then raises it again.
+#[cfg(target_os = "linux")]
+fn writes_resume_after(resource: rlimit::Resource, low: u64, cause: &str) {
     let (site, ledger) = (Site::new(), Ledger::default());
-    let server = cramped(&site, 1_400);
+    let (server, id) = limited(&site, "trap '' XFSZ");
     server.stdout.find("listening on");
-    let channel = channel(&site.url());
-    let refusal = (0..500).find_map(|_| RUNTIME.block_on(ledger.write(0, channel.clone())).err());
-    assert!(ledger.acknowledged() > 5);
-    assert_has(refusal.unwrap().message(), "File too large");
-    let error = site.fails(1, "force db open --forever");
-    assert_has(&error, "File too large");
-    assert_has(&error, "then restart the server");
-    assert_has(&site.ok("get"), "w0/p0");
-    let ended = server.signal("TERM");
-    assert_eq!(ended.code, Some(0));
-    assert_has(&ended.stderr, "cannot write to fuseboard-data");
+    let (channel, callers) = (channel(&site.url()), Callers::connect(&site, 1));
+    let try_write = || RUNTIME.block_on(ledger.write(0, channel.clone()));
+    let revision = || {
+        let mut policies = PoliciesClient::new(channel.clone());
+        RUNTIME
+            .block_on(policies.history(HistoryRequest::default()))
+            .unwrap()
+            .into_inner()
+            .revisions[0]
+            .revision
+    };
+    (0..6).for_each(|_| try_write().unwrap());
+    let (mut soft, mut hard) = (0, 0);
+    rlimit::prlimit(id, resource, None, Some((&mut soft, &mut hard))).unwrap();
+    for _ in 0..2 {
+        rlimit::prlimit(id, resource, Some((low, hard)), None).unwrap();
+        let refusal = (0..500).find_map(|_| try_write().err()).unwrap();
+        assert_has(refusal.message(), cause);
+        assert_has(refusal.message(), "writes resume by themselves");
+        eventually("health follows the store", || !is_serving(&channel, ""));
+        assert!(is_serving(&channel, "fuseboard.v1.Agents"));
+        assert_has(&metrics(&site, &channel), "fuseboard_store_writable 0");
+        assert_has(&metrics(&site, &channel), "fuseboard_agents 1");
+        assert_has(try_write().unwrap_err().message(), cause);
+        let latest = revision();
 
-    let ended = cramped(&site, 1).wait();
-    assert_eq!(ended.code, Some(1));
-    assert_has(&ended.stderr, "File too large");
-    assert!(!ended.stderr.contains("damaged"), "{}", ended.stderr);
-
+        rlimit::prlimit(id, resource, Some((soft, hard)), None).unwrap();
+        eventually("it recovers with no write", || is_serving(&channel, ""));
+        assert_has(&metrics(&site, &channel), "fuseboard_store_writable 1");
+        assert_eq!(revision(), latest);
+        ledger.fork().check(&site.url());
+    }
+    site.ok("force payments open --forever");
+    eventually("the agent obeys", || callers.guards[0].try_acquire().is_err());
+    server.kill();
     let _server = site.serve("");
     ledger.check(&site.url());
-    write(&ledger, &site, 2);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn writes_resume_by_themselves_after_a_full_disk() {
+    writes_resume_after(rlimit::Resource::FSIZE, 700_000, "File too large");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn writes_resume_by_themselves_after_a_moment_without_descriptors() {
+    writes_resume_after(rlimit::Resource::NOFILE, 5, "Too many open files");
+}
+
+#[test]
+fn connections_cannot_use_up_the_descriptors_that_the_store_needs() {
+    let (site, ledger) = (Site::new(), Ledger::default());
+    let (server, _) = limited(&site, "ulimit -n 80");
+    server.stdout.find("listening on");
+    let channel = channel(&site.url());
+    assert_has(&metrics(&site, &channel), "fuseboard_connections_max 48\n");
+    let crowd: Vec<_> = (0..100).map(|_| TcpStream::connect(&site.address).unwrap()).collect();
+    eventually("the rest are refused", || {
+        metrics(&site, &channel).contains("fuseboard_connections_refused_total 53\n")
+    });
+    (0..10).for_each(|_| RUNTIME.block_on(ledger.write(0, channel.clone())).unwrap());
+    assert!(is_serving(&channel, ""));
+
+    drop(crowd);
+    eventually("there is room", || metrics(&site, &channel).contains("fuseboard_connections 1\n"));
+    ledger.check(&site.url());
 }
