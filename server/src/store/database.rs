@@ -51,9 +51,15 @@ pub(super) struct Database {
 
 impl Database {
     pub(super) fn open(folder: &Folder) -> Result<Self, StoreError> {
-        // sled panics at some kinds of damage.
-        catch_unwind(AssertUnwindSafe(|| Self::load(folder)))
-            .unwrap_or_else(|_| Err(folder.damaged("sled cannot read it")))
+        // sled panics at some kinds of damage, and also if a sync fails while it is dropped.
+        catch_unwind(AssertUnwindSafe(|| Self::load(folder))).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map_or("", String::as_str);
+            let code = text.split_once("Os { code: ").and_then(|(_, rest)| rest.split_once(','));
+            Err(match code.and_then(|(code, _)| code.parse().ok()) {
+                Some(code) => folder.unusable(io::Error::from_raw_os_error(code)),
+                None => folder.damaged("sled cannot read it"),
+            })
+        })
     }
 
     fn load(folder: &Folder) -> Result<Self, StoreError> {

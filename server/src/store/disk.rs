@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -121,7 +122,8 @@ fn keep_checking(disk: &Weak<Mutex<Option<Disk>>>) {
         let mut disk = disk.lock();
         let Some(disk) = disk.as_mut() else { return };
         let began = Instant::now();
-        disk.check();
+        // sled panics if a sync fails while it is dropped. The next check begins again.
+        let _ = catch_unwind(AssertUnwindSafe(|| disk.check()));
         // Trying to open a large store again must not keep the disk busy, or reads waiting.
         pause = (began.elapsed() * 4).clamp(CHECK_INTERVAL, 30 * CHECK_INTERVAL);
     }

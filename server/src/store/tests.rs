@@ -273,23 +273,30 @@ async fn a_batch_that_fails_at_a_blob_leaves_no_part_behind_and_writes_resume() 
     let folder = tempfile::tempdir().unwrap();
     let store: &dyn Store = &SledStore::open(folder.path()).await.unwrap();
     let large = |n: u8| Op::Put(format!("large/{n}"), vec![n; 110_000].into());
+    let mut partial = false;
     // Each round begins at another place in a segment of the log.
-    for round in 0..4 {
+    for round in 0..6 {
         let filler = Op::Put("filler".into(), vec![round; 100_000].into());
         store.write_all(vec![filler]).await.unwrap();
         let before = store.entries("").await.unwrap();
         write_without_blobs(store, folder.path(), (0..12).map(large).collect()).await;
 
         // What a kill would leave now.
-        let copy = tempfile::tempdir().unwrap();
-        let mut cp = std::process::Command::new("cp");
-        cp.arg("-R").arg(folder.path().join(".")).arg(copy.path());
-        assert!(cp.status().unwrap().success());
+        let [copy, raw] = [(); 2].map(|()| {
+            let copy = tempfile::tempdir().unwrap();
+            let mut cp = std::process::Command::new("cp");
+            cp.arg("-R").arg(folder.path().join(".")).arg(copy.path());
+            assert!(cp.status().unwrap().success());
+            copy
+        });
+        let raw = sled::Config::new().path(raw.path().join("sled")).flush_every_ms(None).open();
+        partial |= !seal::adds_up(&raw.unwrap()).unwrap();
         assert!(reopened(copy.path()).await == before);
 
         until_writable(store).await;
         assert!(store.entries("").await.unwrap() == before);
     }
+    assert!(partial, "sled never kept a part of the batch");
     store.write_all((0..12).map(large).collect()).await.unwrap();
     store.close().await;
     assert_eq!(reopened(folder.path()).await.len(), 13);
