@@ -45,3 +45,9 @@ def entries(text: str) -> Iterator[str]:
                 continue  # It describes the default, and may be reworded.
             for one in values.split(", "):
                 yield f"{name} {key.replace('possible values', 'takes')} {one}"
+
+
+def path_of(line: str) -> tuple[str, ...]:
+    """The command, and the flag if the line is about one."""
+    found = re.findall(r"^fuseboard(?: (?!requires )[a-z][\w-]*)?(?: --[\w-]+)?", line)
+    return tuple(found[0].split())

@@ -3,6 +3,7 @@
 The numbers here are those of the fields in google/protobuf/descriptor.proto.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -93,3 +94,7 @@ def of_types(scope: str, messages: list[Message], enums: list[Message]) -> Itera
             if 9 in field.numbers:  # An `optional` field has a oneof of its own.
                 kind += f" in oneof {message.each(8)[field.numbers[9]].text(1)}"
             yield f"field {name}.{field.text(1)} = {field.numbers[3]}: {kind}"
+
+
+def path_of(line: str) -> tuple[str, ...]:
+    return tuple(re.split(r"[./]", line.split()[2].partition("(")[0]))

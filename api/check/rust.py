@@ -11,6 +11,10 @@ from pathlib import Path
 
 AUTO_TRAITS = ("Send", "Sync", "Unpin")
 INCIDENTAL = re.compile(r"\b(StructuralPartialEq|Drop) for |'__pin")
+MEMBER = re.compile(
+    r"(?:impl.*? \{ )?(?:const |async )*(?:fn|const) (\w+)"
+    r"|(?:#\[non_exhaustive\] ?)?([A-Z]\w*|\w+(?=: ))"
+)
 HEADER = re.compile(
     r'<section id="([^"]*)" class="([^"]*)">(?:(?!</section>).)*?'
     r'<h\d class="code-header">(.*?)</h\d>',
@@ -99,3 +103,14 @@ def of_impls(page: str) -> Iterator[str]:
                 yield impl
         elif impl and ("trait-impl" not in classes or anchor.startswith("associatedtype.")):
             yield f"{impl} {{ {code(header)} }}"
+
+
+def path_of(line: str) -> tuple[str, ...]:
+    """The item, and its method, constant, variant or field if the line is about one."""
+    if line.startswith("feature "):
+        return tuple(line.split())
+    item, _, rest = line.partition(": ")
+    path = tuple(item.split("::"))
+    member = MEMBER.match(rest)
+    name = member and (member[1] or member[2])
+    return (*path, name) if name and name != path[-1] else path
