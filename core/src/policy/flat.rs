@@ -1,4 +1,4 @@
-//! Other programs' YAML as dotted keys, read within the same bounds as a policy file.
+//! Other programs' YAML as dotted keys, read by the same parser as a policy file.
 
 use super::tree::{self, Node};
 use super::value::Checked;
@@ -21,7 +21,8 @@ pub struct FlatKey {
 /// The values of each document in `text`, in order. Errors name the file as `origin`.
 pub fn flatten_yaml(text: &str, origin: &str) -> Result<Vec<Vec<FlatKey>>, PolicyError> {
     let mut room = MAX_KEY_BYTES;
-    let roots = tree::parse_as(text, "a file to import").map_err(|error| error.in_file(origin))?;
+    let roots = tree::parse_as(text, "a file to import", MAX_BYTES)
+        .map_err(|error| error.in_file(origin))?;
     let documents = roots.iter().filter(|root| !root.is_null()).map(|root| {
         let mut found = Vec::new();
         root.entries("YAML keys and values").map_err(|error| error.on_line(root.line))?;

@@ -32,7 +32,10 @@ pub use written::{
     RateLimitSection, RetrySection,
 };
 
-/// The most bytes in a policy file, and in a namespace's policies.
+/// The most bytes in a namespace's policies and alert rules, as protobuf.
 pub const MAX_BYTES: usize = 2 * 1024 * 1024;
+/// The most bytes in a policy file, which must be able to hold any namespace. A key takes at least
+/// 2 bytes as protobuf, and at most 39 as indented JSON: a caller's section, with its closing line.
+pub const MAX_FILE_BYTES: usize = 20 * MAX_BYTES;
 /// The most policies in a file or a namespace. Alert rules and a policy's callers have the same limit.
 pub const MAX_POLICIES: usize = 5_000;

@@ -12,10 +12,12 @@ use granit_parser::{Event, Parser, ScalarStyle, ScanError};
 
 use super::error::excerpt;
 use super::value::{Checked, refuse};
-use super::{MAX_BYTES, PolicyError};
+use super::{MAX_BYTES, MAX_FILE_BYTES, PolicyError};
 
 /// Keeps the recursion that reads and drops a tree shallow. No valid file nests half as deep.
 const MAX_DEPTH: usize = 24;
+/// Bounds the tree's memory. In a namespace, each key with its value takes at least two bytes.
+const MAX_NODES: usize = MAX_BYTES + MAX_BYTES / 8;
 
 pub(super) struct Node {
     pub(super) line: usize,
@@ -151,18 +153,17 @@ fn pair_up(children: &[Rc<Node>]) -> Checked<Vec<Entry>> {
 
 /// The root of each document in `text`.
 pub(super) fn parse(text: &str) -> Checked<Vec<Rc<Node>>> {
-    parse_as(text, "a policy file")
+    parse_as(text, "a policy file", MAX_FILE_BYTES)
 }
 
 /// As [`parse`], for a file that messages call `what`.
-pub(super) fn parse_as(text: &str, what: &str) -> Checked<Vec<Rc<Node>>> {
-    let limit = format!("{what} is at most {} MiB", MAX_BYTES >> 20);
-    if text.len() > MAX_BYTES {
-        return refuse(limit);
+pub(super) fn parse_as(text: &str, what: &str, max_bytes: usize) -> Checked<Vec<Rc<Node>>> {
+    if text.len() > max_bytes {
+        return refuse(format!("{what} is at most {} MiB", max_bytes >> 20));
     }
     let text = text.trim_start_matches('\u{feff}');
     let (mut roots, mut open, mut anchors) = (Vec::new(), Vec::<Open>::new(), BTreeMap::new());
-    let mut aliased = 0;
+    let (mut aliased, mut nodes) = (0, 0);
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| syntax(&error, text))?;
         let line = span.start.line();
@@ -186,7 +187,10 @@ pub(super) fn parse_as(text: &str, what: &str) -> Checked<Vec<Rc<Node>>> {
                     anchors.get(&anchor_id).ok_or_else(|| here("an alias cannot hold itself"))?;
                 aliased += node.bytes;
                 if aliased > MAX_BYTES {
-                    return Err(here(&format!("{limit}, and its aliases expand to more")));
+                    return Err(here(&format!(
+                        "its aliases expand to over {} MiB",
+                        MAX_BYTES >> 20
+                    )));
                 }
                 (Rc::clone(node), 0)
             }
@@ -204,6 +208,10 @@ pub(super) fn parse_as(text: &str, what: &str) -> Checked<Vec<Rc<Node>>> {
         };
         if open.len() + node.depth > MAX_DEPTH {
             return Err(here(&format!("nested more than {MAX_DEPTH} levels deep")));
+        }
+        nodes += 1;
+        if nodes > MAX_NODES {
+            return Err(here("more keys and values than a namespace can hold"));
         }
         // The parser numbers anchors from 1.
         if anchor != 0 {

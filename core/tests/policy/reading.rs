@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use fuseboard_core::policy::{MAX_BYTES, PolicySet};
+use fuseboard_core::policy::{MAX_FILE_BYTES, PolicySet};
 
 use crate::{refusal, set};
 
@@ -113,7 +113,8 @@ fn anchors_merge_keys_and_documents_are_followed() {
 
 #[test]
 fn files_that_are_too_large_or_too_deep_are_refused() {
-    assert_eq!(refusal(&"#".repeat(MAX_BYTES + 1)), "f: a policy file is at most 2 MiB");
+    assert_eq!(refusal(&"#".repeat(MAX_FILE_BYTES + 1)), "f: a policy file is at most 40 MiB");
+    assert!(refusal(&"- a\n".repeat(2_400_000)).contains("more keys and values"));
     let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
     let bomb = "a0: &a0 x\n".to_owned() + &(1..20).map(level).collect::<String>();
     assert!(refusal(&bomb).contains("aliases expand"));

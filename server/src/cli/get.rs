@@ -7,7 +7,7 @@ use tonic::Code;
 
 use super::connection::{Connection, Target};
 use super::failure::Failure;
-use super::output::{self, Output};
+use super::output::{self, Format, Output};
 use super::values;
 
 /// How often to start again when a write comes between two pages.
@@ -47,8 +47,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         ..Default::default()
     };
     let (revision, file) = fetch(&server, request).await?;
-    let yaml = output::yaml(&file)?;
-    args.output.print(&file, || format!("# revision {revision}\n{yaml}"))
+    match args.output.format {
+        Format::Table => output::print(format!("# revision {revision}\n{}", output::yaml(&file)?)),
+        Format::Yaml | Format::Json => args.output.print(&file, String::new),
+    }
 }
 
 /// The namespace's policies, to resolve names with.

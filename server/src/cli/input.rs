@@ -21,14 +21,16 @@ pub(crate) fn is_stdin(path: &Path) -> bool {
 /// Reads UTF-8, or UTF-16 with its byte order mark. `kind` is what the limit is said to be for.
 pub(crate) fn read(path: &Path, kind: &str, max_bytes: usize) -> anyhow::Result<Input> {
     let origin = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
-    let (mut bytes, enough) = (Vec::new(), max_bytes as u64 + 1);
+    // The limit is on the text. PowerShell saves it as UTF-16, in twice the bytes and a mark.
+    let (mut bytes, enough) = (Vec::new(), 2 * max_bytes as u64 + 3);
     match is_stdin(path) {
         true => io::stdin().take(enough).read_to_end(&mut bytes),
         false => File::open(path).and_then(|file| file.take(enough).read_to_end(&mut bytes)),
     }
     .with_context(|| format!("cannot read {origin}"))?;
-    ensure!(bytes.len() <= max_bytes, "{origin}: {kind} is at most {} MiB", max_bytes >> 20);
     let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let fits = text.len() <= max_bytes && (bytes.len() as u64) < enough;
+    ensure!(fits, "{origin}: {kind} is at most {} MiB", max_bytes >> 20);
     ensure!(!text.contains('\0'), "{origin}: holds NUL bytes; save it as UTF-8 text");
     // With one kind of line end, every reader's line numbers are an editor's.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");

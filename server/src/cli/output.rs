@@ -7,7 +7,7 @@ use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
 
 use anyhow::Context;
-use fuseboard_core::name::is_printable;
+use fuseboard_core::name;
 use serde::Serialize;
 
 /// The `-o` option, to be flattened into a command's arguments.
@@ -67,6 +67,11 @@ pub(crate) struct ReaderGone;
 /// Prints lines of a result at once, ending in one newline. Empty text prints nothing.
 pub(crate) fn print(text: impl Display) -> anyhow::Result<()> {
     write_result(&safe_lines(text))
+}
+
+/// A name may hold U+FFFE and U+FFFF, but the YAML parser, which also reads JSON, refuses them.
+fn is_printable(c: char) -> bool {
+    name::is_printable(c) && !matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
 /// JSON leaves some unprintable characters as they are, and has its own way to escape them.

@@ -5,7 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use fuseboard_core::policy::{MAX_BYTES, PolicyError, PolicyFile, PolicySet};
+use fuseboard_core::policy::{MAX_BYTES, MAX_FILE_BYTES, PolicyError, PolicyFile, PolicySet};
+use fuseboard_core::revision::WriteError;
+use fuseboard_proto::v1;
+use prost::Message;
 
 use super::input::{self, Input};
 use super::output;
@@ -20,6 +23,16 @@ pub(crate) fn load_complete(paths: &[PathBuf]) -> anyhow::Result<(PolicyFile, Po
     let sources = Sources::read(paths)?;
     let set = sources.whole.to_set().map_err(|error| sources.locate(error))?;
     Ok((sources.whole, set))
+}
+
+/// Refuses more than a namespace can hold, measured as the server measures it.
+pub(crate) fn check_size(file: &PolicyFile) -> anyhow::Result<()> {
+    let policies =
+        file.policies.iter().map(|(name, it)| (name, v1::Policy::from(it).encoded_len()));
+    let alerts = file.alerts.iter().map(|(name, it)| (name, v1::AlertRule::from(it).encoded_len()));
+    let bytes = policies.chain(alerts).map(|(name, bytes)| name.len() + bytes).sum();
+    ensure!(bytes <= MAX_BYTES, WriteError::TooLarge(bytes));
+    Ok(())
 }
 
 #[derive(Default)]
@@ -38,8 +51,9 @@ impl Sources {
         }
         let mut sources = Self::default();
         for file in files {
-            sources.add(input::read(&file, "a policy file", MAX_BYTES)?)?;
+            sources.add(input::read(&file, "a policy file", MAX_FILE_BYTES)?)?;
         }
+        check_size(&sources.whole)?;
         // Nothing at all is more likely a failed pipe or a wrong folder than a wish for no policies.
         let mut lines = sources.inputs.iter().flat_map(|input| input.text.lines()).map(str::trim);
         if lines.all(|line| line.is_empty() || line.starts_with('#')) {

@@ -1,5 +1,6 @@
 //! `apply`, `get` and `delete`.
 
+use fuseboard_core::policy::{MAX_BYTES, MAX_FILE_BYTES};
 use serde_json::json;
 
 use crate::harness::{Site, assert_has};
@@ -91,6 +92,58 @@ alerts:
         assert_eq!(site.ok("apply copy.yaml"), "Nothing to change in revision 1.\n");
         site.ok(&format!("apply copy.yaml --namespace {format}"));
         assert_eq!(site.json(&format!("get --namespace {format}")), site.json("get"));
+    }
+}
+
+#[test]
+fn a_full_namespace_of_the_keys_that_print_longest_goes_round() {
+    // A caller's keys are indented the most, and each of these takes two bytes as protobuf.
+    const KEYS: &str = "{mode: enforce, timeout: off, deadline: off, failures: {record: [], \
+        ignore: []}, breaker: {window_calls: 100, minimum_calls: 100, slow_call: off, probes: 100, \
+        ramp: 0s, scope: agent}, retry: {max_attempts: 100, wait: 0s, max_wait: 0s, on: [], \
+        except: [], budget: {}}, hedge: {after: 0s, max_attempts: 10}, rate_limit: {limit: 100, \
+        scope: agent, max_wait: 0s, strict: false}, bulkhead: {max_concurrent: 100, max_wait: 0s, \
+        max_queue: 100, adaptive: false}}";
+    /// With its name of three characters, and its place in the map.
+    const CALLER_BYTES: usize = 75;
+    let callers = (MAX_BYTES - 100) / CALLER_BYTES;
+    let mut file = "policies:\n  '*': {rate_limit: {limit: 1, per: 1s, scope: agent}}\n".to_owned();
+    for n in 0..callers {
+        if n % 4_096 == 0 {
+            file += &format!("  p{}:\n    callers:\n", n / 4_096);
+        }
+        file += &format!("      '{:03x}': {KEYS}\n", n % 4_096);
+    }
+    let (site, _server) = Site::serving();
+    site.apply(&file);
+    site.write("more.yaml", &format!("policies: {{{}: {{}}}}", "x".repeat(200)));
+    assert_has(&site.fails(1, "apply more.yaml"), "at most 2 MiB");
+    for (format, times) in [("table", 9), ("json", 13)] {
+        let printed = site.ok(&format!("get -o {format}"));
+        assert!((times * MAX_BYTES..MAX_FILE_BYTES).contains(&printed.len()), "{}", printed.len());
+        site.write("copy.yaml", &printed);
+        assert_eq!(site.ok("apply copy.yaml"), "Nothing to change in revision 1.\n");
+    }
+    assert_eq!(site.ok("check copy.yaml"), "ok: 8 policies, 0 alerts\n");
+}
+
+#[test]
+fn text_and_numbers_that_yaml_could_mistake_go_round() {
+    let long = ["word  word ".repeat(17) + "#", "a: b ".repeat(39) + "-", "\"\\".repeat(100)];
+    let odd = "~ null <<  = - ? : --- ... # 'a' \"a\" *a &a !a %a @a `a | > [a] {a} a, 0x1 1e3 1_0 .inf \
+               off \u{feff}a a\u{feff} a\u{a0}b \u{fffd} \u{fffe} \u{ffff} \u{10ffff}";
+    let names = odd.split(' ').filter(|it| !it.is_empty()).chain(long.iter().map(String::as_str));
+    let policy = |name: &str| {
+        let retry = json!({"jitter": 33.333_333_333_333_336, "budget": {"min_per_second": 5e-324}});
+        json!({"idempotent": [name], "retry": retry, "callers": {name: {"timeout": "1h 1ns"}}})
+    };
+    let policies = serde_json::Map::from_iter(names.map(|name| (name.to_owned(), policy(name))));
+    let (site, _server) = Site::serving();
+    let file = json!({ "policies": policies }).to_string();
+    site.apply(&file.replace('\u{fffe}', r"\ufffe").replace('\u{ffff}', r"\uffff"));
+    for format in ["table", "json"] {
+        site.write("copy.yaml", &site.ok(&format!("get -o {format}")));
+        assert_eq!(site.ok("apply copy.yaml"), "Nothing to change in revision 1.\n", "{format}");
     }
 }
 

@@ -59,9 +59,9 @@ fn encodings_and_line_ends_make_no_difference() {
 
 #[test]
 fn what_cannot_be_read_is_named() {
-    let huge = vec![b'#'; (2 << 20) + 1];
+    let huge = vec![b'#'; (40 << 20) + 1];
     for (path, bytes, cause) in [
-        ("p/f", &huge[..], "p/f: a policy file is at most 2 MiB"),
+        ("p/f", &huge[..], "p/f: a policy file is at most 40 MiB"),
         ("p/f", b"policies:\n  caf\xe9: {}", "p/f:2: this is not UTF-8"),
         ("p/f", b"# to do\n", "p/f: empty"),
         ("p", b"", "p: no .yaml, .yml or .json files"),
@@ -70,4 +70,13 @@ fn what_cannot_be_read_is_named() {
         let error = run(&format!("check {path}"), &[("p/f", bytes)]).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn more_than_a_namespace_holds_is_refused_without_a_server() {
+    let list = vec!["x".repeat(200); 256].join(", ");
+    let policies =
+        String::from_iter((0..41).map(|n| format!("  p{n}: {{idempotent: [{list}]}}\n")));
+    let error = run("check f", &[("f", format!("policies:\n{policies}").as_bytes())]).unwrap_err();
+    assert!(error.contains("a namespace holds at most 2 MiB"), "{error}");
 }
