@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use fuseboard_core::policy::{MAX_BYTES, PolicySet};
+use fuseboard_core::policy::MAX_BYTES;
 
-use super::input;
 use super::output::{self, Format, Output, Safe};
-use crate::import::{self, Syntax};
+use super::{input, policy_files};
+use crate::import::{self, Environment, Syntax};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,9 +23,8 @@ pub(crate) struct Args {
     /// How the file is written [default: properties if its name ends so, else yaml]
     #[arg(long, value_enum, ignore_case = true)]
     syntax: Option<Syntax>,
-    /// The active Spring profiles [default: the file's spring.profiles.active]
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    profile: Vec<String>,
+    #[command(flatten)]
+    environment: Environment,
     #[command(flatten)]
     output: Output,
 }
@@ -36,15 +35,18 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Some(ending) if ending.eq_ignore_ascii_case("properties") => Syntax::Properties,
         _ => Syntax::Yaml,
     });
-    let (file, warnings) = import::convert(&input.text, &input.origin, syntax, &args.profile)?;
-    let text = match args.output.format {
-        Format::Json => serde_json::to_string_pretty(&file)?,
-        Format::Table | Format::Yaml => output::yaml(&file)?,
-    };
-    PolicySet::parse(&text, "the result")
-        .with_context(|| format!("{} does not fit in one policy file", input.origin))?;
+    let (file, warnings) = import::convert(&input.text, &input.origin, syntax, &args.environment)?;
+    policy_files::check_size(&file)
+        .and_then(|()| Ok(file.to_set()?))
+        .with_context(|| format!("{} does not fit in one namespace", input.origin))?;
+    // The file outlives the terminal, so it repeats what was left out.
+    let mut comments = String::new();
     for warning in warnings {
         output::warn(Safe(&warning));
+        comments += &format!("# warning: {}\n", Safe(&warning));
     }
-    args.output.print(&file, || text)
+    match args.output.format {
+        Format::Json => args.output.print(&file, String::new),
+        Format::Table | Format::Yaml => output::print(comments + &output::yaml(&file)?),
+    }
 }

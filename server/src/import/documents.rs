@@ -1,11 +1,10 @@
-//! Splits a YAML or `.properties` file into documents, and keeps those of the active profiles.
+//! Splits a YAML or `.properties` file into documents.
 
 use anyhow::{Context, anyhow, ensure};
 use fuseboard_core::policy::{FlatKey, flatten_yaml};
 use java_properties::{LineContent, PropertiesIter};
 
-use super::Source;
-use super::source::{is_library_key, relaxed, unindexed};
+use super::source::is_library_key;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Syntax {
@@ -13,77 +12,15 @@ pub(crate) enum Syntax {
     Properties,
 }
 
-type Document = Vec<FlatKey>;
+pub(super) type Document = Vec<FlatKey>;
 
-const CONDITIONS: [&str; 2] = ["spring.config.activate.onprofile", "spring.profiles"];
-
-pub(super) fn read(
-    text: &str,
-    origin: &str,
-    syntax: Syntax,
-    profiles: &[String],
-) -> anyhow::Result<Source> {
+pub(super) fn read(text: &str, origin: &str, syntax: Syntax) -> anyhow::Result<Vec<Document>> {
     let documents = match syntax {
         Syntax::Yaml => yaml(text, origin)?,
         Syntax::Properties => properties(text).with_context(|| origin.to_owned())?,
     };
     ensure!(documents.iter().any(|keys| !keys.is_empty()), "{origin}: holds no settings");
-    let mut notes = Vec::new();
-    let active = match profiles {
-        [] => active_profiles(&documents, origin, &mut notes),
-        chosen => chosen.to_vec(),
-    };
-    let mut kept = Vec::new();
-    for document in documents {
-        let wanted = listed(&document, &CONDITIONS).join(",");
-        let is_active = |name: &str| active.iter().any(|profile| profile == name.trim());
-        let mut choices = wanted.split([',', '|']);
-        if wanted.is_empty() || choices.clone().any(|all| all.split('&').all(is_active)) {
-            kept.extend(document);
-        } else if let Some(first) = document.iter().find(|entry| is_library_key(&entry.key)) {
-            let names = choices.next().unwrap_or_default().split('&').map(str::trim);
-            notes.push(format!(
-                "left out the document for the profile `{wanted}` (line {}); --profile '{}' takes \
-                 it in",
-                first.line,
-                Vec::from_iter(names).join(",")
-            ));
-        }
-    }
-    let source = Source::new(origin, kept);
-    notes.into_iter().for_each(|note| source.warn(note));
-    Ok(source)
-}
-
-/// What the last document that holds for every profile gives as `spring.profiles.active`.
-fn active_profiles(documents: &[Document], origin: &str, notes: &mut Vec<String>) -> Vec<String> {
-    let general = || documents.iter().filter(|keys| listed(keys, &CONDITIONS).is_empty());
-    let lists = general().map(|keys| listed(keys, &["spring.profiles.active"]));
-    let written = lists.rev().find(|list| !list.is_empty()).unwrap_or_default().join(",");
-    match Source::new(origin, general().flatten().cloned().collect()).expand(&written) {
-        Ok(names) => names.split(',').map(|name| name.trim().to_owned()).collect(),
-        Err(why) => {
-            if general().count() < documents.len() {
-                notes.push(format!("spring.profiles.active: {why}; no profile is active"));
-            }
-            Vec::new()
-        }
-    }
-}
-
-/// The value of one of `keys`, or the items of its list.
-fn listed<'a>(document: &'a Document, keys: &[&str]) -> Vec<&'a str> {
-    let mut items = Vec::new();
-    for entry in document.iter().filter(|entry| !entry.value.trim().is_empty()) {
-        let key = unindexed(&entry.key);
-        if keys.contains(&relaxed(key).as_str()) {
-            if key == entry.key {
-                items.clear();
-            }
-            items.push(entry.value.trim());
-        }
-    }
-    items
+    Ok(documents)
 }
 
 fn yaml(text: &str, origin: &str) -> anyhow::Result<Vec<Document>> {

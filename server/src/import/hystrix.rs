@@ -10,9 +10,12 @@ use super::Source;
 use super::guards::{Guards, MILLISECOND, plain_breaker};
 use super::source::{Properties, Setting};
 use super::values::{switch, text, whole};
+use super::zuul::{SHARED_POOL, Zuul};
 
 const DEFAULT: &str = "default";
 const WINDOW: &str = "metrics.rollingStats.timeInMilliseconds";
+const STRATEGY: &str = "execution.isolation.strategy";
+const PERMITS: &str = "execution.isolation.semaphore.maxConcurrentRequests";
 const POOL_SIZES: [&str; 3] = ["coreSize", "maximumSize", "allowMaximumSizeToDivergeFromCoreSize"];
 /// How properties begin. A name may hold dots, and ends where one of these follows.
 const COMMAND_HEADS: &[&str] = &[
@@ -42,24 +45,44 @@ type Named<'a> = BTreeMap<String, Properties<'a>>;
 pub(super) fn read(source: &Source) -> anyhow::Result<BTreeMap<String, Policy>> {
     let mut commands = collect(source, "hystrix.command", COMMAND_HEADS)?;
     let pools = collect(source, "hystrix.threadpool", POOL_HEADS)?;
-    if pools.contains_key(DEFAULT) {
-        commands.entry(DEFAULT.to_owned()).or_default();
+    let zuul = Zuul::read(source)?;
+    let services = zuul.iter().flat_map(|zuul| zuul.services.keys().copied());
+    for key in services.chain((pools.contains_key(DEFAULT) || zuul.is_some()).then_some(DEFAULT)) {
+        commands.entry(key.to_owned()).or_default();
     }
     let (mut policies, mut users) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for (key, own) in &commands {
         let name = if key == DEFAULT { ALL } else { key };
         let chosen = own.get("threadPoolKeyOverride").filter(|_| key != DEFAULT);
-        let pool = source.value(chosen, text)?.unwrap_or_else(|| key.clone());
-        let command = Lookup { source, levels: [Some(own), commands.get(DEFAULT)] };
+        // A key with `#` is a Feign method's, and no service's.
+        let zuul = zuul.as_ref().filter(|_| !key.contains('#'));
+        let pool = source.value(chosen, text)?;
+        let pool = pool.unwrap_or_else(|| zuul.map_or(key.clone(), |zuul| zuul.pool(key)));
+        let own = Some(own).filter(|_| key != DEFAULT);
+        let command = Lookup { source, levels: [own, commands.get(DEFAULT)] };
         let threads = Lookup { source, levels: [pools.get(&pool), pools.get(DEFAULT)] };
-        policies.insert(name.to_owned(), policy(&Guards { source, name }, &command, &threads)?);
-        users.entry(pool).or_default().push(name);
+        let (permits, threads) = (semaphore(&command, zuul, key)?, pool_size(&threads)?);
+        let guards = Guards { source, name };
+        if permits.is_none() && name == ALL && pool == SHARED_POOL {
+            guards.warn("all of Zuul's services shared one pool; now each has its full size");
+        }
+        let timeout =
+            match command.get("execution.isolation.thread.timeoutInMilliseconds", whole(0))? {
+                Some(millis) => millis,
+                None => zuul.map_or(Ok(1_000), |zuul| zuul.timeout_millis(key))?,
+            };
+        let slots = permits.unwrap_or(threads);
+        policies.insert(name.to_owned(), policy(&guards, &command, timeout, slots)?);
+        if permits.is_none() {
+            users.entry(pool).or_default().push(name);
+        }
     }
     for (pool, names) in users.iter().filter(|(_, names)| names.len() > 1) {
         let names = names.join("`, `");
         source.warn(format_args!("`{names}` shared the pool `{pool}`; now each has its full size"));
     }
-    for (_, pool) in pools.iter().filter(|(name, _)| !users.contains_key(*name)) {
+    for (_, pool) in pools.iter().filter(|(name, _)| !users.contains_key(*name) && *name != DEFAULT)
+    {
         for setting in POOL_SIZES.iter().filter_map(|property| pool.get(property)) {
             setting.mark_handled();
             source.warn_at(
@@ -119,8 +142,7 @@ impl Lookup<'_> {
     }
 }
 
-fn policy(guards: &Guards, command: &Lookup, pool: &Lookup) -> anyhow::Result<Policy> {
-    let timeout = command.number("execution.isolation.thread.timeoutInMilliseconds", 1_000)?;
+fn policy(guards: &Guards, command: &Lookup, timeout: u32, slots: u32) -> anyhow::Result<Policy> {
     let has_timeout = command.get("execution.timeout.enabled", switch)?.unwrap_or(true);
     let has_breaker = command.get("circuitBreaker.enabled", switch)?.unwrap_or(true);
     let breaker = BreakerRules {
@@ -137,7 +159,7 @@ fn policy(guards: &Guards, command: &Lookup, pool: &Lookup) -> anyhow::Result<Po
     Ok(Policy {
         timeout: has_timeout.then(|| guards.timeout(MILLISECOND * timeout)),
         breaker: has_breaker.then(|| guards.breaker(breaker)),
-        bulkhead: Some(guards.bulkhead(concurrency(command, pool)?, Duration::ZERO)),
+        bulkhead: Some(guards.bulkhead(slots, Duration::ZERO)),
         ..Policy::default()
     })
 }
@@ -159,18 +181,41 @@ fn window(command: &Lookup) -> anyhow::Result<Duration> {
     }
 }
 
-fn concurrency(command: &Lookup, pool: &Lookup) -> anyhow::Result<u32> {
-    const STRATEGY: &str = "execution.isolation.strategy";
-    let permits = command.number("execution.isolation.semaphore.maxConcurrentRequests", 10)?;
+/// The size of the command's semaphore, or `None` if it runs in a pool.
+fn semaphore(command: &Lookup, zuul: Option<&Zuul>, key: &str) -> anyhow::Result<Option<u32>> {
+    let (source, [own, default]) = (command.source, command.levels);
+    let own = Lookup { source, levels: [own, None] };
+    let overruled = |property, by: &str| {
+        if let Some(setting) = default.and_then(|default| default.get(property)) {
+            setting.mark_handled();
+            source.warn_at(setting, format_args!("does not hold for Zuul's services; {by} does"));
+        }
+    };
+    let permits = match zuul.map(|zuul| zuul.permits(key)).transpose()?.flatten() {
+        Some(permits) => {
+            overruled(PERMITS, "zuul.semaphore.max-semaphores");
+            own.number(PERMITS, permits)?
+        }
+        None => command.number(PERMITS, 10)?,
+    };
+    let levels = zuul.map_or(command, |_| &own);
+    if zuul.is_some() {
+        overruled(STRATEGY, "zuul.ribbon-isolation-strategy");
+    }
+    let uses_semaphore = match levels.get(STRATEGY, text)?.zip(levels.settings(STRATEGY).next()) {
+        Some((strategy, at)) => {
+            if strategy != "SEMAPHORE" && strategy != "THREAD" {
+                source.warn_at(at, format_args!("Hystrix takes `{strategy:.60}` for THREAD"));
+            }
+            strategy == "SEMAPHORE"
+        }
+        None => zuul.is_some_and(|zuul| zuul.uses_semaphores),
+    };
+    Ok(uses_semaphore.then_some(permits))
+}
+
+fn pool_size(pool: &Lookup) -> anyhow::Result<u32> {
     let [core, maximum, may_grow] = POOL_SIZES;
     let (core, maximum) = (pool.number(core, 10)?, pool.number(maximum, 10)?);
-    let threads = if pool.get(may_grow, switch)? == Some(true) { core.max(maximum) } else { core };
-    match (command.get(STRATEGY, text)?.as_deref(), command.settings(STRATEGY).next()) {
-        (Some("SEMAPHORE"), _) => return Ok(permits),
-        (Some(other), Some(at)) if other != "THREAD" => {
-            command.source.warn_at(at, format_args!("Hystrix takes `{other:.60}` for THREAD"));
-        }
-        _ => {}
-    }
-    Ok(threads)
+    Ok(if pool.get(may_grow, switch)? == Some(true) { core.max(maximum) } else { core })
 }

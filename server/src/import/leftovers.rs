@@ -1,17 +1,12 @@
-//! Warns of each Resilience4j or Hystrix key that no reader took, and says what takes its place.
+//! Warns of each key about guards that no reader took, and says what takes its place.
 
 use std::collections::BTreeSet;
 
 use super::Source;
-use super::source::{is_library_key, relaxed, unindexed};
+use super::source::{Setting, is_library_key, is_resilience_key, relaxed, unindexed};
 
 /// Parts of a property's name, and what to say. The first that matches is used.
 const REASONS: &[(&[&str], &str)] = &[
-    (
-        &["ringbuffersize", "maxretryattempts"],
-        "its meaning depends on the version: Resilience4j 1.x reads it, and 2.x drops it as was \
-         done here",
-    ),
     (
         &["exception", "predicate"],
         "Java classes mean nothing here; list error classes under `failures`, `retry.on` or \
@@ -31,10 +26,50 @@ const REASONS: &[(&[&str], &str)] = &[
     (&["randomizedwait"], "an open wait has no jitter"),
 ];
 
+/// The same for the keys of Zuul, Ribbon, Feign and Gateway. Their other keys guard nothing.
+const CLIENT_REASONS: &[(&[&str], &str)] = &[
+    (
+        &["disablethreadpool"],
+        "the time limit was kept, though a blocking call without a pool or a bulkhead has none",
+    ),
+    (&["timeout"], "this is the HTTP client's own limit; `timeout` limits a whole attempt"),
+    (&["retry", "retries"], "the client or gateway retries by itself; write a `retry`"),
+    (&["ratelimit"], "the gateway limits by itself; write a `rate_limit`"),
+    (&["semaphore"], "Zuul does not read this spelling, or does not use semaphores here"),
+    (&["maxconnections", "maxtotalconnections", "maxperroute"], "write a `bulkhead`"),
+];
+
+fn client_reason(setting: &Setting) -> Option<&'static str> {
+    let subject = match setting.gateway_filter() {
+        Some(("Hystrix", _)) => return Some("list this filter's command under `hystrix.command`"),
+        Some((name @ ("Retry" | "RequestRateLimiter"), _)) => name,
+        // A filter gets one warning, at its name.
+        _ if setting.key.contains("].args.") => return None,
+        _ if relaxed(&setting.key).contains(".retry.") => "retry",
+        _ if relaxed(&setting.key).starts_with("zuul.ratelimit.") => "ratelimit",
+        _ => setting.key.rsplit('.').next()?,
+    };
+    reason(CLIENT_REASONS, &relaxed(subject))
+}
+
+fn reason(reasons: &[(&[&str], &'static str)], property: &str) -> Option<&'static str> {
+    let found = reasons.iter().find(|(parts, _)| parts.iter().any(|it| property.contains(it)));
+    found.map(|(_, why)| *why)
+}
+
 pub(super) fn report(source: &Source) {
     let mut seen = BTreeSet::new();
-    let left = source.settings.iter().filter(|it| !it.is_handled() && is_library_key(&it.key));
-    for setting in left.filter(|setting| seen.insert(unindexed(&setting.key))) {
+    let left = source.settings.iter().filter(|it| !it.is_handled() && is_resilience_key(&it.key));
+    for setting in left {
+        if !is_library_key(&setting.key) {
+            if let Some(why) = client_reason(setting) {
+                source.warn_at(setting, format_args!("not carried over: {why}"));
+            }
+            continue;
+        }
+        if !seen.insert(unindexed(&setting.key)) {
+            continue;
+        }
         let key = relaxed(&setting.key);
         // The instance's own name must not pick the reason.
         let skipped = match key.split('.').count() {
@@ -43,13 +78,12 @@ pub(super) fn report(source: &Source) {
             parts => 4.min(parts - 1),
         };
         let property = key.splitn(skipped + 1, '.').last().unwrap_or_default();
-        let known = REASONS.iter().find(|(parts, _)| parts.iter().any(|it| property.contains(it)));
         let spelled = setting.key.splitn(skipped + 1, '.').last().unwrap_or_default();
-        let why = match known {
+        let why = match reason(REASONS, property) {
             _ if key.starts_with("hystrix") && spelled.contains(['-', '_']) => {
                 "Hystrix reads a property only in its exact camelCase spelling"
             }
-            Some((_, why)) => why,
+            Some(why) => why,
             None => "policies have no such setting, or it is misspelt",
         };
         source.warn_at(setting, format_args!("not carried over: {why}"));

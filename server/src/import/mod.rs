@@ -3,6 +3,7 @@
 //! A file becomes a `Source` of dotted keys. Each library's reader takes the keys that it can carry
 //! over, and every key that is left gets a warning, so none is dropped in silence.
 
+mod activation;
 mod documents;
 mod guards;
 mod hystrix;
@@ -11,21 +12,23 @@ mod placeholders;
 mod resilience4j;
 mod source;
 mod values;
+mod zuul;
 
 use fuseboard_core::name::ALL;
 use fuseboard_core::policy::{PolicyFile, Switch};
 
+pub(crate) use activation::Environment;
 pub(crate) use documents::Syntax;
 use source::Source;
 
-/// The policies in `text`, and the warnings. `profiles`, if any, replace the file's active ones.
+/// The policies in `text`, and the warnings.
 pub(crate) fn convert(
     text: &str,
     origin: &str,
     syntax: Syntax,
-    profiles: &[String],
+    environment: &Environment,
 ) -> anyhow::Result<(PolicyFile, Vec<String>)> {
-    let source = documents::read(text, origin, syntax, profiles)?;
+    let source = activation::select(documents::read(text, origin, syntax)?, origin, environment)?;
     let mut policies = resilience4j::read(&source)?;
     for (name, older) in hystrix::read(&source)? {
         let Some(newer) = policies.get_mut(&name) else {
@@ -50,7 +53,7 @@ pub(crate) fn convert(
     }
     leftovers::report(&source);
     if policies.is_empty() {
-        source.warn("found no Resilience4j instance or default, and no Hystrix command");
+        source.warn("found no Resilience4j instance and no Hystrix command");
     }
     Ok((PolicyFile { policies, ..PolicyFile::default() }, source.into_warnings()))
 }

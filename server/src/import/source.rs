@@ -31,6 +31,15 @@ impl Setting {
     pub(super) fn is_empty(&self) -> bool {
         self.value.trim().is_empty()
     }
+
+    /// If this names a filter of Spring Cloud Gateway: the name, and a short form's first argument.
+    pub(super) fn gateway_filter(&self) -> Option<(&str, &str)> {
+        let key = relaxed(&self.key);
+        let list = unindexed(key.trim_end_matches(".name"));
+        let (name, arguments) = self.value.split_once('=').unwrap_or((&self.value, ""));
+        (list.starts_with("spring.cloud.gateway.") && list.ends_with("filters"))
+            .then(|| (name.trim(), arguments.split(',').next().unwrap_or_default().trim()))
+    }
 }
 
 /// The settings of one instance, command or pool, by property.
@@ -68,6 +77,13 @@ impl Source {
 
     pub(super) fn expand(&self, text: &str) -> Result<String, String> {
         self.placeholders.expand(text)
+    }
+
+    /// The last setting of `key`, in any spelling that Spring takes.
+    pub(super) fn find(&self, key: &str) -> Option<&Setting> {
+        let key = relaxed(key);
+        let found = self.settings.iter().filter(|setting| relaxed(&setting.key) == key);
+        found.inspect(|setting| setting.mark_handled()).last()
     }
 
     /// The value of a key that the result depends on. An empty one is not set.
@@ -153,4 +169,21 @@ pub(super) fn unindexed(key: &str) -> &str {
 pub(super) fn is_library_key(key: &str) -> bool {
     let root = key.split(['.', '[']).next().unwrap_or_default();
     matches!(relaxed(root).trim(), "resilience4j" | "hystrix")
+}
+
+/// Whether `key` is a library's, or belongs to a client or gateway that guards calls itself.
+pub(super) fn is_resilience_key(key: &str) -> bool {
+    const ROOTS: [&str; 7] = [
+        "zuul.",
+        "ribbon.",
+        "feign.",
+        "spring.cloud.openfeign.",
+        "spring.cloud.gateway.",
+        "spring.cloud.loadbalancer.",
+        "spring.cloud.circuitbreaker.",
+    ];
+    let plain = relaxed(key);
+    is_library_key(key)
+        || plain.contains(".ribbon.")
+        || ROOTS.iter().any(|root| plain.starts_with(root))
 }

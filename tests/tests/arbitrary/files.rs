@@ -7,7 +7,7 @@ use fastrand::Rng;
 use fuseboard_core::policy::PolicySet;
 
 use crate::for_each_seed;
-use crate::import::{Syntax, convert};
+use crate::import::{Environment, Syntax, convert};
 use crate::values::{pick, wild_float, wild_integer, wild_text};
 
 const FILES_PER_SEED: usize = 150;
@@ -87,7 +87,8 @@ fn the_import_reader_takes_or_refuses_any_file() {
             let is_yaml = path.extension().is_some_and(|ending| ending == "yml");
             let syntax = if is_yaml { Syntax::Yaml } else { Syntax::Properties };
             let text = damage(&fs::read_to_string(path).unwrap(), &mut random);
-            taken.set(taken.get() + usize::from(convert(&text, "file", syntax, &[]).is_ok()));
+            let result = convert(&text, "file", syntax, &Environment::default());
+            taken.set(taken.get() + usize::from(result.is_ok()));
         }
     });
     assert!(taken.get() > 0, "no file got past the checks");

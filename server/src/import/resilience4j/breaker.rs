@@ -9,6 +9,8 @@ use crate::import::guards::{Guards, MILLISECOND, plain_breaker};
 use crate::import::values::{duration, multiplier, one_of, percent, switch, whole};
 
 const MINUTE: Duration = Duration::from_mins(1);
+const RING: &str = "ringBufferSizeInClosedState";
+const COUNT_BASED: &str = "COUNT_BASED";
 const TIME_BASED: &str = "TIME_BASED";
 const HALF_OPEN_LIMIT: &str = "maxWaitDurationInHalfOpenState";
 const AFTER_LIMIT: &str = "transitionToStateAfterWaitDuration";
@@ -41,15 +43,23 @@ impl Settings for Breaker {
             level.warn(AFTER_LIMIT, "not carried over: only probes that succeed close a breaker");
         }
         let some_time = duration(Duration::from_nanos(1));
+        // A ring buffer is a window of calls that must be full before it is judged.
+        let ring = level.refinement(RING, whole(1)).map(|_| COUNT_BASED);
         Ok(Self {
-            window_type: level.value("slidingWindowType", one_of(&["COUNT_BASED", TIME_BASED]))?,
-            window_size: level.value("slidingWindowSize", whole(1))?,
-            minimum_calls: level.value("minimumNumberOfCalls", whole(1))?,
+            window_type: level
+                .value("slidingWindowType", one_of(&[COUNT_BASED, TIME_BASED]))?
+                .or(ring),
+            window_size: level.renamed("slidingWindowSize", RING, whole(1))?,
+            minimum_calls: level.renamed("minimumNumberOfCalls", RING, whole(1))?,
             failure_rate: level.value("failureRateThreshold", percent)?,
             slow_call: level.value("slowCallDurationThreshold", some_time)?,
             slow_call_rate: level.value("slowCallRateThreshold", percent)?,
             open: open_waits(level)?,
-            probes: level.value("permittedNumberOfCallsInHalfOpenState", whole(1))?,
+            probes: level.renamed(
+                "permittedNumberOfCallsInHalfOpenState",
+                "ringBufferSizeInHalfOpenState",
+                whole(1),
+            )?,
             half_open_limit,
             after_limit,
         })
@@ -90,7 +100,7 @@ impl Settings for Breaker {
 
 fn open_waits(level: &Level) -> anyhow::Result<Option<(Duration, f64, Option<Duration>)>> {
     const GROWS: &str = "enableExponentialBackoff";
-    let wait = level.value("waitDurationInOpenState", duration(MILLISECOND))?;
+    let wait = level.renamed("waitDurationInOpenState", "waitInterval", duration(MILLISECOND))?;
     let grows = level.refinement(GROWS, switch) == Some(true);
     let factor = level.refinement("exponentialBackoffMultiplier", multiplier);
     let cap = level.refinement("exponentialMaxWaitDurationInOpenState", duration(MILLISECOND));

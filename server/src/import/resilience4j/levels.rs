@@ -37,7 +37,25 @@ pub(super) struct Level<'a> {
     properties: Properties<'a>,
 }
 
-impl Level<'_> {
+impl<'a> Level<'a> {
+    fn new(source: &'a Source) -> Self {
+        Self { source, settings: Vec::new(), properties: Properties::default() }
+    }
+
+    /// As [`Self::value`], for a property that older releases read as `old`. The new name wins.
+    pub(super) fn renamed<T>(
+        &self,
+        property: &str,
+        old: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> anyhow::Result<Option<T>> {
+        let (value, old_value) = (self.value(property, &parse)?, self.refinement(old, &parse));
+        if value.is_none() && old_value.is_some() {
+            self.warn(old, "read as older releases do; Resilience4j 2.x ignores it");
+        }
+        Ok(value.or(old_value))
+    }
+
     pub(super) fn setting(&self, property: &str) -> Option<&Setting> {
         self.properties.get(&relaxed(property))
     }
@@ -71,7 +89,17 @@ pub(super) struct Module<'a> {
     pub(super) configs: BTreeMap<String, Level<'a>>,
 }
 
-impl Module<'_> {
+impl<'a> Module<'a> {
+    pub(super) fn new(kind: Kind) -> Self {
+        Self { kind, instances: BTreeMap::new(), configs: BTreeMap::new() }
+    }
+
+    /// Adds an instance that the application makes on demand. False if the file lists it.
+    pub(super) fn imply(&mut self, source: &'a Source, name: &str) -> bool {
+        let level = self.instances.entry(name.to_owned()).or_insert_with(|| Level::new(source));
+        level.settings.is_empty()
+    }
+
     /// The configs that `level` inherits from, nearest first.
     pub(super) fn bases<'s>(
         &'s self,
@@ -98,6 +126,10 @@ impl Module<'_> {
                     ensure!(bases.len() < MAX_BASES, refuse("ends a chain of over 32 configs"));
                     found
                 }
+                // An implied instance, in any version.
+                None if level.settings.is_empty() => {
+                    self.configs.get_key_value(name).or(self.configs.get_key_value(DEFAULT))
+                }
                 None if version == Version::Before2_0 || (new_breaker && !is_instance) => None,
                 None => (self.configs.get_key_value(name).filter(|_| new_breaker))
                     .or(self.configs.get_key_value(DEFAULT).filter(|_| is_new(DEFAULT))),
@@ -119,17 +151,9 @@ pub(super) fn collect(source: &Source) -> anyhow::Result<BTreeMap<Kind, Module<'
     let mut modules = BTreeMap::new();
     for setting in &source.settings {
         let Some((kind, is_instance, name, property)) = place(&setting.key) else { continue };
-        let module = modules.entry(kind).or_insert_with(|| Module {
-            kind,
-            instances: BTreeMap::new(),
-            configs: BTreeMap::new(),
-        });
+        let module = modules.entry(kind).or_insert_with(|| Module::new(kind));
         let levels = if is_instance { &mut module.instances } else { &mut module.configs };
-        let level = levels.entry(name.to_owned()).or_insert_with(|| Level {
-            source,
-            settings: Vec::new(),
-            properties: Properties::default(),
-        });
+        let level = levels.entry(name.to_owned()).or_insert_with(|| Level::new(source));
         level.settings.push(setting);
         level.properties.set(relaxed(property), setting);
         if property.is_empty() && setting.is_empty() {
@@ -167,7 +191,7 @@ fn place(key: &str) -> Option<(Kind, bool, &str, &str)> {
 }
 
 /// The first part of `a.b` or `[a.a].b`, and the rest.
-fn segment(key: &str) -> Option<(&str, &str)> {
+pub(super) fn segment(key: &str) -> Option<(&str, &str)> {
     let (first, rest) = match key.strip_prefix('[') {
         Some(bracketed) => bracketed.split_once(']')?,
         None => key.split_at(key.find(['.', '[']).unwrap_or(key.len())),

@@ -44,8 +44,12 @@ impl Settings for RateLimiter {
     fn read(level: &Level) -> anyhow::Result<Self> {
         Ok(Self {
             limit: level.value("limitForPeriod", whole(1))?,
-            period: level.value("limitRefreshPeriod", duration(Duration::from_nanos(1)))?,
-            wait: level.value("timeoutDuration", duration(Duration::ZERO))?,
+            period: level.renamed(
+                "limitRefreshPeriod",
+                "limitRefreshPeriodInMillis",
+                duration(Duration::from_nanos(1)),
+            )?,
+            wait: level.renamed("timeoutDuration", "timeoutInMillis", duration(Duration::ZERO))?,
         })
     }
 
@@ -75,8 +79,8 @@ impl Settings for Semaphore {
 
     fn read(level: &Level) -> anyhow::Result<Self> {
         Ok(Self {
-            calls: level.value("maxConcurrentCalls", whole(1))?,
-            wait: level.value("maxWaitDuration", duration(Duration::ZERO))?,
+            calls: level.renamed("maxConcurrentCalls", "maxConcurrentCall", whole(1))?,
+            wait: level.renamed("maxWaitDuration", "maxWaitTime", duration(Duration::ZERO))?,
         })
     }
 
@@ -107,12 +111,14 @@ impl Settings for ThreadPool {
         const MOST: &str = "maxThreadPoolSize";
         const CORE: &str = "coreThreadPoolSize";
         let too_few = |at| level.source.error(at, format_args!("is below {CORE}")).to_string();
-        let core = level.refinement(CORE, whole(0));
+        // Resilience4j takes a size of 0 for one that is not set.
+        let core = level.refinement(CORE, whole(0)).filter(|&size| size > 0);
+        let most = level.value(MOST, whole(0))?.filter(|&size| size > 0);
         if core.is_some() {
             level.warn(CORE, "not carried over: a bulkhead has one size, the pool's largest");
         }
         Ok(Self {
-            most: level.value(MOST, whole(1))?.zip(level.setting(MOST).map(too_few)),
+            most: most.zip(level.setting(MOST).map(too_few)),
             core,
             has_queue_key: level.setting("queueCapacity").is_some(),
         })

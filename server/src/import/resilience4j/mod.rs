@@ -4,6 +4,7 @@ mod breaker;
 mod levels;
 mod limits;
 mod retry;
+mod spring_cloud;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +14,7 @@ use fuseboard_core::policy::Policy;
 use super::Source;
 use super::guards::Guards;
 use levels::{Kind, Level, Module, Version};
+use spring_cloud::SpringCloud;
 
 /// One module's properties at one level, each of which may be absent.
 trait Settings: Sized {
@@ -40,7 +42,8 @@ fn nearest<S, T>(chain: &[&S], property: impl Fn(&S) -> Option<T>) -> Option<T> 
 }
 
 pub(super) fn read(source: &Source) -> anyhow::Result<BTreeMap<String, Policy>> {
-    let modules = levels::collect(source)?;
+    let mut modules = levels::collect(source)?;
+    add_implied(source, &mut modules)?;
     let mut import =
         Import { source, modules, policies: BTreeMap::new(), unlike_1_7: BTreeSet::new() };
     import.add::<breaker::Breaker>()?;
@@ -56,6 +59,41 @@ pub(super) fn read(source: &Source) -> anyhow::Result<BTreeMap<String, Policy>> 
         ));
     }
     Ok(import.policies)
+}
+
+/// Adds the breakers and time limiters that the file does not list, but that its calls would get.
+fn add_implied<'a>(
+    source: &'a Source,
+    modules: &mut BTreeMap<Kind, Module<'a>>,
+) -> anyhow::Result<()> {
+    let lists_none = modules.values().all(|module| module.instances.is_empty());
+    let cloud = SpringCloud::read(source)?;
+    let [mut breakers, mut limiters] = [Kind::Breaker, Kind::TimeLimiter]
+        .map(|kind| modules.remove(&kind).unwrap_or_else(|| Module::new(kind)));
+    // These two defaults are meant for any remote call. A limit or a retry is for chosen methods.
+    for module in [&mut breakers, &mut limiters] {
+        if lists_none && module.configs.contains_key(levels::DEFAULT) {
+            module.imply(source, ALL);
+            if !cloud.as_ref().is_some_and(|cloud| cloud.guards_all) {
+                source.warn(
+                    "`*` has the default breaker or time limit, and covers every resource; in Java \
+                     they bind only the calls that ask for them",
+                );
+            }
+        }
+    }
+    if let Some(cloud) = cloud {
+        cloud.add_breakers(&mut breakers);
+        cloud.add_time_limiters(&Vec::from_iter(breakers.instances.keys().cloned()), &mut limiters);
+    } else if breakers.instances.keys().any(|name| !limiters.instances.contains_key(name)) {
+        source.warn(
+            "a breaker without a timelimiter got no timeout, as under @CircuitBreaker; if the code \
+             uses Spring Cloud CircuitBreaker, which adds one, set \
+             spring.cloud.circuitbreaker.resilience4j.enabled to true",
+        );
+    }
+    modules.extend([(Kind::Breaker, breakers), (Kind::TimeLimiter, limiters)]);
+    Ok(())
 }
 
 struct Import<'a> {
@@ -77,17 +115,15 @@ impl Import<'_> {
             module.bases(name, level, false, Version::Current)?;
             configs.insert(name.as_str(), S::read(level)?);
         }
-        let has_instances = self.modules.values().any(|module| !module.instances.is_empty());
-        let default = module.configs.get_key_value(levels::DEFAULT).filter(|_| !has_instances);
-        let mut used = BTreeSet::from_iter(default.map(|_| levels::DEFAULT));
-        for (key, level) in module.instances.iter().chain(default) {
-            let (name, own) = (if has_instances { key } else { ALL }, S::read(level)?);
+        let mut used = BTreeSet::new();
+        for (name, level) in &module.instances {
+            let own = S::read(level)?;
             let chain = |bases: &[&str]| {
                 let bases = bases.iter().filter_map(|base| configs.get(*base));
                 Vec::from_iter([&own].into_iter().chain(bases))
             };
             let merge = |bases: &[&str]| S::merge(&chain(bases));
-            let bases = |version| module.bases(key, level, has_instances, version);
+            let bases = |version| module.bases(name, level, true, version);
             let (current, guards) = (bases(Version::Current)?, Guards { source, name });
             let effective = merge(&current);
             if merge(&bases(Version::Before2_3)?) != effective {
@@ -109,8 +145,11 @@ impl Import<'_> {
         }
         for (_, level) in module.configs.iter().filter(|(name, _)| !used.contains(name.as_str())) {
             for setting in level.settings.iter().filter(|setting| setting.is_handled()) {
-                source
-                    .warn_at(setting, "not carried over: no instance in the file uses this config");
+                source.warn_at(
+                    setting,
+                    "not carried over: no instance in the file uses this config; list the names \
+                     that the code uses under `instances`",
+                );
             }
         }
         Ok(())

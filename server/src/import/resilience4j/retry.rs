@@ -30,7 +30,7 @@ impl Settings for Retry {
 
     fn read(level: &Level) -> anyhow::Result<Self> {
         Ok(Self {
-            attempts: level.value("maxAttempts", whole(1))?,
+            attempts: level.renamed("maxAttempts", "maxRetryAttempts", whole(1))?,
             wait: level.value("waitDuration", duration(Duration::ZERO))?,
             grows: level.value(GROWS, switch)?,
             multiplier: level.value(MULTIPLIER, multiplier)?,

@@ -2,6 +2,7 @@
 
 mod conformance;
 mod rules;
+mod spring;
 
 use std::fs;
 use std::process::Command;
@@ -23,6 +24,10 @@ fn import(name: &str, bytes: &[u8], options: &[&str]) -> Result<(PolicySet, Stri
     if !output.status.success() {
         assert_eq!((output.status.code(), result.as_str()), (Some(1), ""), "{notes}");
         return Err(notes);
+    }
+    if !options.contains(&"json") {
+        let comments = Vec::from_iter(result.lines().filter_map(|line| line.strip_prefix("# ")));
+        assert_eq!(comments, Vec::from_iter(notes.lines()), "the file repeats each warning");
     }
     crate::run("check -", &[("stdin", result.as_bytes())]).expect("a result that passes");
     Ok((PolicySet::parse(&result, name).expect("policies"), notes))

@@ -8,11 +8,11 @@ use super::import;
 
 const MS: Duration = Duration::from_millis(1);
 
-fn try_yaml(text: &str) -> Result<(PolicySet, String), String> {
+pub(super) fn try_yaml(text: &str) -> Result<(PolicySet, String), String> {
     import("a.yml", text.as_bytes(), &[])
 }
 
-fn yaml(text: &str) -> (PolicySet, String) {
+pub(super) fn yaml(text: &str) -> (PolicySet, String) {
     try_yaml(text).expect("an import")
 }
 
@@ -71,13 +71,14 @@ resilience4j.circuitbreaker:
         assert_eq!((breaker.failure_rate, breaker.window), (50.0, Window::Calls(70)));
         assert!(warnings.contains(&format!("`{name}`: its breaker depends on the")), "{warnings}");
     }
-    assert_eq!(warnings.lines().count(), 2, "{warnings}");
+    assert_eq!(warnings.matches("its breaker depends").count(), 2, "{warnings}");
 }
 
 #[test]
 fn the_default_config_may_have_a_base() {
-    let (set, _) = yaml("resilience4j.retry.configs: {default.baseConfig: b, b.maxAttempts: 9}");
-    assert_eq!(set.resolve("any").retry.unwrap().max_attempts, 9);
+    let (set, _) =
+        yaml("resilience4j.timelimiter.configs: {default.baseConfig: b, b.timeoutDuration: 9}");
+    assert_eq!(set.resolve("any").timeout, Some(9 * MS));
 }
 
 #[test]
@@ -159,7 +160,7 @@ fn backslashes_elsewhere_in_properties_lose_no_setting() {
 
 #[test]
 fn the_option_that_a_warning_suggests_takes_the_document_in() {
-    for wanted in ["prod & eu", "'!test'", "a | b", "[a, b]"] {
+    for wanted in ["prod & eu", "'!default & (a | b)'", "a | b", "[a, b]"] {
         let text = format!("spring.profiles: {wanted}\nresilience4j.retry.instances.a: {{}}");
         let (set, warnings) = yaml(&text);
         assert!(set.resolve("a").retry.is_none());
@@ -205,4 +206,58 @@ resilience4j.retry.instances:
 fn properties_that_are_read_as_yaml_name_the_option() {
     let error = try_yaml("hystrix.threadpool.default.coreSize=3").unwrap_err();
     assert!(error.contains("--syntax properties"), "{error}");
+}
+
+#[test]
+fn a_default_limit_bulkhead_or_retry_binds_no_name_that_the_file_does_not_list() {
+    let (set, warnings) = yaml(
+        "
+resilience4j:
+  ratelimiter.configs.default.limitForPeriod: 5
+  bulkhead.configs.default.maxConcurrentCalls: 5
+  thread-pool-bulkhead.configs.default.maxThreadPoolSize: 5
+  retry.configs.default.maxAttempts: 5",
+    );
+    assert!(set.is_empty());
+    assert_eq!(warnings.matches("no instance in the file uses").count(), 4, "{warnings}");
+}
+
+#[test]
+fn the_keys_of_older_releases_are_read_unless_the_new_ones_stand_beside_them() {
+    let (set, warnings) = yaml(
+        "
+resilience4j:
+  circuitbreaker:
+    configs.timed: {slidingWindowType: TIME_BASED, minimumNumberOfCalls: 2}
+    instances:
+      a: {baseConfig: timed, ringBufferSizeInClosedState: 150, ring-buffer-size-in-half-open-state: 3,
+        waitInterval: 700}
+      b: {ringBufferSizeInClosedState: 5, slidingWindowSize: 20}
+  retry.instances: {a.maxRetryAttempts: 7, b: {maxRetryAttempts: 7, maxAttempts: 2}}
+  ratelimiter.limiters.a: {limitRefreshPeriodInMillis: 2000, timeoutInMillis: 30}
+  bulkhead.backends.a: {maxConcurrentCall: 4, maxWaitTime: 20}",
+    );
+    let [a, b] = ["a", "b"].map(|name| set.resolve(name));
+    let (first, second) = (a.breaker.unwrap(), b.breaker.unwrap());
+    assert_eq!((first.window, first.minimum_calls, first.probes), (Window::Calls(150), 150, 3));
+    assert_eq!(
+        (first.open_for, second.window, second.minimum_calls),
+        (700 * MS, Window::Calls(20), 5)
+    );
+    assert_eq!([a.retry, b.retry].map(|it| it.unwrap().max_attempts), [7, 2]);
+    let (rate, bulkhead) = (a.rate_limit.unwrap(), a.bulkhead.unwrap());
+    assert_eq!((rate.per, rate.max_wait), (2_000 * MS, 30 * MS));
+    assert_eq!((bulkhead.max_concurrent, bulkhead.max_wait), (4, 20 * MS));
+    assert_eq!(warnings.matches("2.x ignores it").count(), 9, "{warnings}");
+}
+
+#[test]
+fn a_pool_size_of_zero_is_not_set() {
+    let (set, _) = yaml(
+        "
+resilience4j.thread-pool-bulkhead:
+  configs.default.maxThreadPoolSize: 6
+  instances.a: {maxThreadPoolSize: 0, coreThreadPoolSize: 0}",
+    );
+    assert_eq!(set.resolve("a").bulkhead.unwrap().max_concurrent, 6);
 }

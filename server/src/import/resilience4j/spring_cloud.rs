@@ -1,0 +1,123 @@
+//! Spring Cloud CircuitBreaker, through which Feign and Gateway use Resilience4j.
+//!
+//! It makes breakers that no `instances` entry lists, and puts a time limiter inside every breaker.
+
+use std::collections::BTreeMap;
+
+use fuseboard_core::name::ALL;
+
+use super::levels::{Module, segment};
+use crate::import::source::{Setting, Source, relaxed};
+use crate::import::values::{switch, text};
+
+const OPTIONS: &str = "spring.cloud.circuitbreaker.resilience4j";
+const FEIGN: [&str; 2] =
+    ["spring.cloud.openfeign.circuitbreaker.enabled", "feign.circuitbreaker.enabled"];
+const BULKHEAD: &str = "spring.cloud.circuitbreaker.bulkhead.resilience4j.enabled";
+
+pub(super) struct SpringCloud<'a> {
+    source: &'a Source,
+    /// Whether Feign puts a breaker around every call.
+    pub(super) guards_all: bool,
+    /// Whether the time limiter is off, for the names that have their own switch.
+    unlimited: BTreeMap<String, bool>,
+    unlimited_by_default: bool,
+    /// The breakers of Gateway's filters.
+    filters: Vec<String>,
+}
+
+impl<'a> SpringCloud<'a> {
+    /// `None` unless the file shows that Spring Cloud CircuitBreaker is in use.
+    pub(super) fn read(source: &'a Source) -> anyhow::Result<Option<Self>> {
+        let flag = |key: &str| source.refinement(source.find(key), switch);
+        let guards_all = FEIGN.map(flag).contains(&Some(true));
+        let is_mentioned = source.settings.iter().map(|it| relaxed(&it.key)).any(|key| {
+            key.starts_with("spring.cloud.circuitbreaker.")
+                || key.starts_with("spring.cloud.gateway.")
+        });
+        if flag(&format!("{OPTIONS}.enabled")) == Some(false) || !(guards_all || is_mentioned) {
+            return Ok(None);
+        }
+        let mut unlimited = BTreeMap::new();
+        for setting in &source.settings {
+            if let Some(name) = name_in_time_limiter_map(&setting.key)
+                && let Some(is_off) = source.refinement(Some(setting), switch)
+            {
+                unlimited.insert(name.to_owned(), is_off);
+                source.check_name(setting, name, unlimited.len())?;
+            }
+        }
+        let unlimited_by_default = flag(&format!("{OPTIONS}.disableTimeLimiter")) == Some(true);
+        let filters = gateway_breakers(source)?;
+        Ok(Some(Self { source, guards_all, unlimited, unlimited_by_default, filters }))
+    }
+
+    /// Adds the breakers that Spring Cloud makes on demand.
+    pub(super) fn add_breakers(&self, breakers: &mut Module<'a>) {
+        let named = self.filters.iter().chain(self.unlimited.keys()).map(String::as_str);
+        for name in named.chain(self.guards_all.then_some(ALL)) {
+            breakers.imply(self.source, name);
+        }
+    }
+
+    /// Gives each of the `breakers` its time limiter, or takes it away where it is switched off.
+    pub(super) fn add_time_limiters(&self, breakers: &[String], limiters: &mut Module<'a>) {
+        let (source, mut assumed) = (self.source, Vec::new());
+        for name in breakers {
+            if !self.unlimited.get(name).copied().unwrap_or(self.unlimited_by_default) {
+                let is_certain = self.filters.contains(name) || name == ALL;
+                if limiters.imply(source, name) && !is_certain {
+                    assumed.push(name.as_str());
+                }
+            } else if let Some(limiter) = limiters.instances.remove(name) {
+                for setting in limiter.settings {
+                    setting.mark_handled();
+                    source.warn_at(setting, "not carried over: this time limiter is disabled");
+                }
+            }
+        }
+        if !assumed.is_empty() {
+            source.warn(format_args!(
+                "`{}` got the time limit that Spring Cloud CircuitBreaker adds; set `timeout: off` \
+                 for a breaker that only @CircuitBreaker uses",
+                assumed.join("`, `")
+            ));
+        }
+        if source.refinement(source.find(BULKHEAD), switch) != Some(false) && !breakers.is_empty() {
+            source.warn(
+                "left out the bulkhead that Spring Cloud CircuitBreaker adds to each breaker if \
+                 resilience4j-bulkhead is on the class path; list those under its `instances`",
+            );
+        }
+    }
+}
+
+fn name_in_time_limiter_map(mut key: &str) -> Option<&str> {
+    for wanted in OPTIONS.split('.').chain(["disabletimelimitermap"]) {
+        (_, key) = segment(key).filter(|(part, _)| relaxed(part) == wanted)?;
+    }
+    Some(key.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(key))
+}
+
+/// The names in `CircuitBreaker` filters. A filter without one takes its route's id.
+fn gateway_breakers(source: &Source) -> anyhow::Result<Vec<String>> {
+    let keys: BTreeMap<String, &Setting> =
+        source.settings.iter().map(|it| (relaxed(&it.key), it)).collect();
+    let mut names = Vec::new();
+    for (key, setting) in &keys {
+        let Some(("CircuitBreaker", arguments)) = setting.gateway_filter() else { continue };
+        let filter = key.trim_end_matches(".name");
+        let route = filter.rsplit_once('.').map_or(filter, |(route, _)| route);
+        let value = |key: String| source.refinement(keys.get(&key).copied(), text);
+        let short = source.expand(arguments).ok().filter(|name| !name.is_empty());
+        let name = short.or_else(|| value(format!("{filter}.args.name")));
+        match name.or_else(|| value(format!("{route}.id"))) {
+            Some(name) => {
+                source.check_name(setting, &name, names.len() + 1)?;
+                names.push(name);
+            }
+            None => source.warn_at(setting, "not carried over: this breaker has no name"),
+        }
+    }
+    Ok(names)
+}

@@ -1,0 +1,97 @@
+//! Spring Cloud Netflix Zuul, which runs each service's calls as a Hystrix command of that name.
+//!
+//! Zuul sets some of the command's properties in code. Such a value yields to the command's own
+//! property, and overrules `hystrix.command.default`.
+
+use std::collections::BTreeMap;
+
+use super::Source;
+use super::source::{Properties, relaxed};
+use super::values::{one_of, switch, text, whole};
+
+/// Ribbon's properties that make up a command's timeout, with their defaults.
+const RIBBON: [(&str, u32); 4] = [
+    ("ConnectTimeout", 1_000),
+    ("ReadTimeout", 1_000),
+    ("MaxAutoRetries", 0),
+    ("MaxAutoRetriesNextServer", 1),
+];
+const SEMAPHORE: &str = "maxSemaphores";
+pub(super) const SHARED_POOL: &str = "RibbonCommand";
+
+pub(super) struct Zuul<'a> {
+    source: &'a Source,
+    pub(super) uses_semaphores: bool,
+    permits: u32,
+    /// What comes before a service's name in its pool's, if each has its own.
+    pool_prefix: Option<String>,
+    ribbon: Properties<'a>,
+    /// The services that have a semaphore or a Ribbon timeout of their own.
+    pub(super) services: BTreeMap<&'a str, Properties<'a>>,
+}
+
+impl<'a> Zuul<'a> {
+    /// `None` unless the file has a key under `zuul`.
+    pub(super) fn read(source: &'a Source) -> anyhow::Result<Option<Self>> {
+        if !source.settings.iter().any(|it| relaxed(&it.key).starts_with("zuul.")) {
+            return Ok(None);
+        }
+        let (mut ribbon, mut services) = (Properties::default(), BTreeMap::<_, Properties>::new());
+        let is_timeout = |property: &str| RIBBON.iter().any(|(known, _)| *known == property);
+        for setting in &source.settings {
+            let key = setting.key.as_str();
+            let semaphore = key
+                .strip_prefix("zuul.eureka.")
+                .and_then(|rest| rest.strip_suffix(".semaphore.maxSemaphores"));
+            let own = key.rsplit_once(".ribbon.").filter(|(_, property)| is_timeout(property));
+            if let Some(property) = key.strip_prefix("ribbon.") {
+                ribbon.set(property.to_owned(), setting);
+            } else if let Some((name, property)) = semaphore.zip(Some(SEMAPHORE)).or(own) {
+                services.entry(name).or_default().set(property.to_owned(), setting);
+                source.check_name(setting, name, services.len())?;
+            } else if key.starts_with("zuul.routes.") && key.ends_with(".url") {
+                let why = "Zuul guards no route that goes straight to a URL, but \"*\" covers it";
+                source.warn_at(setting, why);
+            }
+        }
+        let strategy = source.find("zuul.ribbonIsolationStrategy");
+        let uses_semaphores =
+            source.value(strategy, one_of(&["SEMAPHORE", "THREAD"]))? != Some("THREAD");
+        let permits = source.value(source.find("zuul.semaphore.maxSemaphores"), whole(0))?;
+        let separate =
+            source.value(source.find("zuul.threadPool.useSeparateThreadPools"), switch)?;
+        let prefix = source.value(source.find("zuul.threadPool.threadPoolKeyPrefix"), text)?;
+        let pool_prefix =
+            (separate == Some(true) && !uses_semaphores).then(|| prefix.unwrap_or_default());
+        let permits = permits.unwrap_or(100);
+        Ok(Some(Self { source, uses_semaphores, permits, pool_prefix, ribbon, services }))
+    }
+
+    /// The size of the service's semaphore, if Zuul sets one.
+    pub(super) fn permits(&self, service: &str) -> anyhow::Result<Option<u32>> {
+        if !self.uses_semaphores {
+            return Ok(None);
+        }
+        let own = self.services.get(service).and_then(|it| it.get(SEMAPHORE));
+        Ok(self.source.value(own, whole(0))?.or(Some(self.permits)))
+    }
+
+    pub(super) fn pool(&self, service: &str) -> String {
+        self.pool_prefix.as_ref().map_or(SHARED_POOL.to_owned(), |it| format!("{it}{service}"))
+    }
+
+    /// The timeout where Hystrix has none set: the time that all of Ribbon's attempts may take.
+    pub(super) fn timeout_millis(&self, service: &str) -> anyhow::Result<u32> {
+        let [connect, read, retries, servers] = RIBBON.map(|(property, default)| {
+            let own = self.services.get(service).and_then(|it| it.get(property));
+            let setting = own.or(self.ribbon.get(property));
+            if let Some(at) = setting.filter(|_| property.contains("Retries")) {
+                let why = "not carried over as a `retry`; it only lengthens the timeout";
+                self.source.warn_at(at, why);
+            }
+            let value = self.source.value(setting, whole(0));
+            value.map(|value| value.unwrap_or(default))
+        });
+        Ok((connect? + read?).saturating_mul(retries? + 1).saturating_mul(servers? + 1))
+    }
+}
