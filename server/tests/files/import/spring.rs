@@ -10,7 +10,7 @@ fn timeouts<const N: usize>(set: &PolicySet, names: [&str; N]) -> [Option<u128>;
 }
 
 fn slots<const N: usize>(set: &PolicySet, names: [&str; N]) -> [u32; N] {
-    names.map(|name| set.resolve(name).bulkhead.unwrap().max_concurrent)
+    names.map(|name| set.resolve(name).bulkhead.expect("a bulkhead").max_concurrent)
 }
 
 /// Whether a document with `condition` counts, after a first one that holds `general`.
@@ -18,7 +18,7 @@ fn counts(general: &str, condition: &str, options: &[&str]) -> bool {
     let text = format!(
         "{general}\n---\nspring.config.activate: {{{condition}}}\nresilience4j.retry.instances.a: {{}}"
     );
-    let (set, warnings) = import("a.yml", text.as_bytes(), options).unwrap();
+    let (set, warnings) = import("a.yml", text.as_bytes(), options).expect("an import");
     assert_eq!(set.is_empty(), warnings.contains("left out the document"), "{warnings}");
     !set.is_empty()
 }
