@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use crate::clock::Clock;
 use crate::credentials::{Credentials, Token};
 use crate::error::{Problem, SetupError, check_name};
-use crate::link::{Cache, Link, Servers};
+use crate::link::{Cache, CacheLocation, Link, Servers};
 use crate::registry::Directory;
 use crate::{Agent, runtime};
 
@@ -27,7 +27,7 @@ pub struct Builder {
     instance: Option<String>,
     zone: Option<String>,
     defaults: Option<String>,
-    cache_file: Option<PathBuf>,
+    cache: Option<CacheLocation>,
     keepalive: (Duration, Duration),
     runtime: Option<Handle>,
     #[cfg(feature = "simulation")]
@@ -45,7 +45,7 @@ impl Builder {
             instance: None,
             zone: None,
             defaults: None,
-            cache_file: None,
+            cache: None,
             keepalive: (Duration::from_secs(4), Duration::from_secs(3)),
             runtime: None,
             #[cfg(feature = "simulation")]
@@ -123,10 +123,24 @@ impl Builder {
         self
     }
 
-    /// Keeps the last policies and forces in this file, so that a restart without the server begins
-    /// from them. The default is `FUSEBOARD_CACHE_FILE`, or else no file.
+    /// Keeps the cache in this folder, in a file for each server, namespace and service. A restart
+    /// without the server begins from the policies, forces, shares and instances there.
+    ///
+    /// The default is `FUSEBOARD_CACHE_DIR`, or else `fuseboard` in the user's cache folder.
+    pub fn cache_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.cache = Some(CacheLocation::Folder(Some(path.into())));
+        self
+    }
+
+    /// Keeps the cache in this very file, as `FUSEBOARD_CACHE_FILE` does.
     pub fn cache_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.cache_file = Some(path.into());
+        self.cache = Some(CacheLocation::File(path.into()));
+        self
+    }
+
+    /// Reads and writes no cache, as `off` in either variable does.
+    pub fn no_cache(mut self) -> Self {
+        self.cache = Some(CacheLocation::Off);
         self
     }
 
@@ -177,12 +191,12 @@ impl Builder {
             None => runtime::background().map_err(Problem::Thread)?.clone(),
         };
 
-        let directory = Directory { zone, runtime: Some(runtime.clone()), ..Directory::default() };
+        let directory = Directory::new(zone, runtime.clone());
         let (agent, remote) =
             Agent::new(self.service, self.defaults.as_deref(), clock(), directory)?;
-        let cache_file =
-            self.cache_file.or_else(|| variable("FUSEBOARD_CACHE_FILE").map(PathBuf::from));
-        let cache = cache_file.map(|path| Cache::open(path, &namespace, &remote.table, &runtime));
+        let location = self.cache.unwrap_or_else(cache_location);
+        let path = location.path(&servers, &namespace, remote.table.service());
+        let cache = path.map(|path| Cache::open(path, &namespace, &remote, &runtime));
         runtime.spawn(Link::new(remote, namespace, instance, cache, servers).run());
         Ok(agent)
     }
@@ -206,6 +220,14 @@ impl Builder {
         }
         Servers::new(&list, self.keepalive, credentials)
     }
+}
+
+fn cache_location() -> CacheLocation {
+    let (file, folder) = (variable("FUSEBOARD_CACHE_FILE"), variable("FUSEBOARD_CACHE_DIR"));
+    if file.as_ref().or(folder.as_ref()).is_some_and(|path| path.eq_ignore_ascii_case("off")) {
+        return CacheLocation::Off;
+    }
+    file.map_or(CacheLocation::Folder(folder.map(Into::into)), |it| CacheLocation::File(it.into()))
 }
 
 fn variable(name: &str) -> Option<String> {

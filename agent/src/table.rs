@@ -2,7 +2,7 @@
 //!
 //! No call takes this lock: a guard holds all that it needs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use fuseboard_core::Time;
@@ -39,6 +39,8 @@ struct Inner {
     settled: bool,
     forces: Forces,
     epoch: u64,
+    /// By resource, how many agents divided its fleet limit when last heard.
+    share_holders: BTreeMap<String, u32>,
     /// The snapshot's verdicts for names not taken yet, each with when it was heard.
     spare: HashMap<String, (Verdict, Time)>,
 }
@@ -96,6 +98,9 @@ impl Table {
         let (verdict, heard) = spare.unwrap_or((closed, now));
 
         let guard = Guard::new(Arc::clone(&name), self.clock.clone(), Arc::clone(&self.signals));
+        guard
+            .allowances()
+            .expect_holders(inner.share_holders.get(&*name).copied().unwrap_or(0), heard);
         self.configure(inner, &guard, heard);
         guard.circuit().follow(verdict, heard);
         guard.circuit().set_forces(inner.forces.covering(&name).map(|(_, force)| force), now);
@@ -180,10 +185,15 @@ impl Table {
         }
     }
 
-    /// The server's word as it stands: the revision in force, its policies, and the forces.
-    pub(crate) fn remembered(&self) -> Option<(u64, PolicySet, Forces)> {
+    /// For guards that are taken from now on.
+    pub(crate) fn set_share_holders(&self, holders: BTreeMap<String, u32>) {
+        self.inner.write().share_holders = holders;
+    }
+
+    /// For the cache: the revision in force, its policies, and the holders of each fleet limit.
+    pub(crate) fn remembered(&self) -> Option<(u64, PolicySet, BTreeMap<String, u32>)> {
         let inner = self.inner.read();
-        Some((inner.revision?, inner.policies.clone(), inner.forces.clone()))
+        Some((inner.revision?, inner.policies.clone(), inner.share_holders.clone()))
     }
 
     /// Starts over with a new stream. A resource without a verdict is closed.
@@ -205,13 +215,19 @@ impl Table {
         }
     }
 
-    pub(crate) fn follow(&self, name: &str, verdict: Verdict, shares: Divided<Share>) {
-        if let Some(guard) = self.find(name) {
-            guard.circuit().follow(verdict, self.now());
-            if guard.allowances().follow(shares, self.now()) {
-                self.signals.report_soon(guard.shared_name());
-            }
+    /// True if the number of agents that divide the resource's fleet limit has changed.
+    pub(crate) fn follow(&self, name: &str, verdict: Verdict, shares: Divided<Share>) -> bool {
+        let Some(guard) = self.find(name) else { return false };
+        guard.circuit().follow(verdict, self.now());
+        if guard.allowances().follow(shares, self.now()) {
+            self.signals.report_soon(guard.shared_name());
         }
+        let Some(Share { holders, .. }) = shares.rate else { return false };
+        let changed = self.inner.read().share_holders.get(name) != Some(&holders);
+        if changed {
+            self.inner.write().share_holders.insert(name.to_owned(), holders);
+        }
+        changed
     }
 
     /// Frees the spare verdicts once none of them holds any more.

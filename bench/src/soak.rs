@@ -46,7 +46,7 @@ struct Member {
 impl Member {
     fn join(url: &str, number: usize) -> anyhow::Result<Self> {
         let service = |number| format!("service-{}", number % SERVICES);
-        let builder = Agent::builder(service(number)).server(url).namespace("default");
+        let builder = Agent::builder(service(number)).no_cache().server(url).namespace("default");
         let agent = builder.instance(format!("instance-{number}")).start()?;
         let listing = agent.register(Registration::new(format!("host-{number}.invalid"), 80))?;
         listing.up();

@@ -5,15 +5,17 @@ pub fn preferred<'a>(
     namespace: &str,
     servers: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
-    servers.into_iter().max_by_key(|server| {
-        let bytes = namespace.bytes().chain([0]).chain(server.bytes());
-        let fnv = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-        });
-        // FNV alone hardly mixes the last bytes, which is where servers' URLs differ.
-        let mixed = (fnv ^ (fnv >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        mixed ^ (mixed >> 29)
-    })
+    servers.into_iter().max_by_key(|server| stable_hash(&[namespace, server]))
+}
+
+/// A hash that is the same in every process and release: FNV-1a, and a final mix.
+pub fn stable_hash(parts: &[&str]) -> u64 {
+    let fnv = parts.join("\0").bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    });
+    // FNV alone hardly mixes the last bytes, which is where servers' URLs differ.
+    let mixed = (fnv ^ (fnv >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mixed ^ (mixed >> 29)
 }
 
 /// A namespace that `me` should give up, given each namespace's owner. A move pauses the fleet's

@@ -255,7 +255,7 @@ mod tests {
 
     #[test]
     fn a_report_survives_the_wire() {
-        let held = Share { seat: 1, serial: 2, fraction: 0.5, refunded: 3 };
+        let held = Share { seat: 1, serial: 2, fraction: 0.5, refunded: 3, holders: 3 };
         let mut report = Report {
             generation: Generation { epoch: 2, counter: 7 },
             local_state: State::HalfOpen,

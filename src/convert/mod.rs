@@ -8,6 +8,7 @@ use std::time::Duration;
 
 mod link;
 mod policy;
+mod position;
 mod registry;
 mod share;
 mod status;

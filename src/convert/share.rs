@@ -5,15 +5,15 @@ use fuseboard_core::link::{Share, Usage};
 use crate::v1;
 
 impl From<Share> for v1::Share {
-    fn from(Share { seat, serial, fraction, refunded }: Share) -> Self {
-        Self { seat, serial, fraction, refunded }
+    fn from(Share { seat, serial, fraction, refunded, holders }: Share) -> Self {
+        Self { seat, serial, fraction, refunded, holders }
     }
 }
 
 impl From<v1::Share> for Share {
-    fn from(v1::Share { seat, serial, fraction, refunded }: v1::Share) -> Self {
+    fn from(v1::Share { seat, serial, fraction, refunded, holders }: v1::Share) -> Self {
         let fraction = if fraction > 0.0 { fraction.min(1.0) } else { 0.0 };
-        Self { seat, serial, fraction, refunded }
+        Self { seat, serial, fraction, refunded, holders }
     }
 }
 

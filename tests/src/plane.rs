@@ -73,7 +73,7 @@ impl Plane {
 
     /// An agent of this server, not yet started.
     pub fn builder(&self, service: &str) -> Builder {
-        Agent::builder(service).server(self.relay.url()).namespace("default")
+        Agent::builder(service).no_cache().server(self.relay.url()).namespace("default")
     }
 
     /// An agent that has its snapshot.

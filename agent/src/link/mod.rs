@@ -13,8 +13,10 @@ mod stream;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use cache::Cache;
-use fuseboard_core::link::{Backoff, REPORT_TICK};
+pub(crate) use cache::{Cache, Location as CacheLocation};
+use fuseboard_core::Time;
+use fuseboard_core::link::{Backoff, REPORT_TICK, Session};
+use fuseboard_core::policy::keys;
 use fuseboard_proto::v1;
 pub(crate) use servers::Servers;
 use tokio::sync::watch;
@@ -26,6 +28,9 @@ use crate::table::Table;
 
 /// How long each step of saying goodbye may take: the last report, and the last cache write.
 const FAREWELL: Duration = Duration::from_secs(1);
+
+/// How long a new agent waits for the server's lists of instances before it uses its cached ones.
+const FIRST_LIST_WAIT: Duration = Duration::from_millis(500);
 
 /// The most warnings that one outage is worth.
 const MAX_COMPLAINTS: usize = 16;
@@ -58,8 +63,7 @@ pub(crate) struct Link {
     cache: Option<Cache>,
     registrar: Registrar,
     servers: Servers,
-    /// The newest server that this agent has heard.
-    welcome: Option<v1::Welcome>,
+    session: Session,
 }
 
 impl Link {
@@ -67,19 +71,22 @@ impl Link {
         remote: Remote,
         namespace: String,
         instance: String,
-        cache: Option<Cache>,
+        cache: Option<(Cache, Session)>,
         servers: Servers,
     ) -> Self {
+        let (cache, session) = cache.unzip();
+        let session = session.unwrap_or_default();
         let hello = v1::Hello {
             namespace,
             service: remote.table.service().to_owned(),
             instance,
             process_id: fastrand::u64(..),
             version: env!("CARGO_PKG_VERSION").to_owned(),
+            capabilities: keys::capabilities(),
             ..Default::default()
         };
-        let registrar = Registrar::new(Arc::clone(&remote.directory));
-        Self { remote, hello, cache, registrar, servers, welcome: None }
+        let registrar = Registrar::new(Arc::clone(&remote.directory), session.held());
+        Self { remote, hello, cache, registrar, servers, session }
     }
 
     pub(crate) async fn run(self) {
@@ -87,9 +94,16 @@ impl Link {
         let figures = crate::figures::publish(Arc::clone(&self.remote.table));
         #[cfg(not(feature = "metrics"))]
         let figures = std::future::pending();
+        let (table, directory) =
+            (Arc::clone(&self.remote.table), Arc::clone(&self.remote.directory));
+        let beside = async {
+            sleep(FIRST_LIST_WAIT).await;
+            directory.set_offline(!table.signals().is_connected());
+            figures.await
+        };
         tokio::select! {
             () = self.stay_connected() => {}
-            () = figures => {}
+            () = beside => {}
         }
     }
 
@@ -100,7 +114,11 @@ impl Link {
             let began = Instant::now();
             let ended = self.stream(&server).await;
             let was_connected = self.remote.table.signals().set_connected(false);
+            if let Some(cache) = &mut self.cache {
+                cache.save_if_due(&self.remote, &self.session, Time::NEVER);
+            }
             let Err(why) = ended else { break };
+            self.remote.directory.set_offline(true);
             if was_connected {
                 self.servers.lost(&server);
                 complaints.clear();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fuseboard_core::Time;
 use fuseboard_core::balance::{Instance, Mirror};
+use fuseboard_core::link::Position;
 use fuseboard_core::registry::{Key, Registration, Status, service_name};
 use fuseboard_proto::v1::{self, RegistryRequest, RegistryUpdate};
 
@@ -21,6 +22,12 @@ pub(super) struct Registrar {
     told: BTreeMap<Key, Told>,
     /// What this stream watches.
     mirrors: HashMap<Arc<str>, Mirror>,
+    /// The store that last listed instances, to this process or the one that wrote the cache.
+    store_id: Option<String>,
+    /// When the agent last met a store that may not know the instances that the one before did.
+    replaced_at: Option<Time>,
+    /// Whether callers have got a new list since this was last cleared.
+    pub(super) lists_changed: bool,
     /// When [`Self::request`] next has work.
     pub(super) due: Time,
 }
@@ -33,12 +40,25 @@ struct Told {
 }
 
 impl Registrar {
-    pub(super) fn new(directory: Arc<Directory>) -> Self {
-        Self { directory, told: BTreeMap::new(), mirrors: HashMap::new(), due: Time::ZERO }
+    pub(super) fn new(directory: Arc<Directory>, cached: Option<&Position>) -> Self {
+        Self {
+            directory,
+            told: BTreeMap::new(),
+            mirrors: HashMap::new(),
+            store_id: cached.map(|position| position.store_id.clone()),
+            replaced_at: None,
+            lists_changed: false,
+            due: Time::ZERO,
+        }
     }
 
     /// A new stream knows nothing of an earlier one.
-    pub(super) fn reconnect(&mut self) {
+    pub(super) fn reconnect(&mut self, welcome: &v1::Welcome, now: Time) {
+        let earlier = self.store_id.replace(welcome.store_id.clone());
+        if welcome.replaced || earlier.is_some_and(|id| id != welcome.store_id) {
+            self.replaced_at = Some(now);
+        }
+        self.directory.set_offline(false);
         self.told.values_mut().for_each(|told| told.sent = None);
         self.mirrors.clear();
         self.due = Time::ZERO;
@@ -83,13 +103,17 @@ impl Registrar {
         let gone = self.mirrors.extract_if(|service, _| !watched.contains_key(service));
         request.unwatch.extend(gone.map(|(service, _)| service.to_string()));
         for (service, callers) in watched.iter() {
+            let known = callers.borrow().clone();
             let mirror = self.mirrors.entry(Arc::clone(service)).or_insert_with(|| {
                 request.watch.push(service.to_string());
-                Mirror::new(now)
+                let earlier = known.clone().or_else(|| self.directory.cached(service));
+                let kept = earlier.zip(self.replaced_at);
+                kept.map(|(list, since)| Mirror::keeping(&list, since)).unwrap_or_default()
             });
-            let known = callers.borrow().clone();
             if let Some(list) = mirror.take(known.as_deref(), now) {
                 callers.send_replace(Some(list));
+                self.directory.forget_cached(service);
+                self.lists_changed = true;
             }
             self.due = self.due.min(mirror.due());
         }

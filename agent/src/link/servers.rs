@@ -60,6 +60,13 @@ impl Servers {
         endpoint.connect_lazy()
     }
 
+    /// The configured addresses, the same in whatever order they were given.
+    pub(super) fn identity(&self) -> String {
+        let mut urls: Vec<_> = self.configured.iter().map(Uri::to_string).collect();
+        urls.sort();
+        urls.join(",")
+    }
+
     fn all(&self) -> impl Iterator<Item = Uri> {
         self.configured.iter().chain(&self.learned).cloned()
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fuseboard_core::Time;
 use fuseboard_core::cause::root_cause;
-use fuseboard_core::link::{Pacer, REPORT_TICK};
+use fuseboard_core::link::{Pacer, Position, REPORT_TICK, Response};
 use fuseboard_proto::convert::remaining;
 use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::agents_client::AgentsClient;
@@ -37,7 +37,6 @@ impl Link {
             () = &mut stopped => return Ok(()),
         };
         let mut outbox = Outbox::default();
-        self.registrar.reconnect();
         // A random phase keeps a fleet that connected together from reporting together.
         let mut pacer = Pacer::new(table.now() + REPORT_TICK.mul_f64(fastrand::f64()));
         self.apply(server, snapshot, &mut inbox, &mut outbox, &mut pacer);
@@ -56,6 +55,14 @@ impl Link {
             if outbox.registry.is_none() {
                 outbox.registry = self.registrar.request(table.now());
             }
+            let mut save_at = Time::NEVER;
+            if let Some(cache) = &mut self.cache {
+                if std::mem::take(&mut self.registrar.lists_changed) {
+                    cache.save_soon();
+                }
+                cache.save_if_due(&self.remote, &self.session, table.now());
+                save_at = cache.due;
+            }
             tokio::select! {
                 message = inbox.next() => self.apply(server, message?, &mut inbox, &mut outbox, &mut pacer),
                 slot = sender.reserve(), if !outbox.is_empty() => match (slot, outbox.pop()) {
@@ -68,6 +75,7 @@ impl Link {
                 () = sleep(pacer.wake_at().since(table.now())), if outbox.is_empty() => {}
                 () = self.remote.directory.changed.notified() => self.registrar.due = Time::ZERO,
                 () = sleep(self.registrar.due.since(table.now())), if outbox.registry.is_none() => {}
+                () = sleep(save_at.since(table.now())), if save_at != Time::NEVER => {}
                 () = &mut stopped => break,
             }
         }
@@ -100,7 +108,8 @@ impl Link {
         self.hello.connection += 1;
         let resources =
             self.remote.table.guards().iter().map(|guard| guard.name().to_owned()).collect();
-        let hello = Kind::Hello(v1::Hello { resources, ..self.hello.clone() });
+        let held = self.session.held().map(Into::into);
+        let hello = Kind::Hello(v1::Hello { resources, held, ..self.hello.clone() });
         let (sender, receiver) = mpsc::channel(1);
         let _ = sender.try_send(AgentMessage { kind: Some(hello) });
         let patience = self.servers.patience().unwrap_or(SNAPSHOT_TIMEOUT);
@@ -112,20 +121,22 @@ impl Link {
         let snapshot = inbox.next().await?;
         let welcome =
             snapshot.welcome.as_ref().ok_or("the server's first message is not a snapshot")?;
-        if let Some(known) = &self.welcome
-            && known.store_id == welcome.store_id
-            && known.epoch > welcome.epoch
-        {
-            return Err(format!(
-                "the server is at epoch {}, and this agent has seen {}",
-                welcome.epoch, known.epoch
-            ));
+        let position = Position {
+            store_id: welcome.store_id.clone(),
+            epoch: welcome.epoch,
+            revision: snapshot.policies.as_ref().map_or(0, |update| update.revision),
+            changed_at: snapshot.changed_at,
+            forces: 0,
+        };
+        match self.session.open(position) {
+            Response::Follow => {}
+            Response::Keep => tracing::warn!(
+                "the server has a new store without policies; this agent keeps its own policies \
+                 and forces until that store has a revision"
+            ),
+            Response::Refuse => return Err("the server has an earlier state of its store".into()),
         }
-        let is_empty = snapshot.policies.as_ref().is_none_or(|update| update.revision == 0);
-        if is_empty && self.welcome.as_ref().is_some_and(|it| it.store_id != welcome.store_id) {
-            tracing::warn!("the server has a new store with no policies, which replace any held");
-        }
-        self.welcome = Some(welcome.clone());
+        self.registrar.reconnect(welcome, self.remote.table.now());
         Ok((sender, inbox, snapshot))
     }
 
@@ -139,17 +150,32 @@ impl Link {
     ) {
         self.servers.learn(server, &message.servers);
         let table = &self.remote.table;
-        let ServerMessage { welcome, policies, forces, verdicts, report_gap, registry, .. } =
-            message;
-        let forces = forces.or_else(|| welcome.as_ref().map(|_| v1::ForceList::default()));
-        let worth_caching = policies.is_some() || forces.is_some();
+        let ServerMessage {
+            welcome,
+            policies,
+            forces,
+            verdicts,
+            report_gap,
+            registry,
+            changed_at,
+            ..
+        } = message;
+        let changed = policies.is_some() || forces.is_some();
+        if changed {
+            let forces = forces.map(|forces| forces.into_forces(table.now()));
+            self.session.hear(policies.as_ref().map(|update| update.revision), forces, changed_at);
+        }
         if report_gap.is_some() {
             pacer.set_gap(remaining(report_gap));
         }
         if let Some(update) = policies {
             let revision = update.revision;
-            let obeyed = inbox.policies(update).and_then(|set| table.set_policies(revision, set));
-            let refusal = obeyed.err().map(|why| why.to_string());
+            let obeyed = match self.session.is_keeping() {
+                true => Err("they are from a new store, and empty".to_owned()),
+                false => (inbox.policies(update).and_then(|set| table.set_policies(revision, set)))
+                    .map_err(|why| why.to_string()),
+            };
+            let refusal = obeyed.err();
             if let Some(reason) = refusal.clone() {
                 tracing::error!(
                     revision,
@@ -163,22 +189,24 @@ impl Link {
             let ack = v1::Ack { revision, refusal: refusal.unwrap_or_default() };
             outbox.hold_answer(ack, table.now() + pacer.answer_delay(welcome.is_some()));
         }
-        if let Some(forces) = forces {
-            table.set_forces(forces.into_forces(table.now()));
+        if changed {
+            table.set_forces(self.session.forces());
         }
-        let verdicts = verdicts.into_iter();
+        let (verdicts, mut holders_changed) = (verdicts.into_iter(), false);
         match welcome {
             Some(welcome) => table.reconnect(welcome.epoch, verdicts.map(v1::Verdict::into_parts)),
             None => verdicts.for_each(|wire| {
                 let (shares, (name, verdict)) = (wire.shares(), wire.into_parts());
-                table.follow(&name, verdict, shares);
+                holders_changed |= table.follow(&name, verdict, shares);
             }),
         }
         if let Some(update) = registry {
             self.registrar.hear(update, table.signals());
         }
-        if let Some(cache) = self.cache.as_ref().filter(|_| worth_caching) {
-            cache.save(table);
+        match &mut self.cache {
+            Some(cache) if changed => cache.save(&self.remote, &self.session),
+            Some(cache) if holders_changed => cache.save_soon(),
+            _ => {}
         }
     }
 }

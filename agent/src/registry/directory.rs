@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fuseboard_core::registry::{Key, MAX_WATCHED, Registration};
@@ -27,11 +28,19 @@ pub(crate) struct Directory {
     pub(crate) runtime: Option<Handle>,
     pub(crate) own: Mutex<BTreeMap<Key, Arc<Registration>>>,
     pub(crate) watched: Mutex<HashMap<Arc<str>, watch::Sender<Known>>>,
+    /// Lists from the cache file that no server has replaced yet. Locked after `watched`.
+    cached: Mutex<HashMap<Arc<str>, Arc<[Instance]>>>,
+    /// Whether the server is known to be away, so that callers get the cached lists.
+    offline: AtomicBool,
     /// Wakes the link.
     pub(crate) changed: Notify,
 }
 
 impl Directory {
+    pub(crate) fn new(zone: Option<String>, runtime: Handle) -> Self {
+        Self { zone, runtime: Some(runtime), ..Self::default() }
+    }
+
     pub(super) fn add(&self, registration: Registration) -> Result<(), SetupError> {
         registration.check().map_err(Problem::Registration)?;
         let (mut own, key) = (self.own.lock(), registration.key.clone());
@@ -73,7 +82,45 @@ impl Directory {
             return Err(Problem::Full { what: "discovered services", most: MAX_WATCHED }.into());
         }
         self.changed.notify_one();
-        Ok(watched.entry(Arc::clone(service)).or_default().subscribe())
+        let callers = watched.entry(Arc::clone(service)).or_default();
+        self.fall_back(service, callers);
+        Ok(callers.subscribe())
+    }
+
+    /// The lists that callers have.
+    pub(crate) fn lists(&self) -> Vec<(Arc<str>, Arc<[Instance]>)> {
+        let list = |(service, callers): (&Arc<str>, &watch::Sender<Known>)| {
+            Some((Arc::clone(service), callers.borrow().clone()?))
+        };
+        self.watched.lock().iter().filter_map(list).collect()
+    }
+
+    pub(crate) fn set_cached(&self, lists: impl Iterator<Item = (Arc<str>, Arc<[Instance]>)>) {
+        *self.cached.lock() = lists.collect();
+    }
+
+    pub(crate) fn cached(&self, service: &str) -> Known {
+        self.cached.lock().get(service).cloned()
+    }
+
+    pub(crate) fn forget_cached(&self, service: &str) {
+        self.cached.lock().remove(service);
+    }
+
+    /// Cached lists may be old, so callers get them only while the server cannot give its own.
+    pub(crate) fn set_offline(&self, offline: bool) {
+        let watched = self.watched.lock();
+        self.offline.store(offline, Ordering::Relaxed);
+        watched.iter().for_each(|(service, callers)| self.fall_back(service, callers));
+    }
+
+    fn fall_back(&self, service: &str, callers: &watch::Sender<Known>) {
+        if self.offline.load(Ordering::Relaxed)
+            && callers.borrow().is_none()
+            && let Some(list) = self.cached(service)
+        {
+            callers.send_replace(Some(list));
+        }
     }
 
     /// Forgets a service if nobody follows it any more.

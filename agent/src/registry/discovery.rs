@@ -63,8 +63,9 @@ impl Discovery {
     }
 
     /// Waits for the server's first list, which may be empty, or until the link has ended for good.
+    /// While the server is away, a list from the agent's cache will do.
     ///
-    /// Without a server this waits for ever, so give it a timeout.
+    /// With neither this waits for ever, so give it a timeout.
     pub async fn ready(&self) {
         let mut known = self.known.clone();
         tokio::select! {

@@ -46,7 +46,7 @@ fn dependency() -> ServiceFn<impl Fn(()) -> Answer + Clone + Send + Sync> {
 pub(crate) async fn run() -> anyhow::Result<()> {
     let server = Subject::server()?;
     server.apply(&policies()).await?;
-    let agent = Agent::builder("bench").server(&server.url).start()?;
+    let agent = Agent::builder("bench").no_cache().server(&server.url).start()?;
     timeout(Duration::from_secs(10), agent.ready()).await.context("the agent found no server")?;
     tokio::task::spawn_blocking(move || compare(&agent)).await?
 }

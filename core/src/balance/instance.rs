@@ -28,6 +28,11 @@ impl Instance {
         Self { own: Arc::new(own), status, suspect, stale }
     }
 
+    #[doc(hidden)]
+    pub fn registration(&self) -> &Registration {
+        &self.own
+    }
+
     /// What tells it from the service's other instances.
     pub fn id(&self) -> &str {
         self.own.key.id()
@@ -73,7 +78,7 @@ impl Instance {
         self.suspect
     }
 
-    /// Whether its lease has ended, and self-preservation keeps it.
+    /// Whether its lease has ended and self-preservation keeps it, or it is from the agent's cache.
     pub fn is_stale(&self) -> bool {
         self.stale
     }

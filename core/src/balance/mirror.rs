@@ -1,61 +1,67 @@
-//! What one stream has said of one service, and when callers should believe it.
+//! What one stream has said of one service, and what callers should see of it.
+//!
+//! A server with a new store lists no instance until that instance registers again. So the
+//! instances that an earlier store listed are kept for one lease, in which each must have renewed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Instance;
 use crate::Time;
+use crate::link::RECONNECT_CAP;
 use crate::registry::MAX_INSTANCES_OF_A_SERVICE;
 
-/// A server that has lost its store lists nothing until the instances have reconnected, which
-/// takes them up to five seconds.
-const DOUBT: Duration = Duration::from_secs(10);
-
 /// One stream's list of a service's instances.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Mirror {
     /// `None` before the snapshot.
     listed: Option<BTreeMap<String, Instance>>,
-    unheard: bool,
-    doubted_until: Time,
+    /// Instances of an earlier store that this one has not mentioned, each with when it goes.
+    kept: BTreeMap<String, (Instance, Time)>,
+    changed: bool,
 }
 
 impl Mirror {
-    /// For a service that was asked for just now.
-    pub fn new(now: Time) -> Self {
-        Self { listed: None, unheard: false, doubted_until: now + DOUBT }
+    /// For a stream whose store was first met at `since`, when callers knew of `instances`.
+    pub fn keeping(instances: &[Instance], since: Time) -> Self {
+        let keep = |instance: &Instance| {
+            let until = since + instance.registration().lease + RECONNECT_CAP;
+            (instance.id().to_owned(), (instance.clone(), until))
+        };
+        Self { kept: instances.iter().map(keep).collect(), ..Self::default() }
     }
 
     /// Begins a snapshot, whose instances follow as changes.
     pub fn start_over(&mut self) {
-        (self.listed, self.unheard) = (Some(BTreeMap::new()), true);
+        (self.listed, self.changed) = (Some(BTreeMap::new()), true);
     }
 
     /// Lists an instance, or with `None` removes it.
     pub fn change(&mut self, id: &str, instance: Option<Instance>) {
         let Some(listed) = &mut self.listed else { return };
         listed.remove(id);
+        self.kept.remove(id);
         if let Some(instance) = instance.filter(|_| listed.len() < MAX_INSTANCES_OF_A_SERVICE) {
             listed.insert(id.to_owned(), instance);
-            self.doubted_until = Time::ZERO;
         }
-        self.unheard = true;
+        self.changed = true;
     }
 
     /// The list that should replace the callers' `known` one now, if any should.
     pub fn take(&mut self, known: Option<&[Instance]>, now: Time) -> Option<Arc<[Instance]>> {
-        let held_back = known.is_some_and(|known| !known.is_empty()) && now < self.doubted_until;
-        if held_back || (known.is_some() && !self.unheard) {
+        self.changed |= self.kept.extract_if(.., |_, (_, until)| *until <= now).count() > 0;
+        if !std::mem::take(&mut self.changed) && known.is_some() {
             return None;
         }
-        self.unheard = false;
-        let list: Arc<[_]> = self.listed.as_ref()?.values().cloned().collect();
-        (known != Some(&list)).then_some(list)
+        let kept = self.kept.values().map(|(instance, _)| instance);
+        let mut list: Vec<_> = self.listed.as_ref()?.values().chain(kept).cloned().collect();
+        list.sort_by(|a, b| a.id().cmp(b.id()));
+        list.truncate(MAX_INSTANCES_OF_A_SERVICE);
+        (known != Some(&list)).then(|| list.into())
     }
 
-    /// When [`Self::take`] gives up a list that it has held back.
+    /// When the next kept instance goes.
     pub fn due(&self) -> Time {
-        if self.unheard { self.doubted_until } else { Time::NEVER }
+        self.kept.values().map(|&(_, until)| until).min().unwrap_or(Time::NEVER)
     }
 }

@@ -85,11 +85,22 @@ fn an_ejection_outlasts_a_new_list_grows_and_ends_with_good_probes() {
 }
 
 #[test]
-fn a_new_streams_empty_list_is_believed_after_ten_seconds() {
-    let mut mirror = Mirror::new(START);
+fn a_new_store_replaces_each_instance_when_it_mentions_it_or_when_a_lease_has_passed() {
+    let known = [up(1), up(2), up(3)];
+    let mut mirror = Mirror::keeping(&known, START);
     mirror.start_over();
-    assert_eq!(mirror.take(Some(&[up(1)]), START), None);
-    assert_eq!(mirror.due().since(START), Duration::from_secs(10));
-    assert_eq!(mirror.take(Some(&[up(1)]), mirror.due()), Some([].into()));
+    mirror.change("2", Some(up(2)));
+    assert_eq!(mirror.take(Some(&known), START), None);
+    mirror.change("3", None);
+    assert_eq!(mirror.take(Some(&known), START), Some([up(1), up(2)].into()));
+    assert_eq!(mirror.due().since(START), up(1).registration().lease + Duration::from_secs(5));
+    assert_eq!(mirror.take(Some(&known), mirror.due()), Some([up(2)].into()));
     assert_eq!(mirror.due(), Time::NEVER);
+}
+
+#[test]
+fn the_same_stores_empty_list_is_believed_at_once() {
+    let mut mirror = Mirror::default();
+    mirror.start_over();
+    assert_eq!(mirror.take(Some(&[up(1)]), START), Some([].into()));
 }

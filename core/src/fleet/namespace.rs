@@ -239,9 +239,9 @@ impl Fleet {
         std::mem::take(&mut self.out.cut_offs)
     }
 
-    /// How many resources the agent has named.
-    pub fn named_by(&self, agent: AgentId) -> usize {
-        self.agents.get(&agent).map_or(0, |agent| agent.resources.len())
+    /// The resources that the agent has named.
+    pub fn named_by(&self, agent: AgentId) -> &[Arc<str>] {
+        self.agents.get(&agent).map_or(&[], |agent| &agent.resources)
     }
 
     /// In order, every name at or below `scope` that has an agent, a policy, a force or a breaker

@@ -2,7 +2,9 @@
 
 mod force;
 mod pacing;
+mod position;
 mod report;
+mod session;
 mod share;
 mod verdict;
 
@@ -10,7 +12,9 @@ use std::time::Duration;
 
 pub use force::{Force, Forced, Forces};
 pub use pacing::{Backoff, Due, Pacer};
+pub use position::{Position, Response, Timeline};
 pub use report::{ByGuard, Counts, GuardKind, MAX_CLASS_BYTES, MAX_CLASSES, Report, Traffic};
+pub use session::Session;
 pub use share::{Divided, Share, Usage};
 pub use verdict::{Generation, Phase, Verdict};
 

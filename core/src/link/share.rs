@@ -38,6 +38,8 @@ pub struct Share {
     pub fraction: f64,
     /// Calls given back to this seat so far, because the fleet as a whole had room for them.
     pub refunded: u64,
+    /// How many agents hold shares.
+    pub holders: u32,
 }
 
 /// An agent's demand for a divided thing since its last report, and the share that it holds.

@@ -8,6 +8,7 @@ mod alert;
 mod error;
 mod file;
 mod flat;
+pub mod keys;
 mod merge;
 mod resolved;
 mod section;

@@ -70,6 +70,14 @@ impl<T: Value> Value for Switch<T> {
             (under, _) => under.clone_from(over),
         }
     }
+
+    fn list_keys(value: Option<&Self>, prefix: &str, keys: &mut Vec<String>) {
+        match value {
+            None => T::list_keys(None, prefix, keys),
+            Some(Self::On(value)) => T::list_keys(Some(value), prefix, keys),
+            Some(Self::Off) => {}
+        }
+    }
 }
 
 impl<T: Value> Value for Option<T> {
@@ -100,6 +108,12 @@ impl<T: Value> Value for Option<T> {
 
     fn is_absent(&self) -> bool {
         self.is_none()
+    }
+
+    fn list_keys(value: Option<&Self>, prefix: &str, keys: &mut Vec<String>) {
+        if value.is_none_or(Option::is_some) {
+            T::list_keys(value.and_then(Option::as_ref), prefix, keys);
+        }
     }
 }
 
@@ -215,6 +229,15 @@ macro_rules! section {
                 fn merge(&mut self, over: &Self) {
                     self.make_way(over);
                     $(Value::merge(&mut self.$key, &over.$key);)+
+                }
+
+                fn list_keys(value: Option<&Self>, prefix: &str, keys: &mut Vec<String>) {
+                    $(let inner = value.map(|section| &section.$key);
+                    if inner.is_none_or(|inner| !inner.is_absent()) {
+                        let path = format!("{prefix}{}", stringify!($key));
+                        <$kind>::list_keys(inner, &format!("{path}."), keys);
+                        keys.push(path);
+                    })+
                 }
             }
 

@@ -38,6 +38,10 @@ pub(super) trait Value: Clone {
     fn is_absent(&self) -> bool {
         false
     }
+
+    /// Adds the dotted paths of the keys inside it, each after `prefix`: those that `value` sets,
+    /// or for `None` all that it could.
+    fn list_keys(_value: Option<&Self>, _prefix: &str, _keys: &mut Vec<String>) {}
 }
 
 /// Hands a [`Value`] to serde.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub use entries::{Change, Edits, Entries, Entry};
 pub use reach::Reached;
-pub use rollout::{Lag, Rollout};
+pub use rollout::{Lag, Progress, Rollout};
 
 use crate::policy::{AlertRule, MAX_BYTES, MAX_POLICIES, Policy, PolicyError, PolicySet};
 
@@ -178,7 +178,7 @@ impl Revision {
         }
         self.check_owners(&edit)?;
         self.prune(&mut edit);
-        let mut next = Self { number: self.number + 1, ..self.clone() };
+        let mut next = self.repeated();
         let policies = entries::edit(&mut next.policies, edit.policies, next.number)
             .map_err(|name| WriteError::Missing("policy", name))?;
         let alerts = entries::edit(&mut next.alerts, edit.alerts, next.number)
@@ -193,6 +193,11 @@ impl Revision {
             next.remember_deletion(name);
         }
         Ok(Plan { next: Some(next), policies, alerts })
+    }
+
+    /// The next revision, with nothing changed.
+    pub fn repeated(&self) -> Self {
+        Self { number: self.number + 1, ..self.clone() }
     }
 
     /// The policies for somebody who holds revision `held`: the difference if that is still known.

@@ -9,8 +9,21 @@ pub enum Lag {
     Behind(u64),
     /// It refused, for this reason.
     Refused(String),
+    /// It is too old for these keys, and obeys the rest.
+    TooOld(Vec<String>),
     /// It left without the revision. A frozen agent is dropped in time, which is no success.
     Gone,
+}
+
+/// How far one agent has come.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// The last revision that it acknowledged.
+    pub obeyed: u64,
+    /// The revision that it last refused, and why.
+    pub refused: Option<(u64, String)>,
+    /// Keys that are set for its calls, and that it does not know.
+    pub unknown_keys: Vec<String>,
 }
 
 /// The agents, each known by a `K`, that lack one revision.
@@ -26,11 +39,13 @@ impl<K: Ord> Rollout<K> {
         Self { revision, lacking: BTreeMap::new() }
     }
 
-    /// Takes all connected agents, each with the revision that it obeys and any that it refused.
-    pub fn observe(&mut self, agents: impl IntoIterator<Item = (K, u64, Option<(u64, String)>)>) {
+    /// Takes all connected agents.
+    pub fn observe(&mut self, agents: impl IntoIterator<Item = (K, Progress)>) {
         self.lacking.values_mut().for_each(|lag| *lag = Lag::Gone);
-        for (agent, obeyed, refused) in agents {
-            if obeyed < self.revision {
+        for (agent, Progress { obeyed, refused, unknown_keys }) in agents {
+            if !unknown_keys.is_empty() {
+                self.lacking.insert(agent, Lag::TooOld(unknown_keys));
+            } else if obeyed < self.revision {
                 let refused = refused.filter(|(revision, _)| *revision >= self.revision);
                 let lag = refused.map_or(Lag::Behind(obeyed), |(_, why)| Lag::Refused(why));
                 self.lacking.insert(agent, lag);
@@ -48,6 +63,6 @@ impl<K: Ord> Rollout<K> {
 
     /// True once each agent has obeyed or refused, so that waiting would change nothing.
     pub fn is_settled(&self) -> bool {
-        self.lacking.values().all(|lag| matches!(lag, Lag::Refused(_)))
+        self.lacking.values().all(|lag| matches!(lag, Lag::Refused(_) | Lag::TooOld(_)))
     }
 }

@@ -88,12 +88,13 @@ fn an_update_is_complete_once_the_deletions_since_are_forgotten() {
 
 #[test]
 fn a_rollout_is_not_ended_by_an_agent_that_leaves_or_by_an_older_refusal() {
+    let at = |agent, obeyed, refused| (agent, Progress { obeyed, refused, ..Progress::default() });
     let mut rollout = Rollout::new(5);
-    rollout.observe([("a", 3, Some((4, "old".into()))), ("a", 5, None), ("b", 6, None)]);
+    rollout.observe([at("a", 3, Some((4, "old".into()))), at("a", 5, None), at("b", 6, None)]);
     assert_eq!(rollout.lacking(), &BTreeMap::from([("a", Lag::Behind(3))]));
-    rollout.observe([("b", 6, None)]);
+    rollout.observe([at("b", 6, None)]);
     assert_eq!((&rollout.lacking()["a"], rollout.is_settled()), (&Lag::Gone, false));
-    rollout.observe([("a", 5, None), ("c", 3, Some((5, "no".into())))]);
+    rollout.observe([at("a", 5, None), at("c", 3, Some((5, "no".into())))]);
     assert_eq!(rollout.lacking(), &BTreeMap::from([("c", Lag::Refused("no".into()))]));
     assert!(rollout.is_settled());
 }

@@ -85,6 +85,14 @@ impl Allowances {
         });
     }
 
+    /// Until the first share arrives, takes an even part of a fleet limit among so many agents.
+    pub fn expect_holders(&self, holders: u32, now: Time) {
+        self.step(now, |Locked { limiter, .. }| {
+            limiter.holding.holders = holders;
+            limiter.shape(&self.bucket, now);
+        });
+    }
+
     /// Asks for one call's turn, no later than the lesser of `max_wait` and the policy's.
     #[inline(always)]
     pub fn take_token(&self, clock: &impl Clock, max_wait: Duration) -> Result<Token, Refused> {

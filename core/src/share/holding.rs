@@ -9,6 +9,8 @@ pub(super) struct Holding {
     /// Whether the policy has the fleet divide this at all.
     divided: bool,
     share: Option<Share>,
+    /// How many agents held shares when last heard, perhaps by an earlier process. 0 if unknown.
+    pub(super) holders: u32,
     /// The share that is reported instead until the turns promised under it have come.
     previous: Option<(Share, Time)>,
     /// Whether to report even without demand.
@@ -18,7 +20,7 @@ pub(super) struct Holding {
 impl Holding {
     pub(super) fn set_divided(&mut self, divided: bool) {
         if self.divided != divided {
-            *self = Self { divided, news: true, ..Self::default() };
+            *self = Self { divided, news: true, holders: self.holders, ..Self::default() };
         }
     }
 
@@ -31,7 +33,13 @@ impl Holding {
     }
 
     pub(super) fn fraction(&self) -> f64 {
-        if self.divided { self.share.map_or(UNSHARED, |share| share.fraction) } else { 1.0 }
+        match self.share {
+            _ if !self.divided => 1.0,
+            Some(share) => share.fraction,
+            // An even part, so that a whole fleet which restarts without the server stays in bounds.
+            None if self.holders > 0 => 1.0 / f64::from(self.holders),
+            None => UNSHARED,
+        }
     }
 
     /// Takes a share, and says whether it is lower, which the server waits to hear confirmed.

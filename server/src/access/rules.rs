@@ -46,10 +46,13 @@ pub(crate) fn for_grpc(path: &str) -> Option<Rule> {
         (service, call) => match (service.strip_prefix("fuseboard.v1.")?, call) {
             ("Agents" | "Alerts", "List")
             | ("Policies", "Get" | "History")
-            | ("States", "List" | "Watch" | "Explain" | "Events" | "Trends") => READERS,
-            ("Alerts", "Test") | ("States", "Force" | "Reset") | ("Registry", "SetOverride") => {
-                OPERATORS
+            | ("States", "List" | "Watch" | "Explain" | "Events" | "Trends" | "Warnings") => {
+                READERS
             }
+            ("Alerts", "Test")
+            | ("Policies", "Accept")
+            | ("States", "Force" | "Reset")
+            | ("Registry", "SetOverride") => OPERATORS,
             ("Policies", "Apply" | "Delete" | "Rollback") | ("Backups", "Export" | "Restore") => {
                 ADMINS
             }
@@ -77,9 +80,8 @@ pub(crate) fn for_http(method: &Method, path: &str) -> Option<Rule> {
     }
     Some(match path {
         "/" | "/metrics" | "/api/namespaces" => Rule::For(READERS, Naming::Nowhere),
-        "/api/resources" | "/api/resource" | "/api/agents" | "/api/alerts" | "/api/instances" => {
-            Rule::For(READERS, Naming::Query)
-        }
+        "/api/warnings" | "/api/resources" | "/api/resource" | "/api/agents" | "/api/alerts"
+        | "/api/instances" => Rule::For(READERS, Naming::Query),
         "/api/force" | "/api/reset" | "/api/override" => Rule::For(OPERATORS, Naming::Query),
         _ if path.starts_with("/assets/") => Rule::For(READERS, Naming::Nowhere),
         _ => return None,

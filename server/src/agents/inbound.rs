@@ -8,7 +8,7 @@ use axum::body::Body;
 use bytes::Buf;
 use fuseboard_core::fleet::AgentId;
 use fuseboard_proto::v1::agent_message::Kind;
-use fuseboard_proto::v1::{self, AgentMessage, Hello, Welcome};
+use fuseboard_proto::v1::{self, AgentMessage, Hello};
 use prost::Message;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
@@ -16,8 +16,9 @@ use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
 use tonic::{Status, Streaming};
 
 use super::outbound::Outbound;
+use crate::access::Caller;
 use crate::namespace::Namespace;
-use crate::request;
+use crate::request::{self, Scope};
 
 /// The first size of a stream's read buffer. Most reports fit, and it grows for the others.
 const BUFFER_BYTES: usize = 1024;
@@ -52,17 +53,19 @@ impl Drop for Presence {
 }
 
 /// Reads the hello, and returns the stream's other direction, which starts with the snapshot.
-pub(super) async fn accept(namespace: Arc<Namespace>, body: Body) -> Result<Outbound, Status> {
+pub(super) async fn accept(
+    Scope { namespace, caller }: Scope,
+    body: Body,
+) -> Result<Outbound, Status> {
     let host = &namespace.host;
     let seat = host.common.seats.take()?;
     let mut messages = Streaming::new_request(FromSlice, body, None, None);
     let hello = hello(&mut messages).await?;
+    caller.check_service(&hello.service)?;
 
     let (current, replacement) = oneshot::channel();
-    let (id, mut snapshot) = namespace.step(|live, now| live.connect(&hello, current, now))?;
+    let (id, snapshot) = namespace.step(|live, now| live.connect(&hello, current, now))?;
     let presence = Presence { namespace: Arc::clone(&namespace), id };
-    let welcome = Welcome { store_id: host.meta.store_id.clone(), epoch: host.meta.epoch };
-    snapshot.message.welcome = Some(welcome);
 
     let Hello { service, instance, .. } = hello;
     tracing::debug!(namespace = &*namespace.name, service, instance, "agent connected");
@@ -74,7 +77,7 @@ pub(super) async fn accept(namespace: Arc<Namespace>, body: Body) -> Result<Outb
             biased;
             () = stopping.cancelled() => request::stopping(),
             _ = replacement => replaced(),
-            end = listen(&presence, &service, &mut messages) => end.err().unwrap_or_else(|| Status::ok("")),
+            end = listen(&presence, &caller, &service, &mut messages) => end.err().unwrap_or_else(|| Status::ok("")),
         };
         tracing::debug!(service, instance, why = end.message(), "agent left");
         end
@@ -89,11 +92,13 @@ async fn hello(messages: &mut Streaming<AgentMessage>) -> Result<Hello, Status> 
     request::name("service", &hello.service)?;
     request::name_or("instance", &hello.instance, "")?;
     request::name_or("version", &hello.version, "")?;
+    request::name_or("store_id", hello.held.as_ref().map_or("", |held| &held.store_id), "")?;
     Ok(hello)
 }
 
 async fn listen(
     presence: &Presence,
+    caller: &Caller,
     service: &str,
     messages: &mut Streaming<AgentMessage>,
 ) -> Result<(), Status> {
@@ -111,7 +116,7 @@ async fn listen(
             }
             Some(Kind::Ack(ack)) => namespace.step(|live, _| live.acknowledge(*id, ack)),
             Some(Kind::Registry(request)) => {
-                namespace.step(|live, now| live.use_registry(*id, request, now));
+                namespace.step(|live, now| live.use_registry(*id, caller, request, now));
             }
             Some(Kind::Hello(_)) => return Err(Status::invalid_argument("a stream has one Hello")),
             None => {}

@@ -4,29 +4,35 @@
 //! latest state when its connection can take one. So a slow agent costs a few flags and one name
 //! for each of its guards.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use fuseboard_core::fleet::AgentId;
-use fuseboard_core::link::MIN_REPORT_GAP;
+use fuseboard_core::link::{MIN_REPORT_GAP, Position, Response};
+use fuseboard_core::policy::keys;
 use fuseboard_core::registry::WatcherId;
 use fuseboard_core::{Time, name};
 use fuseboard_proto::convert::duration;
 use fuseboard_proto::v1::{
-    self, Ack, AgentInfo, Hello, RegistryRequest, RegistryUpdate, ServerMessage,
+    self, Ack, AgentInfo, Hello, RegistryRequest, RegistryUpdate, ServerMessage, Welcome,
 };
 use tokio::sync::oneshot;
 use tonic::Status;
 
 use super::gap::report_gap;
 use super::outbound::Update;
+use super::{list, refusing};
+use crate::access::Caller;
 use crate::namespace::Live;
 use crate::request::MAX_MESSAGE_BYTES;
 
 pub(crate) struct Roster {
     links: HashMap<AgentId, Link>,
+    /// By their keys in the list of agents.
+    ordered: BTreeMap<String, AgentId>,
     by_process: HashMap<u64, AgentId>,
     last_id: u64,
     gap: Duration,
@@ -35,8 +41,12 @@ pub(crate) struct Roster {
     wakers: Vec<Waker>,
 }
 
-struct Link {
-    info: AgentInfo,
+pub(super) struct Link {
+    pub(super) info: AgentInfo,
+    /// The policy keys that it is too old to obey.
+    pub(super) unknown_keys: Vec<&'static str>,
+    /// What it holds from another store, and keeps for as long as this one has no revision.
+    pub(super) kept: Option<Box<Position>>,
     process_id: u64,
     connection: u64,
     /// Dropping it tells the stream that it was replaced.
@@ -64,14 +74,19 @@ enum Answer {
 
 impl Default for Roster {
     fn default() -> Self {
-        let (links, by_process, servers, wakers) = Default::default();
-        Self { links, by_process, last_id: 0, gap: MIN_REPORT_GAP, servers, wakers }
+        let (links, ordered, by_process, servers, wakers) = Default::default();
+        Self { links, ordered, by_process, last_id: 0, gap: MIN_REPORT_GAP, servers, wakers }
     }
 }
 
 impl Roster {
-    pub(super) fn agents(&self) -> impl Iterator<Item = (AgentId, &AgentInfo)> {
-        self.links.iter().map(|(&id, link)| (id, &link.info))
+    /// The agents in the order of their list, each with its key there.
+    pub(super) fn after(
+        &self,
+        key: Bound<&str>,
+    ) -> impl Iterator<Item = (&String, AgentId, &Link)> + use<'_> {
+        let keys = self.ordered.range::<str, _>((key, Bound::Unbounded));
+        keys.filter_map(|(key, id)| Some((key, *id, self.links.get(id)?)))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -135,20 +150,42 @@ impl Live {
             }
             self.disconnect(other, now);
         }
+        let mut info = AgentInfo {
+            service: hello.service.clone(),
+            instance: hello.instance.clone(),
+            version: hello.version.clone(),
+            ..AgentInfo::default()
+        };
+        let (held, position) = (hello.held.clone().map(Position::from), self.position());
+        let response =
+            held.as_ref().map_or(Response::Follow, |held| self.timeline.response(held, &position));
+        let refusing_key = list::key(Response::Refuse, &info, hello.process_id);
+        if let Some(held) = held.as_ref().filter(|_| response == Response::Refuse) {
+            let why = refusing::reason(held, &position);
+            if self.refusing.add(refusing_key, info, held.clone(), now) {
+                let (namespace, Hello { service, instance, .. }) = (&*self.name, hello);
+                tracing::warn!(namespace, service, instance, why, "an agent refuses this server");
+            }
+            return Err(Status::failed_precondition(format!("{why}; see `fuseboard status`")));
+        }
+        self.refusing.0.remove(&refusing_key);
+        let welcome = Welcome {
+            replaced: held.as_ref().is_some_and(|held| held.changed_at < self.timeline.start()),
+            store_id: position.store_id,
+            epoch: position.epoch,
+        };
+
         self.roster.last_id += 1;
         let id = AgentId(self.roster.last_id);
         self.fleet.connect(id, &hello.service, &hello.instance, now);
         hello.resources.iter().for_each(|resource| self.fleet.name(id, resource, now));
 
-        let info = AgentInfo {
-            service: hello.service.clone(),
-            instance: hello.instance.clone(),
-            version: hello.version.clone(),
-            connected_at: Some(self.clock.date(now)),
-            ..AgentInfo::default()
-        };
+        info.connected_at = Some(self.clock.date(now));
+        self.roster.ordered.insert(list::key(Response::Follow, &info, id.0), id);
         let link = Link {
             info,
+            unknown_keys: keys::unknown_to(&hello.capabilities),
+            kept: held.filter(|_| response == Response::Keep).map(Box::new),
             process_id: hello.process_id,
             connection: hello.connection,
             _current: current,
@@ -167,6 +204,8 @@ impl Live {
 
         let verdicts = self.fleet.snapshot(id, now).into_iter();
         let message = ServerMessage {
+            welcome: Some(welcome),
+            changed_at: position.changed_at,
             forces: Some(v1::ForceList::new(self.forces.forces(), now)),
             verdicts: verdicts
                 .map(|(name, word)| v1::Verdict::new(name.to_string(), word))
@@ -184,6 +223,7 @@ impl Live {
     pub(super) fn disconnect(&mut self, id: AgentId, now: Time) {
         if let Some(link) = self.roster.links.remove(&id) {
             self.roster.by_process.remove(&link.process_id);
+            self.roster.ordered.remove(&list::key(Response::Follow, &link.info, id.0));
             self.fleet.disconnect(id, now);
             if let Some(registry) = link.registry {
                 let broke = !self.is_stopping();
@@ -193,12 +233,18 @@ impl Live {
         }
     }
 
-    pub(super) fn use_registry(&mut self, id: AgentId, request: RegistryRequest, now: Time) {
+    pub(super) fn use_registry(
+        &mut self,
+        id: AgentId,
+        caller: &Caller,
+        request: RegistryRequest,
+        now: Time,
+    ) {
         let Some(mut link) = self.roster.links.remove(&id) else { return };
         let first = link.registry.is_none();
         let new = || Box::new((self.feeds.next_id(), RegistryUpdate::default()));
         let (watcher, answers) = &mut **link.registry.get_or_insert_with(new);
-        self.serve_registry((id, *watcher), request, answers, now);
+        self.serve_registry((id, *watcher), caller, request, answers, now);
         if first || *answers != RegistryUpdate::default() {
             self.roster.wakers.extend(link.waker.take());
         }
@@ -238,7 +284,9 @@ impl Live {
             (Arc::clone(&self.published), held)
         });
         let verdicts = std::mem::take(&mut link.stale_verdicts).into_iter();
+        let changed = policies.is_some() || link.stale_forces;
         let message = ServerMessage {
+            changed_at: if changed { self.timeline.latest() } else { 0 },
             forces: std::mem::take(&mut link.stale_forces)
                 .then(|| v1::ForceList::new(self.forces.forces(), now)),
             verdicts: verdicts

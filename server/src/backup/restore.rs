@@ -9,7 +9,7 @@ use tonic::{Status, Streaming};
 
 use crate::StoreError;
 use crate::alerts::Outbox;
-use crate::namespace::{Directory, Host, Namespace, load};
+use crate::namespace::{Directory, Host, Namespace, load, timeline};
 use crate::request::{self, Author, Scope, store_failure};
 use crate::store::{Batch, FORMAT, Op, Store, stored};
 
@@ -111,7 +111,7 @@ async fn fill(
 
 /// Loads what was filled in, and makes its policies a revision above both its own and today's.
 async fn crown(
-    namespace: &Namespace,
+    namespace: &Arc<Namespace>,
     spare: &dyn Store,
     author: Author,
 ) -> Result<u64, StoreError> {
@@ -134,7 +134,8 @@ async fn crown(
         follows: Some(restored),
         ..stored::Revision::default()
     };
-    log.append(spare, about, live.published.content()).await?;
+    let timeline = timeline::record(&namespace.step(|live, _| live.restarted_timeline()));
+    log.append(spare, about, live.published.content(), Some(timeline)).await?;
     Ok(number)
 }
 

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::connection::{Connection, Target};
 use super::output::{self, Output};
 use super::values::{self, or_dash};
+use super::warnings;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,7 +29,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         ));
     }
     let views: Vec<_> = agents.iter().map(view).collect();
-    args.output.print(&json!({"revision": revision, "agents": views}), || table(&agents, revision))
+    let whole =
+        json!({"revision": revision, "agents": views, "warnings": warnings::show(&server).await});
+    args.output.print(&whole, || table(&agents, revision))
 }
 
 /// The latest revision, and every connected agent.
@@ -46,6 +49,10 @@ pub(super) async fn list(server: &Connection) -> anyhow::Result<(u64, Vec<AgentI
     }
 }
 
+pub(super) fn too_old(keys: &[String]) -> String {
+    format!("too old for `{}`", keys.join("`, `"))
+}
+
 fn view(agent: &AgentInfo) -> serde_json::Value {
     let refused = agent.refused.as_ref();
     json!({
@@ -53,6 +60,7 @@ fn view(agent: &AgentInfo) -> serde_json::Value {
         "instance": agent.instance,
         "revision": agent.revision,
         "refused": refused.map(|ack| json!({"revision": ack.revision, "reason": ack.refusal})),
+        "unknown_keys": agent.unknown_keys,
         "resources": agent.resources,
         "version": agent.version,
         "connected_at": values::moment(agent.connected_at).map(values::timestamp),
@@ -75,6 +83,7 @@ fn table(agents: &[AgentInfo], latest: u64) -> String {
                 or_dash(Some(agent.version.clone())),
                 match &agent.refused {
                     Some(ack) => format!("refused revision {}: {}", ack.revision, ack.refusal),
+                    None if !agent.unknown_keys.is_empty() => too_old(&agent.unknown_keys),
                     None if agent.revision < latest => format!("behind revision {latest}"),
                     None => String::new(),
                 },

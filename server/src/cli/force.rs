@@ -12,7 +12,7 @@ use fuseboard_proto::v1::{ForceRequest, ResetRequest, ResourceStatus, State};
 use super::connection::{Connection, Target, who};
 use super::output::{self, Output};
 use super::status::{self, View};
-use super::{get, values};
+use super::{get, values, warnings};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("end").required(true))]
@@ -78,6 +78,7 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
         // "payments is disabled" can be read as the very opposite.
         output::note("A disabled breaker lets every call through. To stop calls, force it open.");
     }
+    warnings::show(&server).await;
     // The force is in effect, so a failure from here on must not read as if it were not.
     if let Err(error) = warn_if_futile(&server, &args.resource, state).await {
         output::warn(format_args!("cannot tell whom the force reaches: {error:#}"));
@@ -147,6 +148,7 @@ pub(crate) async fn reset(args: ResetArgs) -> anyhow::Result<()> {
     args.output.print(&View::of(&status), || {
         format!("{} is {}.", args.resource, values::state(status.state()))
     })?;
+    warnings::show(&server).await;
     match status::list(&server, &args.resource).await {
         Ok((_, covered)) => warn_of_other_forces(&args.resource, covered.iter().chain([&status])),
         Err(error) => output::warn(format_args!("cannot tell whether other forces stay: {error}")),

@@ -3,6 +3,7 @@
 //! Results go to standard output, and everything else to standard error. The exit status is 0,
 //! 1 for a failure, or 2 for wrong usage.
 
+mod accept;
 mod agents;
 mod alerts;
 mod applied;
@@ -27,6 +28,7 @@ mod history;
 mod import;
 mod input;
 mod instances;
+mod log_queue;
 mod logging;
 mod output;
 mod policy_files;
@@ -41,6 +43,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod values;
+mod warnings;
 mod watch;
 
 use std::process::ExitCode;
@@ -105,6 +108,8 @@ enum Command {
     Backup(backup::BackupArgs),
     /// Replace what the server stores with a backup
     Restore(backup::RestoreArgs),
+    /// Make agents take the server's state, although they hold a later one
+    Accept(accept::Args),
     /// Show what a policy's breaker would have done to a log of calls
     Replay(replay::Args),
     /// Print a script that completes commands and options in a shell
@@ -137,6 +142,7 @@ impl Command {
             Self::Instances(args) => instances::run(args).await,
             Self::Backup(args) => backup::backup(args).await,
             Self::Restore(args) => backup::restore(args).await,
+            Self::Accept(args) => accept::run(args).await,
             Self::Import(args) => import::run(args),
             Self::Replay(args) => replay::run(args),
         }

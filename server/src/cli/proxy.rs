@@ -93,7 +93,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         let (defaults, _) = policy_files::load_complete(&[path])?;
         agent = agent.defaults(output::yaml(&defaults)?);
     }
-    args.logging.start();
+    let _flush = args.logging.start()?;
     if let Err(error) = process::raise_open_files() {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }

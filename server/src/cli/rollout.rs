@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
-use fuseboard_core::revision::{DEFAULT_OWNER, Lag, Rollout};
+use fuseboard_core::revision::{DEFAULT_OWNER, Lag, Progress, Rollout};
 use tonic::{Code, Response, Status};
 
 use super::connection::Connection;
 use super::failure::Failure;
 use super::output::{self, Safe, count};
-use super::{agents, values};
+use super::{agents, values, warnings};
 
 const POLL: Duration = Duration::from_millis(100);
 /// `fuseboard agents` lists the rest.
@@ -30,6 +30,12 @@ pub(super) struct Options {
     /// Fail unless this is still the latest revision
     #[arg(long, value_name = "N")]
     pub(super) if_revision: Option<u64>,
+    #[command(flatten)]
+    pub(super) wait: Wait,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Wait {
     /// Wait until the agents have it, or fail and name those that do not [default: 30s]
     #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "30s", value_parser = values::duration)]
@@ -41,8 +47,19 @@ impl Options {
         self.message.clone().unwrap_or_default()
     }
 
-    /// With `--wait`, lasts until every agent obeys `revision`.
     pub(super) async fn wait(&self, server: &Connection, revision: u64) -> anyhow::Result<()> {
+        self.wait.for_agents(server, revision).await
+    }
+}
+
+impl Wait {
+    /// With `--wait`, lasts until every agent obeys `revision`.
+    pub(super) async fn for_agents(
+        &self,
+        server: &Connection,
+        revision: u64,
+    ) -> anyhow::Result<()> {
+        warnings::show(server).await;
         let Some(limit) = self.wait else { return Ok(()) };
         let (start, mut rollout) = (Instant::now(), Rollout::new(revision));
         let connected = loop {
@@ -52,7 +69,9 @@ impl Options {
             let connected = agents.len();
             rollout.observe(agents.into_iter().map(|agent| {
                 let refused = agent.refused.map(|ack| (ack.revision, ack.refusal));
-                ((agent.service, agent.instance), agent.revision, refused)
+                let progress =
+                    Progress { obeyed: agent.revision, refused, unknown_keys: agent.unknown_keys };
+                ((agent.service, agent.instance), progress)
             }));
             if rollout.is_settled() || start.elapsed() >= limit {
                 break connected;
@@ -101,6 +120,7 @@ fn stragglers(rollout: &Rollout<(String, String)>) -> String {
         let why = match lag {
             Lag::Behind(revision) => format!("still on revision {revision}"),
             Lag::Refused(why) => format!("refused it: {}", Safe(why)),
+            Lag::TooOld(keys) => Safe(&agents::too_old(keys)).to_string(),
             Lag::Gone => "disconnected without it".to_owned(),
         };
         format!("  {} {}: {why}", Safe(service), Safe(instance))

@@ -44,7 +44,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    args.logging.start();
+    let _flush = args.logging.start()?;
     if let Err(error) = process::raise_open_files() {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }

@@ -13,7 +13,7 @@ use super::connection::{Connection, Target};
 use super::failure::Failure;
 use super::output::{self, Output, count};
 use super::values::{self, brief, or_dash};
-use super::{get, instances};
+use super::{get, instances, warnings};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -51,7 +51,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let views: Vec<_> = resources.iter().map(View::of).collect();
     let health = instances::health(&server).await?;
     let registry = instances::health_view(&health);
-    let whole = json!({"revision": revision, "resources": views, "registry": registry});
+    let warnings = warnings::show(&server).await;
+    let whole = json!({"revision": revision, "resources": views, "registry": registry, "warnings": warnings});
     args.output.print(&whole, || table(&resources, policies.as_ref()))?;
     instances::warn_of_self_preservation(&health);
     Ok(())

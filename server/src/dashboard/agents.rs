@@ -17,10 +17,20 @@ pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
         ready(Ok((page.agents, page.revision, page.next_page_token)))
     })
     .await?;
-    all.sort_by_key(|agent| (agent.refused.is_none(), agent.revision));
-    let behind = all.iter().filter(|agent| agent.revision < revision).count();
+    all.sort_by_key(|agent| {
+        (agent.refused.is_none(), agent.unknown_keys.is_empty(), agent.revision)
+    });
+    let behind = all
+        .iter()
+        .filter(|agent| {
+            agent.revision < revision || agent.refused.is_some() || !agent.unknown_keys.is_empty()
+        })
+        .count();
+    let connected = all.iter().filter(|agent| agent.connected_at.is_some()).count();
     let shown = wanted.cut(all, ROWS, |agent| format!("{} {}", agent.service, agent.instance));
-    Ok(Json(json!({"list": shown.map(agent), "behind": behind, "revision": revision})))
+    Ok(Json(
+        json!({"list": shown.map(agent), "connected": connected, "behind": behind, "revision": revision}),
+    ))
 }
 
 fn agent(agent: AgentInfo) -> Value {
@@ -30,6 +40,7 @@ fn agent(agent: AgentInfo) -> Value {
         "version": agent.version,
         "revision": agent.revision,
         "refused": agent.refused.map(|ack| json!({"revision": ack.revision, "reason": ack.refusal})),
+        "unknown_keys": agent.unknown_keys,
         "resources": agent.resources,
         "age": view::age(agent.connected_at),
     })

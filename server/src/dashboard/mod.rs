@@ -39,6 +39,7 @@ type Answer = Result<Json<serde_json::Value>, Refusal>;
 pub(crate) fn router(directory: Arc<Directory>) -> Router {
     assets::router()
         .route("/api/namespaces", get(namespaces))
+        .route("/api/warnings", get(warnings))
         .route("/api/resources", get(resources::list))
         .route("/api/resource", get(resource::explain))
         .route("/api/agents", get(agents::list))
@@ -53,6 +54,10 @@ pub(crate) fn router(directory: Arc<Directory>) -> Router {
 
 async fn namespaces(directory: State<Arc<Directory>>, caller: Extension<Arc<Caller>>) -> Answer {
     Ok(Json(directory.names().await?.into_iter().filter(|name| caller.may_enter(name)).collect()))
+}
+
+async fn warnings(directory: State<Arc<Directory>>, api: Api) -> Answer {
+    Ok(Json(crate::states::warnings(&*directory.keeper, &api.namespace).into()))
 }
 
 async fn confine(response: Response) -> impl IntoResponse {

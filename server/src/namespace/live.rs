@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use fuseboard_core::fleet::{Fleet, Transition};
+use fuseboard_core::link::{Position, Timeline};
 use fuseboard_core::registry::Registry;
 use fuseboard_core::{State, Time};
 use tokio_util::sync::CancellationToken;
 
 use super::Host;
-use crate::agents::Roster;
+use crate::agents::{Refusing, Roster};
 use crate::alerts::Incidents;
 use crate::clock::Clock;
 use crate::policies::Published;
 use crate::registry::Feeds;
 use crate::states::{Action, EventLog, ForceBook, Watchers};
-use crate::store::stored::Breaker;
+use crate::store::stored::{Breaker, Meta};
 
 pub(crate) struct Live {
     pub(crate) name: Arc<str>,
@@ -23,7 +24,10 @@ pub(crate) struct Live {
     pub(crate) fleet: Fleet,
     pub(crate) published: Arc<Published>,
     pub(crate) forces: ForceBook,
+    meta: Meta,
+    pub(crate) timeline: Timeline,
     pub(crate) roster: Roster,
+    pub(crate) refusing: Refusing,
     pub(crate) watchers: Watchers,
     pub(crate) alerts: Incidents,
     pub(crate) events: EventLog,
@@ -50,7 +54,10 @@ impl Live {
             fleet: Fleet::new(host.meta.epoch, host.restarted_at),
             published: Arc::default(),
             forces: ForceBook::default(),
+            meta: host.meta.clone(),
+            timeline: Timeline::default(),
             roster: Roster::default(),
+            refusing: Refusing::default(),
             watchers: Watchers::default(),
             alerts: Incidents::new(Arc::clone(&host.outbox)),
             events: EventLog::default(),
@@ -63,6 +70,28 @@ impl Live {
             saving: false,
             ticks_at: Time::ZERO,
         }
+    }
+
+    /// The state that agents get from this server.
+    pub(crate) fn position(&self) -> Position {
+        Position {
+            store_id: self.meta.store_id.clone(),
+            epoch: self.meta.epoch,
+            revision: self.published.revision.number(),
+            forces: self.forces.forces().0.len() as u32,
+            changed_at: self.timeline.latest(),
+        }
+    }
+
+    /// The timeline to store with the next change of policies or forces.
+    pub(crate) fn extended_timeline(&self) -> Timeline {
+        self.timeline.extended(super::timeline::unix_nanos())
+    }
+
+    /// The timeline to store with a state that every agent must take.
+    pub(crate) fn restarted_timeline(&self) -> Timeline {
+        let seen = self.refusing.positions().map(|held| held.changed_at);
+        Timeline::restarted(super::timeline::unix_nanos(), seen.chain([self.timeline.latest()]))
     }
 
     /// Puts a revision into effect.
@@ -119,6 +148,7 @@ impl Live {
     pub(super) fn is_vacant(&self) -> bool {
         self.published.revision.number() == 0
             && self.forces.is_empty()
+            && self.refusing.is_empty()
             && self.events.is_empty()
             && self.registry.health().instances == 0
     }

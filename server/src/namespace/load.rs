@@ -18,6 +18,7 @@ pub(crate) async fn read(
     store: &dyn Store,
 ) -> Result<(Log, Live), StoreError> {
     let (mut log, mut live) = (Log::default(), Live::new(host, name));
+    live.timeline = super::timeline::load(store).await?;
     if let Some(number) = Log::head(store).await? {
         let content;
         (log, content) = Log::read(store, number).await?;

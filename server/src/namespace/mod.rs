@@ -8,6 +8,7 @@ mod host;
 mod keeper;
 mod live;
 pub(crate) mod load;
+pub(crate) mod timeline;
 
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -168,6 +169,7 @@ async fn tick(namespace: Weak<Namespace>, sooner: Arc<Notify>) {
     while let Some(namespace) = namespace.upgrade() {
         let wait = namespace.step(|live, now| {
             live.tick(now);
+            live.refusing.expire(now);
             live.roster.follow_load(namespace.host.common.seats.taken());
             live.roster.follow_servers(&namespace.host.common.servers.borrow());
             live.ticks_at = live.next_tick().min(now + LONGEST_SLEEP);

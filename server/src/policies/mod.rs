@@ -50,6 +50,16 @@ impl Policies for PoliciesService {
         Ok(Response::new(self::write(scope, write).await?.answer))
     }
 
+    async fn accept(
+        &self,
+        request: Request<v1::AcceptRequest>,
+    ) -> Result<Response<v1::AcceptResponse>, Status> {
+        let (scope, request) = scoped(request)?;
+        let author = scope.author(&request.who, &request.message)?;
+        let revision = write::accept(scope.namespace, author).await?;
+        Ok(Response::new(v1::AcceptResponse { revision }))
+    }
+
     async fn get(
         &self,
         request: Request<v1::GetRequest>,

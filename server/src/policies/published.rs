@@ -1,10 +1,11 @@
 //! A revision in its stored form, and in the form that agents get, encoded once for all of them.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use fuseboard_core::policy::PolicyError;
+use fuseboard_core::policy::keys::KeyUses;
 use fuseboard_core::revision::{Entries, Revision};
 use fuseboard_proto::v1;
 use parking_lot::Mutex;
@@ -27,11 +28,17 @@ pub(crate) struct Published {
     pub(crate) revision: Revision,
     /// By the revision that they start from, the most recently used first.
     updates: Mutex<VecDeque<(Option<u64>, Parts)>>,
+    key_uses: OnceLock<KeyUses>,
 }
 
 impl Published {
     pub(super) fn new(revision: Revision) -> Self {
-        Self { revision, updates: Mutex::default() }
+        Self { revision, ..Self::default() }
+    }
+
+    /// Worked out only if some agent is too old for a key.
+    pub(crate) fn key_uses(&self) -> &KeyUses {
+        self.key_uses.get_or_init(|| KeyUses::new(self.revision.set()))
     }
 
     pub(crate) fn load(namespace: &str, number: u64, content: Content) -> Result<Self, StoreError> {

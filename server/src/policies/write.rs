@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use fuseboard_core::link::Timeline;
 use fuseboard_core::revision::{Edit, Revision, WriteError};
 use fuseboard_proto::v1::ApplyResponse;
 use tokio::task::spawn_blocking;
 use tonic::{Code, Status};
 
 use super::{Published, changes};
-use crate::namespace::Namespace;
+use crate::namespace::{Namespace, Turn, timeline};
 use crate::request::{self, Author, store_failure, task_failure};
 use crate::store::revisions::Retention;
 use crate::store::stored;
@@ -67,36 +68,63 @@ pub(super) async fn plan(
 
 /// Makes the write.
 pub(super) async fn commit(namespace: Arc<Namespace>, write: Write) -> Result<Outcome, Status> {
-    let Author { who, message } = write.author.clone();
+    let author = write.author.clone();
     let owner = write.edit.owner.to_string();
     let rolled_back_to = write.back_to.as_ref().map(|target| target.revision.number());
     let write = namespace.write(move |namespace, mut log| async move {
         let (mut outcome, next) = plan(&namespace, write).await?;
         let Some(next) = next else { return Ok(outcome) };
-        let revision = next.number();
-        outcome.answer.revision = revision;
-        let next = Arc::new(Published::new(next));
-        let about = stored::Revision {
-            number: revision,
-            at: Some(SystemTime::now().into()),
-            who: who.clone(),
-            message: message.clone(),
-            owner,
-            rolled_back_to,
-            ..changes::record(&outcome.answer)
-        };
-        let store = namespace.host.store();
-        log.append(store, about, next.content()).await.map_err(store_failure)?;
-        namespace.step(|live, now| live.publish(next, now));
-
-        let namespace = &*namespace.name;
-        tracing::info!(namespace, revision, who, why = message, "policies changed");
-        if let Err(error) = log.trim(store, Retention::DEFAULT).await {
-            tracing::warn!(namespace, %error, "old revisions were not removed");
-        }
+        outcome.answer.revision = next.number();
+        let about = stored::Revision { owner, rolled_back_to, ..changes::record(&outcome.answer) };
+        let timeline = namespace.step(|live, _| live.extended_timeline());
+        publish(&namespace, &mut log, next, (author, about), timeline).await?;
         Ok(outcome)
     });
     write.await
+}
+
+/// Makes a revision of the same policies, on a timeline that every agent follows.
+pub(super) async fn accept(namespace: Arc<Namespace>, mut author: Author) -> Result<u64, Status> {
+    let colon = if author.message.is_empty() { "" } else { ": " };
+    author.message = format!("accepted as the current state{colon}{}", author.message);
+    let write = namespace.write(move |namespace, mut log| async move {
+        let next = namespace.published().revision.repeated();
+        let (revision, timeline) =
+            (next.number(), namespace.step(|live, _| live.restarted_timeline()));
+        publish(&namespace, &mut log, next, (author, Default::default()), timeline).await?;
+        Ok(revision)
+    });
+    write.await
+}
+
+async fn publish(
+    namespace: &Arc<Namespace>,
+    log: &mut Turn,
+    next: Revision,
+    (Author { who, message }, about): (Author, stored::Revision),
+    timeline: Timeline,
+) -> Result<(), Status> {
+    let (revision, next) = (next.number(), Arc::new(Published::new(next)));
+    let about = stored::Revision {
+        number: revision,
+        at: Some(SystemTime::now().into()),
+        who: who.clone(),
+        message: message.clone(),
+        ..about
+    };
+    let (store, record) = (namespace.host.store(), timeline::record(&timeline));
+    log.append(store, about, next.content(), Some(record)).await.map_err(store_failure)?;
+    namespace.step(|live, now| {
+        live.timeline = timeline;
+        live.publish(next, now);
+    });
+
+    let namespace = &*namespace.name;
+    tracing::info!(namespace, revision, who, why = message, "policies changed");
+    if let Err(error) = log.trim(store, Retention::DEFAULT).await {
+        tracing::warn!(namespace, %error, "old revisions were not removed");
+    }
+    Ok(())
 }
 
 pub(super) fn refusal(error: WriteError) -> Status {

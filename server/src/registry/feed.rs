@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use fuseboard_core::fleet::AgentId;
-use fuseboard_core::registry::{Instance, Key, News, Refused, Registration, WatcherId};
+use fuseboard_core::registry::{Instance, Key, News, Registration, WatcherId};
 use fuseboard_core::{Time, name};
 use fuseboard_proto::v1::registry_update::Refusal;
 use fuseboard_proto::v1::{self, RegistryRequest, RegistryUpdate};
 use prost::Message;
 
+use super::refusal;
+use crate::access::Caller;
 use crate::clock::Clock;
 use crate::namespace::Live;
 use crate::request::fill_page;
@@ -37,7 +39,8 @@ impl Live {
     pub(crate) fn serve_registry(
         &mut self,
         (agent, watcher): (AgentId, WatcherId),
-        request: RegistryRequest,
+        caller: &Caller,
+        mut request: RegistryRequest,
         answers: &mut RegistryUpdate,
         now: Time,
     ) {
@@ -45,13 +48,18 @@ impl Live {
             let named = name::check(service).and(name::check(id)).is_ok();
             named.then(|| v1::InstanceKey::from(&Key::new(service, id)))
         };
+        request.renew.retain(|key| caller.check_service(&key.service).is_ok());
+        request.cancel.retain(|key| caller.check_service(&key.service).is_ok());
         for wire in request.register {
             let instance = echo(&wire.service, &wire.id);
-            let own = Registration::try_from(wire).map_err(Refused::from);
-            if let Err(why) = own.and_then(|own| self.registry.register(own, Some(agent), now))
+            let registered = caller.check_service(&wire.service).and_then(|()| {
+                let own = Registration::try_from(wire).map_err(refusal)?;
+                self.registry.register(own, Some(agent), now).map_err(refusal)
+            });
+            if let Err(why) = registered
                 && answers.refused.len() < MAX_ANSWERS
             {
-                answers.refused.push(Refusal { instance, reason: why.to_string() });
+                answers.refused.push(Refusal { instance, reason: why.message().to_owned() });
             }
         }
         for key in request.renew {

@@ -86,6 +86,7 @@ pub(crate) async fn router(gate: Gate, listen: SocketAddr) -> Router {
         .add_service(RegistryServer::new(RegistryService::new()))
         .add_service(BackupsServer::new(BackupsService(Arc::clone(&directory))))
         .into_axum_router()
+        .layer(axum::Extension(Arc::clone(&directory.keeper)))
         .merge(agents::router())
         .merge(dashboard::router(Arc::clone(&directory)))
         .merge(eureka::router())

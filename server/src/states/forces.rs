@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::Action;
 use crate::clock::Clock;
-use crate::namespace::{Live, Namespace};
+use crate::namespace::{Live, Namespace, timeline};
 use crate::request::{Author, store_failure};
 use crate::store::{records, stored};
 
@@ -83,11 +83,14 @@ pub(super) async fn force(
         };
         let set = |name: &String, record| records::set(name, record);
         let ops = expired.iter().map(|name| set(name, None)).chain([set(&resource, Some(&record))]);
+        let timeline = namespace.step(|live, _| live.extended_timeline());
+        let ops = ops.chain([timeline::record(&timeline)]);
         namespace.host.store().write_all(ops.collect()).await.map_err(store_failure)?;
 
         Ok(act(&namespace, &resource, Cause::Forced, &author, |live, now| {
             expired.iter().for_each(|name| live.forces.remove(name));
             live.forces.insert(resource.clone(), record, live.clock);
+            live.timeline = timeline;
             live.forces_changed(now);
         }))
     });
@@ -103,9 +106,15 @@ pub(super) async fn reset(
         let (forced, known) = namespace.step(|live, _| {
             (live.forces.record(&resource).is_some(), !live.fleet.names(&resource).is_empty())
         });
+        let timeline = namespace.step(|live, _| live.extended_timeline());
         if forced {
             let removal = records::set::<stored::Force>(&resource, None);
-            namespace.host.store().write_all(vec![removal]).await.map_err(store_failure)?;
+            namespace
+                .host
+                .store()
+                .write_all(vec![removal, timeline::record(&timeline)])
+                .await
+                .map_err(store_failure)?;
         } else if !known {
             return Err(crate::request::not_found(
                 format!("nothing at or below `{resource}` has a caller, a policy or a force"),
@@ -116,6 +125,7 @@ pub(super) async fn reset(
             live.fleet.reset(&resource, now);
             if forced {
                 live.forces.remove(&resource);
+                live.timeline = timeline;
                 live.forces_changed(now);
             }
         });

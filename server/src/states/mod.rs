@@ -7,6 +7,7 @@ mod log;
 mod status;
 mod watch;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use events::Action;
@@ -21,8 +22,10 @@ use prost::Message;
 use tonic::{Request, Response, Status};
 pub(crate) use watch::Watchers;
 
+use crate::namespace::{Keeper, Namespace};
 use crate::request::{self, fill_page, scoped};
 use crate::seats::Seats;
+use crate::store::StoreHealth;
 
 const MAX_WATCHERS: usize = 1_000;
 const MAX_TRENDS: usize = 100;
@@ -129,6 +132,15 @@ impl States for StatesService {
         Ok(Response::new(v1::TrendsResponse { trends }))
     }
 
+    async fn warnings(
+        &self,
+        request: Request<v1::WarningsRequest>,
+    ) -> Result<Response<v1::WarningsResponse>, Status> {
+        let keeper = request.extensions().get::<Arc<dyn Keeper>>().cloned();
+        let (keeper, (asked, _)) = (keeper.ok_or_else(request::unchecked)?, scoped(request)?);
+        Ok(Response::new(v1::WarningsResponse { warnings: warnings(&*keeper, &asked.namespace) }))
+    }
+
     async fn force(
         &self,
         request: Request<v1::ForceRequest>,
@@ -154,6 +166,13 @@ impl States for StatesService {
         let status = forces::reset(asked.namespace, resource, author).await?;
         Ok(Response::new(v1::ResetResponse { status: Some(status) }))
     }
+}
+
+/// What is wrong with the store, and with agents that do not obey it.
+pub(crate) fn warnings(keeper: &dyn Keeper, namespace: &Arc<Namespace>) -> Vec<String> {
+    let StoreHealth { write_failure, not_compacted } = keeper.health();
+    let agents = namespace.step(|live, _| live.agent_warnings());
+    write_failure.into_iter().chain(agents).chain(not_compacted).collect()
 }
 
 /// How long a force lasts. `None` is until a reset.

@@ -70,11 +70,13 @@ impl Log {
     }
 
     /// Makes `content` the latest revision. `about` gives its number, and who, when and why.
+    /// `also` is written after the rest, at no further cost in syncs.
     pub(crate) async fn append(
         &mut self,
         store: &dyn Store,
         about: Revision,
         content: Content,
+        also: Option<Op>,
     ) -> Result<(), StoreError> {
         let Revision { next_chunk, bytes_written, .. } = self.latest;
         let mut revision = Revision { next_chunk, bytes_written, ..about };
@@ -94,6 +96,7 @@ impl Log {
         let head = Head { revision: revision.number };
         ops.push(Op::put(key("revision", revision.number), &revision));
         ops.push(Op::put(HEAD.to_owned(), &head));
+        ops.extend(also);
         store.write_all(ops).await?;
         (self.latest, self.chunks) = (revision, chunks);
         Ok(())

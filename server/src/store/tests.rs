@@ -133,10 +133,10 @@ contract! {
 
     async fn a_small_change_to_a_full_namespace_writes_little(store) {
         let mut log = Log::default();
-        log.append(&*store, numbered(1), full(1, 0)).await.unwrap();
+        log.append(&*store, numbered(1), full(1, 0), None).await.unwrap();
         let before = chunk_bytes(&*store).await;
         let (mut log, _) = Log::read(&*store, 1).await.unwrap();
-        log.append(&*store, numbered(2), full(1, 2_500)).await.unwrap();
+        log.append(&*store, numbered(2), full(1, 2_500), None).await.unwrap();
         assert!(chunk_bytes(&*store).await - before < before / 20);
         assert!(Log::read(&*store, 1).await.unwrap().1 == full(1, 0));
         assert!(Log::read(&*store, 2).await.unwrap().1 == full(1, 2_500));
@@ -144,27 +144,27 @@ contract! {
 
     async fn a_write_that_breaks_off_leaves_the_previous_revision(store) {
         let mut log = Log::default();
-        log.append(&*store, numbered(1), full(1, 0)).await.unwrap();
+        log.append(&*store, numbered(1), full(1, 0), None).await.unwrap();
         let crashing = Crashing(store.clone(), AtomicUsize::new(1));
-        log.append(&crashing, numbered(2), full(2, 0)).await.unwrap_err();
+        log.append(&crashing, numbered(2), full(2, 0), None).await.unwrap_err();
         assert_eq!(Log::head(&*store).await.unwrap(), Some(1));
 
         let (mut log, content) = Log::read(&*store, 1).await.unwrap();
         assert!(content == full(1, 0));
-        log.append(&*store, numbered(2), full(3, 0)).await.unwrap();
+        log.append(&*store, numbered(2), full(3, 0), None).await.unwrap();
         assert!(Log::read(&*store, 2).await.unwrap().1 == full(3, 0));
     }
 
     async fn history_is_trimmed_by_count_and_by_size_and_keeps_shared_chunks(store) {
         let mut log = Log::default();
         for number in 1..=4 {
-            log.append(&*store, numbered(number), full(1, 1_000 * number as usize)).await.unwrap();
+            log.append(&*store, numbered(number), full(1, 1_000 * number as usize), None).await.unwrap();
         }
         log.trim(&*store, Retention { revisions: 2, bytes: u64::MAX }).await.unwrap();
         assert_eq!(keys(&*store, "revision/", "", 9).await.len(), 2);
         assert!(Log::read(&*store, 3).await.unwrap().1 == full(1, 3_000));
 
-        log.append(&*store, numbered(5), full(2, 0)).await.unwrap();
+        log.append(&*store, numbered(5), full(2, 0), None).await.unwrap();
         log.trim(&*store, Retention { revisions: 9, bytes: 1 << 20 }).await.unwrap();
         assert_eq!(keys(&*store, "revision/", "", 9).await.len(), 1);
         assert_eq!(chunk_bytes(&*store).await, prost::Message::encoded_len(&full(2, 0)));

@@ -42,7 +42,7 @@ fn serve(site: &Site) -> Process {
 }
 
 fn agent(site: &Site, scheme: &str) -> Builder {
-    let builder = Agent::builder("shop").server(format!("{scheme}://{}", site.address));
+    let builder = Agent::builder("shop").no_cache().server(format!("{scheme}://{}", site.address));
     builder.credentials(Default::default()).namespace("default")
 }
 

@@ -86,6 +86,7 @@ impl Site {
             .env("FUSEBOARD_SERVER", self.url())
             .env("FUSEBOARD_LISTEN", &self.address)
             .env("FUSEBOARD_CONNECT_TIMEOUT", "60s")
+            .env("XDG_CACHE_HOME", self.folder.path().join("cache"))
             .env("NO_COLOR", "1")
             .env("USER", "oncall")
             .stdin(Stdio::null())
@@ -246,23 +247,21 @@ pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub(crate) struct Callers {
     pub(crate) guards: Vec<Guard>,
     _agents: Vec<Agent>,
-    _caches: TempDir,
 }
 
 impl Callers {
     pub(crate) fn connect(site: &Site, count: usize) -> Self {
-        let caches = tempfile::tempdir().unwrap();
         // Every setting is given, so that none comes from the environment.
         let start = |number| {
             let instance = format!("checkout-{number}");
             let builder = Agent::builder("checkout").server(site.url()).namespace("default");
-            builder.cache_file(caches.path().join(&instance)).instance(instance).start().unwrap()
+            builder.no_cache().instance(instance).start().unwrap()
         };
         let agents: Vec<_> = (1..=count).map(start).collect();
         let guards = agents.iter().map(|agent| agent.guard("payments").unwrap()).collect();
         eventually("the agents have policies", || agents.iter().all(|it| it.revision().is_some()));
         eventually("the server knows the callers", || site.status("payments")["callers"] == count);
-        Self { guards, _agents: agents, _caches: caches }
+        Self { guards, _agents: agents }
     }
 
     /// Fails every call that is let through, until the fleet's breaker is open.

@@ -161,3 +161,29 @@ fn completions_know_commands_and_options() {
         assert_has(&script, "take-over");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agent_that_is_too_old_for_a_key_fails_the_wait_and_is_named() {
+    use fuseboard_proto::v1::agent_message::Kind;
+    use fuseboard_proto::v1::agents_client::AgentsClient;
+    use fuseboard_proto::v1::{AgentMessage, Hello};
+    use futures_util::{StreamExt, stream};
+
+    let (site, _server) = Site::serving();
+    let mut capabilities = fuseboard_core::policy::keys::capabilities();
+    capabilities.retain(|it| it != "policy.breaker.ramp");
+    let (service, instance, resources) = ("shop".into(), "old-1".into(), vec!["db/a".into()]);
+    let hello = Hello { service, instance, resources, capabilities, ..Hello::default() };
+    let messages = stream::iter([AgentMessage { kind: Some(Kind::Hello(hello)) }]);
+    let channel = tonic::transport::Endpoint::from_shared(site.url()).unwrap().connect_lazy();
+    let attached = AgentsClient::new(channel).attach(messages.chain(stream::pending())).await;
+
+    site.apply("policies: { mail: { breaker: { ramp: 1s } }, db: { breaker: {} } }");
+    assert_eq!(site.json("agents")["agents"][0]["unknown_keys"], serde_json::json!([]));
+    site.write("ramp.yaml", "policies: { db: { breaker: { ramp: 1s } } }");
+    let waited = site.run("apply ramp.yaml --wait");
+    assert_eq!(waited.code, Some(1));
+    assert_has(&waited.stderr, "shop old-1: too old for `breaker.ramp`");
+    assert_has(&site.ok("agents"), "too old for `breaker.ramp`");
+    drop(attached);
+}

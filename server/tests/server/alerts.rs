@@ -47,7 +47,9 @@ pub(crate) async fn board(slack: bool, refusals: &[u16]) -> (Board, Arc<Mutex<Mo
 
 async fn fleet(board: &Board, size: usize) -> Vec<Agent> {
     let url = format!("http://{}", board.server.addr());
-    let start = |_| Agent::builder("checkout").server(&url).namespace("default").start().unwrap();
+    let start = |_| {
+        Agent::builder("checkout").no_cache().server(&url).namespace("default").start().unwrap()
+    };
     let agents: Vec<_> = (0..size).map(start).collect();
     for agent in &agents {
         soon(agent.ready()).await;

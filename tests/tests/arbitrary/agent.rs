@@ -42,7 +42,7 @@ fn an_agent_survives_any_message_and_then_obeys_a_good_one() {
             }
         };
 
-        let builder = Agent::builder(SERVICES[0]).server(&url).defaults(POLICIES);
+        let builder = Agent::builder(SERVICES[0]).no_cache().server(&url).defaults(POLICIES);
         let agent = builder.runtime(tokio::runtime::Handle::current()).start().unwrap();
         let guards = RESOURCES.map(|name| agent.guard(name).unwrap());
         let _listing = agent.register(Registration::new("host.invalid", 1).id("a")).unwrap();
@@ -86,7 +86,7 @@ async fn call(guard: Guard, works: bool) {
 
 fn snapshot(revision: u64) -> ServerMessage {
     ServerMessage {
-        welcome: Some(v1::Welcome { store_id: "mouthpiece".into(), epoch: 1 }),
+        welcome: Some(v1::Welcome { store_id: "mouthpiece".into(), epoch: 1, replaced: false }),
         policies: Some(v1::PolicyUpdate { revision, complete: true, ..Default::default() }),
         ..Default::default()
     }

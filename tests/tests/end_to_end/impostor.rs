@@ -43,7 +43,7 @@ impl Impostor {
 
 pub(crate) fn snapshot(epoch: u64, revision: u64) -> ServerMessage {
     ServerMessage {
-        welcome: Some(v1::Welcome { store_id: "impostor".into(), epoch }),
+        welcome: Some(v1::Welcome { store_id: "impostor".into(), epoch, replaced: false }),
         policies: Some(v1::PolicyUpdate { revision, complete: true, ..Default::default() }),
         ..Default::default()
     }

@@ -59,3 +59,21 @@ async fn without_a_first_share_an_agent_takes_a_tenth_or_if_strict_nothing() {
     assert!(lax.try_acquire().is_ok() && holds(&lax, 0.1));
     assert!(strict.try_acquire().is_err_and(|refusal| refusal.retry_after().is_none()));
 }
+
+#[tokio::test]
+async fn an_agent_that_restarts_without_the_server_takes_an_even_share() {
+    let (mut plane, folder) = (Plane::start().await, tempfile::tempdir().unwrap());
+    plane.apply("policies: { api: { rate_limit: { limit: 1, per: 1h, scope: fleet } } }").await;
+    let builder = plane.builder("shop").cache_dir(folder.path());
+    let agents = [(); 2].map(|()| builder.clone().start().unwrap());
+    until("both have the policy", async || agents.iter().all(|it| it.revision().is_some())).await;
+    let [first, second] = agents.each_ref().map(|agent| agent.guard("api").unwrap());
+    until("each has half", async || holds(&first, 0.5) & holds(&second, 0.5)).await;
+    plane.stop().await;
+    for agent in agents {
+        agent.shutdown().await;
+    }
+
+    let restarted = builder.start().unwrap().guard("api").unwrap();
+    assert!(restarted.is_degraded() && holds(&restarted, 0.5));
+}

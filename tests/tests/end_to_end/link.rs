@@ -85,7 +85,8 @@ async fn a_deposed_server_and_half_a_snapshot_change_nothing() {
     let impostor = Impostor::default();
     let say = |message| *impostor.script.lock().unwrap() = vec![message];
     say(snapshot(5, 40));
-    let agent = Agent::builder("shop").server(impostor.serve().to_string()).start().unwrap();
+    let agent =
+        Agent::builder("shop").no_cache().server(impostor.serve().to_string()).start().unwrap();
     soon("the agent is ready", agent.ready()).await;
     for message in [snapshot(4, 41), ServerMessage { more: true, ..snapshot(6, 42) }] {
         say(message);
@@ -103,7 +104,8 @@ async fn a_snapshot_is_answered_at_once_and_an_update_after_the_servers_gap() {
         ServerMessage { report_gap: Some(duration(long)), ..snapshot(1, 1) },
         ServerMessage { report_gap: Some(duration(short)), welcome: None, ..snapshot(1, 2) },
     ];
-    let _agent = Agent::builder("shop").server(impostor.serve().to_string()).start().unwrap();
+    let _agent =
+        Agent::builder("shop").no_cache().server(impostor.serve().to_string()).start().unwrap();
     until("both are answered", async || impostor.waits.lock().unwrap().len() >= 2).await;
     assert!(impostor.waits.lock().unwrap()[1] >= short * 9 / 10);
 }
@@ -114,7 +116,8 @@ async fn an_agent_that_stops_gives_the_answer_that_it_was_holding() {
     let report_gap = Some(duration(Duration::from_secs(3_600)));
     *impostor.script.lock().unwrap() =
         vec![snapshot(1, 1), ServerMessage { report_gap, welcome: None, ..snapshot(1, 2) }];
-    let agent = Agent::builder("shop").server(impostor.serve().to_string()).start().unwrap();
+    let agent =
+        Agent::builder("shop").no_cache().server(impostor.serve().to_string()).start().unwrap();
     until("it has the update", async || agent.revision() == Some(2)).await;
     agent.shutdown().await;
     until("both are answered", async || impostor.waits.lock().unwrap().len() >= 2).await;
@@ -135,8 +138,12 @@ async fn a_ready_agent_has_already_told_of_its_connection() {
 #[tokio::test]
 async fn an_agent_moves_on_to_its_next_server() {
     let (dead, plane) = (Relay::start(None).await, Plane::start().await);
-    let agent =
-        Agent::builder("shop").server(dead.url()).server(plane.relay.url()).start().unwrap();
+    let agent = Agent::builder("shop")
+        .no_cache()
+        .server(dead.url())
+        .server(plane.relay.url())
+        .start()
+        .unwrap();
     soon("the agent is ready", agent.ready()).await;
     assert_eq!((dead.accepted(), agent.is_connected()), (1, true));
 }
@@ -147,7 +154,8 @@ async fn an_agent_learns_of_other_servers_and_passes_over_a_paused_one() {
     let paused = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let servers = vec![format!("http://{}", paused.local_addr().unwrap()), plane.relay.url()];
     impostor.script.lock().unwrap().push(ServerMessage { servers, ..snapshot(1, 99) });
-    let builder = Agent::builder("shop").server(impostor.serve().to_string()).namespace("default");
+    let builder =
+        Agent::builder("shop").no_cache().server(impostor.serve().to_string()).namespace("default");
     let _agent = builder.keepalive(3_600 * SECOND, 2 * SECOND).start().unwrap();
     until("it has joined the third", async || plane.agents().await.len() == 1).await;
 }

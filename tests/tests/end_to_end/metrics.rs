@@ -61,6 +61,7 @@ fn an_agent_publishes_its_figures_without_a_server() {
     runtime.block_on(async {
         let nobody = fuseboard_tests::Relay::start(None).await;
         let builder = fuseboard_agent::Agent::builder("shop")
+            .no_cache()
             .server(nobody.url())
             .runtime(runtime.handle().clone());
         let agent = builder

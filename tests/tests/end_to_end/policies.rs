@@ -113,7 +113,7 @@ async fn a_snapshot_of_many_chunks_arrives_whole() {
 }
 
 #[tokio::test]
-async fn revisions_go_on_rising_after_a_restart_and_another_store_always_wins() {
+async fn revisions_go_on_rising_after_a_restart_and_another_store_with_a_later_change_wins() {
     let mut plane = Plane::start().await;
     plane.apply("policies: { db: { timeout: 1ms } }").await;
     let before = plane.apply("policies: { db: { timeout: 2ms } }").await;
@@ -128,4 +128,22 @@ async fn revisions_go_on_rising_after_a_restart_and_another_store_always_wins() 
     plane.relay.point_at(Some(other.addr()));
     has(&agent, first).await;
     assert_eq!(timeout_of(&agent, "db").await.as_millis(), 4);
+}
+
+#[tokio::test]
+async fn another_store_that_was_last_changed_long_ago_is_refused() {
+    let (forgotten, plane) = (Plane::start().await, Plane::start().await);
+    forgotten.apply("policies: { db: { timeout: 1ms } }").await;
+    plane.apply("policies: { db: { timeout: 2ms } }").await;
+    let agent = plane.agent("shop").await;
+    plane.relay.point_at(Some(forgotten.addr()));
+    until("the operator sees why", async || {
+        let refused = forgotten.agents().await.pop().and_then(|agent| agent.refused);
+        refused.is_some_and(|ack| ack.refusal.contains("another, older store"))
+    })
+    .await;
+    assert_eq!(timeout_of(&agent, "db").await.as_millis(), 2);
+
+    plane.relay.point_at(Some(plane.addr()));
+    has(&agent, plane.apply("policies: { db: { timeout: 3ms } }").await).await;
 }

@@ -26,6 +26,7 @@ const CONNECTOR: Connector = |_| {
 
 pub(crate) async fn run(number: usize, world: Rc<World>) -> Result<()> {
     let agent = Agent::builder("shop")
+        .no_cache()
         .server(URL)
         .namespace("default")
         .instance(format!("agent-{number}"))

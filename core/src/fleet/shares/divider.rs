@@ -62,7 +62,8 @@ impl Divider {
     }
 
     pub(super) fn share(&self, agent: AgentId) -> Option<Share> {
-        self.members.get(&agent).map(|member| member.share)
+        let holders = self.members.len() as u32;
+        self.members.get(&agent).map(|member| Share { holders, ..member.share })
     }
 
     pub(super) fn report(&mut self, agent: AgentId, seat: u64, usage: &Usage, now: Time) {

@@ -81,6 +81,7 @@ impl Fleet {
                 .credentials(Credentials::default())
                 .namespace(scope)
                 .instance(format!("checkout-{number:03}"))
+                .no_cache()
                 .start()?;
             guards.push(agent.guard("payments")?);
             agents.push(agent);

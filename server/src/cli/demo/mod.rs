@@ -65,10 +65,6 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(listen.ip().to_canonical().is_loopback(), "{listen} is not a loopback address");
     let open_files = process::raise_open_files().context("cannot raise the limit on open files")?;
     ensure!(open_files >= OPEN_FILES, "the demo needs {OPEN_FILES} open files, not {open_files}");
-    ensure!(
-        std::env::var_os("FUSEBOARD_CACHE_FILE").is_none_or(|path| path.is_empty()),
-        "unset FUSEBOARD_CACHE_FILE, or the demo's agents would overwrite that file"
-    );
     let interrupted = process::stop_signal()?;
     let started = Instant::now();
     let data = tempfile::tempdir().context("cannot make a folder for the demo's server")?;

@@ -46,8 +46,15 @@ async function refresh() {
     const namespaces = /** @type {string[]} */ (await get("namespaces"));
     if (mine !== turn) return;
     drawPicker(route, namespaces);
-    const content = await (PAGES.get(route.page) ?? MISSING).load(route, namespaces);
+    const [warnings, content] = await Promise.all([
+      /** @type {Promise<string[]>} */ (get("warnings", { namespace: route.namespace })),
+      (PAGES.get(route.page) ?? MISSING).load(route, namespaces),
+    ]);
     if (mine !== turn) return;
+    update(
+      byId("warnings", HTMLElement),
+      warnings.map((text) => h("p", { class: "notice" }, text)),
+    );
     update(main, content);
     drawnAt = Date.now();
     report(null);

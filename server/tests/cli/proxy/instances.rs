@@ -13,7 +13,7 @@ use super::rig::{Dependency, Sidecar, exchange};
 use crate::harness::{Site, assert_has, eventually};
 
 fn agent(site: &Site) -> Agent {
-    Agent::builder("payments").server(site.url()).namespace("default").start().unwrap()
+    Agent::builder("payments").no_cache().server(site.url()).namespace("default").start().unwrap()
 }
 
 fn at(address: &str) -> Registration {

@@ -3,5 +3,6 @@
 mod fleet;
 mod instances;
 mod messages;
+mod protection;
 mod rig;
 mod running;

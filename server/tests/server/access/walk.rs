@@ -30,6 +30,7 @@ const CALLS: &[(&str, &[Role])] = &[
     ("Backups/Export", ADMINS),
     ("Backups/Restore", ADMINS),
     ("Policies/Apply", ADMINS),
+    ("Policies/Accept", OPERATORS),
     ("Policies/Get", READERS),
     ("Policies/Delete", ADMINS),
     ("Policies/History", READERS),
@@ -45,6 +46,7 @@ const CALLS: &[(&str, &[Role])] = &[
     ("States/Explain", READERS),
     ("States/Events", READERS),
     ("States/Trends", READERS),
+    ("States/Warnings", READERS),
     ("States/Force", OPERATORS),
     ("States/Reset", OPERATORS),
 ];
@@ -56,6 +58,7 @@ const ROUTES: &[(&str, &[Role])] = &[
     ("GET /api/namespaces", READERS),
     ("GET /api/resources", READERS),
     ("GET /api/resource", READERS),
+    ("GET /api/warnings", READERS),
     ("GET /api/agents", READERS),
     ("GET /api/alerts", READERS),
     ("GET /api/instances", READERS),

@@ -16,7 +16,7 @@ const PROTECTION: Duration = Duration::from_secs(3);
 /// Instances with the ports in `ports`, each with an agent of its own.
 fn instances(relay: &Relay, ports: std::ops::Range<u16>) -> Vec<Listing> {
     let start = |port| {
-        let agent = Agent::builder("payments").server(relay.url()).namespace("default");
+        let agent = Agent::builder("payments").no_cache().server(relay.url()).namespace("default");
         let own = Registration::new("127.0.0.1", port).lease(LEASE / 3, LEASE);
         let listing = agent.start().unwrap().register(own).unwrap();
         listing.up();
@@ -107,7 +107,8 @@ async fn no_watcher_sees_fewer_instances_when_the_server_is_down_for_longer_than
     plane.restart().await;
     // The instances cannot register again, so this list is the store's.
     plane.relay.point_at(None);
-    let agent = Agent::builder("new").server(plane.addr().to_string()).namespace("default");
+    let agent =
+        Agent::builder("new").no_cache().server(plane.addr().to_string()).namespace("default");
     let mut new = agent.start().unwrap().discover("payments").unwrap();
     assert_eq!(soon("the first list comes", new.changed()).await.len(), 10);
     plane.relay.point_at(Some(plane.addr()));
@@ -131,5 +132,7 @@ async fn a_server_without_the_store_does_not_empty_the_list() {
     soon("a later watch is answered", agent.discover("stock").unwrap().ready()).await;
     assert_eq!(found.instances().len(), 2);
     let _new = instances(&plane.relay, 9..10);
+    all_trusted(&found, 3).await;
+    // The old ones never register there, and go after a lease.
     all_trusted(&found, 1).await;
 }

@@ -30,7 +30,8 @@ async fn instance() {
         .into_axum_router()
         .route("/", axum::routing::any(|| tokio::time::sleep(Duration::from_millis(5))));
     tokio::spawn(axum::serve(listener, router).into_future());
-    let agent = Agent::builder("payments").server(server).namespace("default").start().unwrap();
+    let agent =
+        Agent::builder("payments").no_cache().server(server).namespace("default").start().unwrap();
     let listing = agent.register(own.id(std::process::id().to_string())).unwrap();
     listing.up();
     tokio::io::stdin().read_to_end(&mut Vec::new()).await.unwrap();

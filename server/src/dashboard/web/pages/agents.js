@@ -12,22 +12,23 @@ import { badge, card, listing, table, tiles } from "../parts.js";
  * @property {string} version
  * @property {number} revision
  * @property {{ revision: number, reason: string } | null} refused
+ * @property {string[]} unknown_keys
  * @property {number} resources
  * @property {number | null} age
  */
-/** @typedef {{ list: import("../api.js").Listing<Agent>, revision: number, behind: number }} Answer */
+/** @typedef {{ list: import("../api.js").Listing<Agent>, revision: number, connected: number, behind: number }} Answer */
 
 /** @type {import("../route.js").Page} */
 export const agents = {
   tab: "Agents",
   filter: "Filter agents",
   async load({ query }) {
-    const { list, behind, revision } = /** @type {Answer} */ (await get("agents", query));
+    const { list, connected, behind, revision } = /** @type {Answer} */ (await get("agents", query));
     const nothing = "No agent is connected to this namespace.";
     return [
       h("h1", {}, "Agents"),
       tiles(
-        ["Connected", number(list.total)],
+        ["Connected", number(connected)],
         ["Behind", number(behind), behind > 0 && "warn"],
         ["Policy revision", String(revision)],
       ),
@@ -40,7 +41,7 @@ export const agents = {
 };
 
 /** @type {(agent: Agent, latest: number) => HTMLElement} */
-const standing = ({ refused, revision }, latest) => {
+const standing = ({ refused, revision, unknown_keys }, latest) => {
   if (refused) {
     return h(
       "div",
@@ -48,6 +49,10 @@ const standing = ({ refused, revision }, latest) => {
       badge(`Refused ${refused.revision}`, "bad"),
       h("small", {}, refused.reason),
     );
+  }
+  if (unknown_keys.length > 0) {
+    const ignored = h("small", {}, `It ignores ${unknown_keys.join(", ")}`);
+    return h("div", {}, badge("Too old", "bad"), ignored);
   }
   return revision < latest ? badge("Behind", "warn") : badge("Up to date", "good");
 };

@@ -1,0 +1,128 @@
+//! What operators see of agents: the list, and warnings about those that do not obey.
+
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use fuseboard_core::fleet::AgentId;
+use fuseboard_core::link::{Position, Response};
+use fuseboard_core::name::DEFAULT_NAMESPACE;
+use fuseboard_proto::v1::{Ack, AgentInfo, ListAgentsRequest, ListAgentsResponse};
+use prost::Message;
+
+use super::refusing::{self, RefusingAgent};
+use super::roster::Link;
+use crate::namespace::{Live, Namespace};
+use crate::request::fill_page;
+
+/// A page takes time in proportion to its own length, since both sources are kept in order.
+pub(crate) fn list(namespace: &Arc<Namespace>, request: &ListAgentsRequest) -> ListAgentsResponse {
+    namespace.step(|live, _| {
+        let after = (Excluded(request.page_token.as_str()), Unbounded);
+        let refusing = live.refusing.0.range::<str, _>(after);
+        let refusing = refusing.map(|(key, agent)| (key, live.describe_refusing(agent)));
+        let connected = live.roster.after(after.0);
+        let connected = connected.map(|(key, id, link)| (key, live.describe(id, link)));
+
+        let (mut agents, mut last) = (Vec::new(), "");
+        let mut all = refusing.chain(connected).peekable();
+        let more = fill_page(&mut all, request.page_size, |(key, agent)| {
+            last = key;
+            agents.push_mut(agent).encoded_len()
+        });
+        let next_page_token = if more { last.to_owned() } else { String::new() };
+        ListAgentsResponse { agents, next_page_token, revision: live.published.revision.number() }
+    })
+}
+
+/// An agent's place in the list. Those that refuse the server come first, and a tab sorts before
+/// all that a name can hold.
+pub(super) fn key(response: Response, agent: &AgentInfo, number: u64) -> String {
+    let group = u8::from(response != Response::Refuse);
+    format!("{group}\t{}\t{}\t{number:020}", agent.service, agent.instance)
+}
+
+impl Live {
+    fn describe(&self, id: AgentId, link: &Link) -> AgentInfo {
+        let mut info = link.info.clone();
+        info.resources = self.fleet.named_by(id).len() as u32;
+        info.unknown_keys = self.unknown_keys(id, link).map(str::to_owned).collect();
+        if let Some(held) = self.kept_by(link) {
+            let refusal = format!("it keeps {}, from another store", refusing::describe(held));
+            info.refused = Some(Ack { revision: 0, refusal });
+        }
+        info
+    }
+
+    fn describe_refusing(&self, agent: &RefusingAgent) -> AgentInfo {
+        // After `accept` it is merely behind, until its next try.
+        let refused = self.is_refused_by(&agent.held).then(|| Ack {
+            revision: self.published.revision.number(),
+            refusal: refusing::reason(&agent.held, &self.position()),
+        });
+        AgentInfo { refused, ..agent.info.clone() }
+    }
+
+    fn is_refused_by(&self, held: &Position) -> bool {
+        self.timeline.response(held, &self.position()) == Response::Refuse
+    }
+
+    fn kept_by<'a>(&self, link: &'a Link) -> Option<&'a Position> {
+        link.kept.as_deref().filter(|_| self.published.revision.number() == 0)
+    }
+
+    /// The keys that are set for an agent's calls, and that it is too old to obey.
+    fn unknown_keys(&self, id: AgentId, link: &Link) -> impl Iterator<Item = &'static str> {
+        link.unknown_keys.iter().copied().filter(move |key| {
+            let uses = self.published.key_uses();
+            self.fleet.named_by(id).iter().any(|name| uses.applies(key, &link.info.service, name))
+        })
+    }
+
+    /// What the operator must know about agents that do not obey this server, and what to do.
+    pub(crate) fn agent_warnings(&self) -> Vec<String> {
+        let accept = match &*self.name {
+            DEFAULT_NAMESPACE => "fuseboard accept".to_owned(),
+            name => format!("fuseboard accept --namespace {name}"),
+        };
+        let links = || self.roster.after(Unbounded);
+        let mut warnings = Vec::new();
+
+        let refusing = self.refusing.positions().filter(|held| self.is_refused_by(held));
+        if let Some((count, held)) = count_and_latest(refusing) {
+            warnings.push(format!(
+                "This server is refused by {count}, because {}. No change or force reaches \
+                 them. Start the server on its current data, or run `{accept}` to make them take \
+                 this state and drop their own.",
+                refusing::reason(held, &self.position())
+            ));
+        }
+        let keeping = links().filter_map(|(_, _, link)| self.kept_by(link));
+        if let Some((count, held)) = count_and_latest(keeping) {
+            warnings.push(format!(
+                "This server has a new store without policies. What another store held, {}, is \
+                 kept by {count}. If the server has the wrong data folder or etcd prefix, start it \
+                 on the right one. Otherwise run `fuseboard restore` or `fuseboard apply`, which \
+                 replace what is kept, or `{accept}`, which drops it.",
+                refusing::describe(held)
+            ));
+        }
+        let too_old = links().filter(|(_, id, link)| self.unknown_keys(*id, link).next().is_some());
+        if let count @ 1.. = too_old.count() {
+            warnings.push(format!(
+                "Some policy keys are ignored by {} too old to know them. `fuseboard agents` shows \
+                 which to upgrade.",
+                agents(count)
+            ));
+        }
+        warnings
+    }
+}
+
+fn count_and_latest<'a>(all: impl Iterator<Item = &'a Position>) -> Option<(String, &'a Position)> {
+    let all: Vec<_> = all.collect();
+    Some((agents(all.len()), all.into_iter().max_by_key(|held| (held.changed_at, held.revision))?))
+}
+
+fn agents(count: usize) -> String {
+    format!("{count} agent{}", if count == 1 { "" } else { "s" })
+}
