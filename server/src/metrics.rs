@@ -68,6 +68,11 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
 
     let revision =
         page.gauge("revision", &["namespace"], "The latest revision of the policies.")?;
+    let not_following = page.gauge(
+        "agents_not_following",
+        &["namespace"],
+        "Agents that refuse this server, or keep the policies of another store.",
+    )?;
     let known =
         page.gauge("resources", &["namespace"], "Resources that have callers or are not closed.")?;
     let omitted =
@@ -79,6 +84,7 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
         let labels = [&*namespace.name];
         let (names, count) = namespace.step(|live, _| {
             revision.with_label_values(&labels).set(live.published.revision.number() as f64);
+            not_following.with_label_values(&labels).set(live.agents_not_following() as f64);
             live.fleet.foremost((MAX_RESOURCES / namespaces.len()).max(1))
         });
         known.with_label_values(&labels).set(count as f64);

@@ -17,7 +17,7 @@ mod tree;
 mod value;
 mod written;
 
-pub use alert::*;
+pub use alert::{AlertRule, AlertState, ErrorCount, RefusedShare};
 pub use error::PolicyError;
 pub use file::PolicyFile;
 pub use flat::{FlatKey, flatten_yaml};

@@ -78,17 +78,28 @@ impl Live {
         })
     }
 
+    fn refusing_agents(&self) -> impl Iterator<Item = &Position> {
+        self.refusing.positions().filter(|held| self.is_refused_by(held))
+    }
+
+    fn keeping_agents(&self) -> impl Iterator<Item = &Position> {
+        self.roster.after(Unbounded).filter_map(|(_, _, link)| self.kept_by(link))
+    }
+
+    /// How many agents refuse this server, or keep another store's policies.
+    pub(crate) fn agents_not_following(&self) -> usize {
+        self.refusing_agents().chain(self.keeping_agents()).count()
+    }
+
     /// What the operator must know about agents that do not obey this server, and what to do.
     pub(crate) fn agent_warnings(&self) -> Vec<String> {
         let accept = match &*self.name {
             DEFAULT_NAMESPACE => "fuseboard accept".to_owned(),
             name => format!("fuseboard accept --namespace {name}"),
         };
-        let links = || self.roster.after(Unbounded);
         let mut warnings = Vec::new();
 
-        let refusing = self.refusing.positions().filter(|held| self.is_refused_by(held));
-        if let Some((count, held)) = count_and_latest(refusing) {
+        if let Some((count, held)) = count_and_latest(self.refusing_agents()) {
             warnings.push(format!(
                 "This server is refused by {count}, because {}. No change or force reaches \
                  them. Start the server on its current data, or run `{accept}` to make them take \
@@ -96,8 +107,7 @@ impl Live {
                 refusing::reason(held, &self.position())
             ));
         }
-        let keeping = links().filter_map(|(_, _, link)| self.kept_by(link));
-        if let Some((count, held)) = count_and_latest(keeping) {
+        if let Some((count, held)) = count_and_latest(self.keeping_agents()) {
             warnings.push(format!(
                 "This server has a new store without policies. What another store held, {}, is \
                  kept by {count}. If the server has the wrong data folder or etcd prefix, start it \
@@ -106,7 +116,10 @@ impl Live {
                 refusing::describe(held)
             ));
         }
-        let too_old = links().filter(|(_, id, link)| self.unknown_keys(*id, link).next().is_some());
+        let too_old = self
+            .roster
+            .after(Unbounded)
+            .filter(|(_, id, link)| self.unknown_keys(*id, link).next().is_some());
         if let count @ 1.. = too_old.count() {
             warnings.push(format!(
                 "Some policy keys are ignored by {} too old to know them. `fuseboard agents` shows \

@@ -150,7 +150,7 @@ impl Live {
             && self.forces.is_empty()
             && self.refusing.is_empty()
             && self.events.is_empty()
-            && self.registry.health().instances == 0
+            && self.registry.is_empty()
     }
 
     /// Passes on what the fleet has to tell. `action` is what an operator just did, if anything.

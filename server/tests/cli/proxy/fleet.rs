@@ -63,14 +63,3 @@ fn three_proxies_whose_upstream_is_dead_do_not_disturb_the_other_seven() {
     }
     assert_eq!(site.status("payments")["state"], "closed");
 }
-
-#[test]
-fn an_agent_warns_when_its_server_comes_back_with_an_empty_store() {
-    let ((site, server), dependency) = (Site::serving(), Dependency::start());
-    site.apply("policies: { payments: { breaker: {} } }");
-    let proxy = Sidecar::start(&site, &dependency.address, "");
-    proxy.process.stderr.find("connected to the Fuseboard server");
-    server.kill();
-    let _server = site.serve("--data another");
-    proxy.process.stderr.find("a new store with no policies");
-}

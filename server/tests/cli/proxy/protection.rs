@@ -41,6 +41,7 @@ fn an_empty_store_replaces_no_policy_or_force_until_it_has_a_revision() {
     server.kill();
 
     let server = site.serve("--data empty");
+    proxy.process.stderr.find("this agent keeps its own policies");
     assert_has(&warning(&site, "new store without policies"), "revision 1 and 1 force");
     assert_has(&site.ok("agents"), "it keeps revision 1");
     let page = exchange(&site.address, "GET /api/warnings HTTP/1.1\nhost: localhost", "");
@@ -79,6 +80,8 @@ fn a_copy_from_before_the_last_start_is_refused_until_it_is_accepted() {
     let _server = site.serve("--data copy");
     assert_has(&warning(&site, "refused by 1 agent"), "`fuseboard accept`");
     assert_has(&site.ok("agents"), "an earlier state of its store");
+    let metrics = exchange(&site.address, "GET /metrics HTTP/1.1\nhost: localhost", "");
+    assert_has(&metrics, "fuseboard_agents_not_following{namespace=\"default\"} 1");
 
     // Neither a later revision there nor a restart from the cache makes up for the lost force.
     site.write("later.yaml", "policies: { payments: { timeout: 6s } }");
