@@ -18,4 +18,5 @@ VOLUME /data
 ENV FUSEBOARD_LISTEN=0.0.0.0:7117 FUSEBOARD_LOG_FORMAT=json
 EXPOSE 7117
 ENTRYPOINT ["fuseboard"]
+# The file needs `tls`, and `tokens` or `tls.client_ca`, since the server listens beyond loopback.
 CMD ["serve", "--config", "/etc/fuseboard/server.yaml"]

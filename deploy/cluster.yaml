@@ -1,7 +1,9 @@
 # Three servers on an etcd of yours. Untested: this has never been applied to a Kubernetes cluster.
-# It needs your image, your etcd's address, and a secret whose file names the tokens:
-#   kubectl create secret generic fuseboard --from-file=server.yaml
-# With TLS, advertise https:// and a name that the certificate holds.
+# It needs your image, your etcd's address, and a secret with the configuration, the tokens and TLS:
+#   kubectl create secret generic fuseboard --from-file=server.yaml --from-file=deploy.token \
+#     --from-file=shop.token --from-file=server.pem --from-file=server.key --from-file=ca.pem
+# The certificate must hold the names `fuseboard` and `*.fuseboard-servers.NAMESPACE.svc`, and
+# `tls.peer_ca` must name ca.pem. Where a mesh encrypts instead, add --insecure and advertise http://.
 apiVersion: v1
 kind: Service
 metadata:
@@ -10,11 +12,24 @@ spec:
   selector: { app: fuseboard }
   ports: [{ port: 7117 }]
 ---
+# Gives each server a name of its own, which a certificate can hold.
+apiVersion: v1
+kind: Service
+metadata:
+  name: fuseboard-servers
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: { app: fuseboard }
+  ports: [{ port: 7117 }]
+---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: fuseboard
 spec:
+  serviceName: fuseboard-servers
+  podManagementPolicy: Parallel
   replicas: 3
   selector:
     matchLabels: { app: fuseboard }
@@ -37,11 +52,14 @@ spec:
             - serve
             - --config=/etc/fuseboard/server.yaml
             - --etcd=http://etcd-0.etcd:2379,http://etcd-1.etcd:2379,http://etcd-2.etcd:2379
-            - --advertise=http://$(POD_IP):7117
+            - --advertise=https://$(POD_NAME).fuseboard-servers.$(POD_NAMESPACE).svc:7117
           env:
-            - name: POD_IP
+            - name: POD_NAME
               valueFrom:
-                fieldRef: { fieldPath: status.podIP }
+                fieldRef: { fieldPath: metadata.name }
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: { fieldPath: metadata.namespace }
           ports: [{ containerPort: 7117 }]
           readinessProbe:
             tcpSocket: { port: 7117 }

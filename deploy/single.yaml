@@ -1,6 +1,8 @@
 # One server with a volume. Untested: this has never been applied to a Kubernetes cluster.
-# It needs your image, and a secret whose file names the tokens:
-#   kubectl create secret generic fuseboard --from-file=server.yaml
+# It needs your image, and a secret with the configuration, the tokens, and a certificate for the
+# service's name. Beyond loopback the server needs `tls`, or --insecure where a mesh encrypts.
+#   kubectl create secret generic fuseboard --from-file=server.yaml --from-file=deploy.token \
+#     --from-file=shop.token --from-file=server.pem --from-file=server.key
 apiVersion: v1
 kind: Service
 metadata:

@@ -38,7 +38,7 @@ mod store;
 mod transport;
 mod trust;
 
-pub use access::{Access, AccessError, Role, Tls, Token};
+pub use access::{Access, AccessError, CertificateRole, Role, Tls, Token};
 pub use alerts::{Receiver, ReceiverError};
 pub use cluster::{Etcd, EtcdError};
 pub use options::Options;

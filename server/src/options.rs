@@ -16,6 +16,7 @@ pub struct Options {
     pub(crate) home: Home,
     pub(crate) access: Access,
     pub(crate) insecure: bool,
+    pub(crate) allowed_hosts: Vec<String>,
     advertise: Option<String>,
     idle_timeout: Duration,
     pub(crate) listen: SocketAddr,
@@ -58,6 +59,7 @@ impl Options {
             home,
             access: Access::default(),
             insecure: false,
+            allowed_hosts: Vec::new(),
             advertise: None,
             idle_timeout: Duration::from_secs(60),
             listen: (Ipv4Addr::LOCALHOST, 7117).into(),
@@ -85,10 +87,32 @@ impl Options {
         Self { access, ..self }
     }
 
-    /// Listens beyond loopback even without tokens or mutual TLS, so that whoever can connect can
-    /// change every policy.
+    /// Listens beyond loopback even without TLS, so that tokens cross the network as plain text, or
+    /// without tokens or mutual TLS, so that whoever can connect can change every policy.
     pub fn insecure(self) -> Self {
         Self { insecure: true, ..self }
+    }
+
+    /// Adds a name, without a port, by which browsers, scrapers and Eureka clients may call the
+    /// server, beside `localhost`, any IP address and the name that it advertises.
+    ///
+    /// A server on loopback refuses other names, against DNS rebinding. One that listens beyond
+    /// loopback does so once it has been given a name.
+    pub fn allow_host(mut self, name: impl Into<String>) -> Self {
+        self.allowed_hosts.push(name.into());
+        self
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.listen.ip().to_canonical().is_loopback()
+    }
+
+    pub(crate) fn answers_as(&self, name: &str) -> bool {
+        let is = |own: &str| own.eq_ignore_ascii_case(name);
+        let advertised = || self.advertise.as_deref().and_then(cluster::origin);
+        is("localhost")
+            || self.allowed_hosts.iter().any(|own| is(own))
+            || advertised().is_some_and(|url| url.host().is_some_and(is))
     }
 
     /// Closes a connection that has had no call for this long, by default a minute.

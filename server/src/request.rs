@@ -53,11 +53,11 @@ impl Scope {
         request
     }
 
-    /// `who` is only what the client says, so the token's name goes with it.
+    /// `who` is only what the client says, so the name of its token or certificate goes with it.
     pub(crate) fn author(&self, who: &str, message: &str) -> Result<Author, Status> {
         let mut author = Author::new(who, message)?;
-        if let Some(token) = self.caller.name() {
-            author.who = format!("{} ({token})", author.who).trim_start().to_owned();
+        if let Some(name) = self.caller.name() {
+            author.who = format!("{} ({name})", author.who).trim_start().to_owned();
         }
         Ok(author)
     }

@@ -1,11 +1,13 @@
 //! A server's life: load everything, then serve, then put everything away.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 use futures_util::Stream;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
@@ -17,7 +19,7 @@ use crate::options::Home;
 use crate::routes::{self, Gate};
 use crate::store::{SledStore, Store};
 use crate::transport::{self, Socket};
-use crate::{Access, AccessError, Options, StoreError};
+use crate::{Access, AccessError, Options, Receiver, StoreError};
 
 /// Only a store that hangs can make a stop take this long.
 const STOP_DEADLINE: Duration = Duration::from_secs(9);
@@ -38,6 +40,11 @@ pub enum StartError {
     /// Other hosts could reach the address, and nothing would check who they are.
     #[error("{0} is not a loopback address, and the server has neither tokens nor mutual TLS")]
     Unprotected(SocketAddr),
+    /// Other hosts could reach the address, and would send their tokens unencrypted.
+    #[error(
+        "{0} is not a loopback address, and without TLS tokens would cross the network as plain text"
+    )]
+    PlainText(SocketAddr),
     /// The other servers of the cluster could not reach this one.
     #[error("cannot advertise this server: {0}")]
     Advertise(String),
@@ -50,6 +57,7 @@ pub enum StartError {
 pub struct Server {
     addr: SocketAddr,
     doorman: Arc<Doorman>,
+    receivers: watch::Sender<BTreeMap<String, Receiver>>,
     running: JoinHandle<()>,
     stop: DropGuard,
 }
@@ -57,9 +65,12 @@ pub struct Server {
 impl Server {
     /// Loads the store, then serves on the current tokio runtime.
     pub async fn start(options: Options) -> Result<Self, StartError> {
-        let loopback = options.listen.ip().to_canonical().is_loopback();
-        if !loopback && !options.insecure && !options.access.checks_callers() {
-            return Err(StartError::Unprotected(options.listen));
+        if !options.is_loopback() && !options.insecure {
+            if !options.access.checks_callers() {
+                return Err(StartError::Unprotected(options.listen));
+            } else if !options.access.has_tls() {
+                return Err(StartError::PlainText(options.listen));
+            }
         }
         let bind = || {
             let unusable = |cause| StartError::Listen { addr: options.listen, cause };
@@ -119,11 +130,13 @@ impl Server {
         options: &Options,
     ) -> Self {
         let stop = directory.common.stopping.clone().drop_guard();
+        let receivers = directory.common.receivers.clone();
         let gate = Gate {
             doorman: Arc::clone(&doorman),
             directory: Arc::clone(&directory),
             cluster,
             hello_within: options.keepalive_interval.saturating_add(options.keepalive_timeout),
+            options: options.clone(),
         };
         let router = routes::router(gate, options.listen).await;
         tracing::info!(%addr, data = %options.home, tls = options.access.has_tls(), "serving");
@@ -140,7 +153,7 @@ impl Server {
             tokio::join!(transport::serve(incoming, tls, router, patience, stopping), closed);
             tracing::info!(%addr, "stopped");
         });
-        Self { addr, doorman, running, stop }
+        Self { addr, doorman, receivers, running, stop }
     }
 
     /// The address that it listens on.
@@ -148,12 +161,22 @@ impl Server {
         self.addr
     }
 
-    /// Replaces the tokens and certificates. The streams of a token that is gone or has changed
+    /// Replaces the tokens and certificates. The streams of a caller whose rights have changed
     /// end, and new connections get the new certificates.
     ///
     /// It refuses to turn TLS on or off, or to remove the last token or all protection.
     pub fn set_access(&self, access: Access) -> Result<(), AccessError> {
         self.doorman.replace(access)
+    }
+
+    /// Replaces the receivers of alerts. Messages that wait for a name go to its new receiver, and
+    /// those for a name that is gone wait for its return.
+    pub fn set_receivers(
+        &self,
+        receivers: impl IntoIterator<Item = (impl Into<String>, Receiver)>,
+    ) {
+        let named = receivers.into_iter().map(|(name, receiver)| (name.into(), receiver));
+        self.receivers.send_replace(named.collect());
     }
 
     /// Ends every stream, finishes the writes under way, and frees the port and the store.

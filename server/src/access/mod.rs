@@ -1,5 +1,7 @@
 //! Who may call a server, and what protects the connection.
 
+mod caller;
+mod certificates;
 pub(crate) mod rules;
 mod tls;
 mod tokens;
@@ -7,12 +9,16 @@ mod tokens;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use caller::Caller;
+pub use caller::Role;
+use caller::{Grant, Proof};
+pub use certificates::CertificateRole;
 use http::HeaderMap;
 use parking_lot::RwLock;
+use rustls::pki_types::CertificateDer;
 pub use tls::Tls;
-pub(crate) use tokens::Caller;
+pub use tokens::Token;
 use tokens::{Digest, presented};
-pub use tokens::{Role, Token};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -25,18 +31,36 @@ pub struct AccessError(String);
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Access {
-    tokens: Vec<Token>,
+    tokens: HashMap<Digest, Token>,
+    needs_tokens: bool,
+    certificates: Vec<CertificateRole>,
     tls: Option<Tls>,
 }
 
 impl Access {
-    /// Adds a token. With any token, every call but a health check needs one.
+    /// Adds a token. With any token, every call but a health check needs one, or a certificate that
+    /// has been [given a role](Self::certificate).
     pub fn token(mut self, token: Token) -> Result<Self, AccessError> {
-        if let Some(twin) = self.tokens.iter().find(|other| other.digest == token.digest) {
-            let (first, second) = (&twin.name, &token.name);
+        if let Some(twin) = self.tokens.get(&token.digest) {
+            let (first, second) = (&twin.grant.name, &token.grant.name);
             return Err(AccessError(format!("`{first}` and `{second}` have the same secret")));
         }
-        self.tokens.push(token);
+        self.tokens.insert(token.digest, token);
+        Ok(self.require_tokens())
+    }
+
+    /// Asks callers for a token even if there is none, which is how the last one is revoked.
+    pub fn require_tokens(self) -> Self {
+        Self { needs_tokens: true, ..self }
+    }
+
+    /// Gives a role to the client certificates with a name. If several fit, the first added counts.
+    /// On a server without tokens, any other certificate is an agent of every namespace.
+    pub fn certificate(mut self, role: CertificateRole) -> Result<Self, AccessError> {
+        if self.certificates.iter().any(|other| other.0.name == role.0.name) {
+            return Err(AccessError(format!("`{}` has a role already", role.0.name)));
+        }
+        self.certificates.push(role);
         Ok(self)
     }
 
@@ -47,11 +71,49 @@ impl Access {
 
     /// Whether callers must prove anything.
     pub(crate) fn checks_callers(&self) -> bool {
-        !self.tokens.is_empty() || self.tls.as_ref().is_some_and(Tls::is_mutual)
+        self.needs_tokens || self.tls.as_ref().is_some_and(Tls::is_mutual)
     }
 
     pub(crate) fn has_tls(&self) -> bool {
         self.tls.is_some()
+    }
+
+    fn identify(&self, credentials: &Credentials) -> Result<Caller, Status> {
+        if !self.checks_callers() {
+            let grant = Grant::everywhere(String::new(), Role::Admin);
+            return Ok(Caller { proof: Proof::None, grant });
+        }
+        if let Some(digest) = credentials.token.filter(|_| self.needs_tokens) {
+            let unknown = || Status::unauthenticated("this server does not know the token");
+            let grant = self.tokens.get(&digest).ok_or_else(unknown)?.grant.clone();
+            return Ok(Caller { proof: Proof::Token, grant });
+        }
+        let mutual = self.tls.as_ref().is_some_and(Tls::is_mutual);
+        let names = credentials.names.as_ref().filter(|_| mutual);
+        let grant = names.and_then(|names| {
+            let agent = || Grant::everywhere(certificates::shown(names), Role::Agent);
+            certificates::grant(&self.certificates, names)
+                .or_else(|| (!self.needs_tokens).then(agent))
+        });
+        let missing = match self.needs_tokens {
+            true => "this server needs a token, as a bearer token or a password",
+            false => "this server needs the client's certificate",
+        };
+        let grant = grant.ok_or_else(|| Status::unauthenticated(missing))?;
+        Ok(Caller { proof: Proof::Certificate, grant })
+    }
+}
+
+/// What a request shows to prove who sent it.
+pub(crate) struct Credentials {
+    token: Option<Digest>,
+    /// The names in the client's certificate, if it has one.
+    names: Option<Vec<String>>,
+}
+
+impl Credentials {
+    pub(crate) fn new(headers: &HeaderMap, certificate: Option<&CertificateDer<'_>>) -> Self {
+        Self { token: presented(headers), names: certificate.map(certificates::names) }
     }
 }
 
@@ -60,20 +122,16 @@ pub(crate) struct Doorman(RwLock<InForce>);
 
 struct InForce {
     access: Access,
-    /// `None` stands for callers without a token, while the server has no tokens.
-    callers: HashMap<Option<Digest>, Arc<Caller>>,
+    /// Cancelled when `access` is replaced.
+    replaced: CancellationToken,
     /// Cancelled when the certificates of the connections so far may no longer be good enough.
     distrusted: CancellationToken,
 }
 
 impl Doorman {
     pub(crate) fn new(access: Access) -> Self {
-        let mut in_force = InForce {
-            access: Access::default(),
-            callers: HashMap::new(),
-            distrusted: CancellationToken::new(),
-        };
-        in_force.replace(access);
+        let (replaced, distrusted) = Default::default();
+        let in_force = InForce { access, replaced, distrusted };
         Self(in_force.into())
     }
 
@@ -83,7 +141,7 @@ impl Doorman {
         // A file that was saved half-written must not open the server to all.
         let refusal = if old.has_tls() != access.has_tls() {
             "turning TLS on or off needs a restart"
-        } else if !old.tokens.is_empty() && access.tokens.is_empty() {
+        } else if old.needs_tokens && !access.needs_tokens {
             "removing the last token needs a restart"
         } else if old.checks_callers() && !access.checks_callers() {
             "removing the clients' CA from a server without tokens needs a restart"
@@ -104,31 +162,26 @@ impl Doorman {
         Some((Arc::clone(&access.tls.as_ref()?.server), distrusted.child_token()))
     }
 
-    pub(crate) fn identify(&self, headers: &HeaderMap) -> Result<Arc<Caller>, Status> {
-        let InForce { callers, .. } = &*self.0.read();
-        if let Some(anybody) = callers.get(&None) {
-            return Ok(Arc::clone(anybody));
+    pub(crate) fn identify(&self, credentials: &Credentials) -> Result<Caller, Status> {
+        self.0.read().access.identify(credentials)
+    }
+
+    /// Resolves once these credentials no longer stand for this caller, with the same rights.
+    pub(crate) async fn revoked(&self, credentials: &Credentials, caller: &Caller) {
+        loop {
+            // A token of its own, or every stream of a fleet would be polled under one lock.
+            let replaced = self.0.read().replaced.child_token();
+            if !self.identify(credentials).is_ok_and(|now| now == *caller) {
+                return;
+            }
+            replaced.cancelled().await;
         }
-        let digest = presented(headers).ok_or_else(|| {
-            Status::unauthenticated("this server needs a token, as a bearer token or a password")
-        })?;
-        let caller = callers.get(&Some(digest)).cloned();
-        caller.ok_or_else(|| Status::unauthenticated("this server does not know the token"))
     }
 }
 
 impl InForce {
-    /// Ends the streams of every token that is gone or has changed.
     fn replace(&mut self, access: Access) {
-        let tokens = access.tokens.iter().cloned().map(Some);
-        let mut old = std::mem::take(&mut self.callers);
-        for token in tokens.chain(access.tokens.is_empty().then_some(None)) {
-            let digest = token.as_ref().map(|token| token.digest);
-            let same = old.get(&digest).is_some_and(|caller| caller.token == token);
-            let kept = if same { old.remove(&digest) } else { None };
-            self.callers.insert(digest, kept.unwrap_or_else(|| Arc::new(Caller::new(token))));
-        }
-        old.values().for_each(|caller| caller.revoked.cancel());
+        std::mem::take(&mut self.replaced).cancel();
         if let (Some(new), Some(old)) = (&access.tls, &self.access.tls)
             && !new.admits_all_of(old)
         {

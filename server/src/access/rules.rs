@@ -13,6 +13,11 @@ const READERS: &[Role] = &[Viewer, Operator, Admin];
 const AGENTS: &[Role] = &[Agent, Admin];
 const EVERY_ROLE: &[Role] = &[Agent, Viewer, Operator, Admin];
 
+/// Who may apply other than as a dry run. Only the handler can tell, so it checks this.
+pub(crate) const APPLY: &[Role] = ADMINS;
+/// The same for a rollback.
+pub(crate) const ROLL_BACK: &[Role] = OPERATORS;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Rule {
     /// It needs no token.
@@ -45,7 +50,7 @@ pub(crate) fn for_grpc(path: &str) -> Option<Rule> {
         ("fuseboard.v1.Agents", "Attach") => return Some(Rule::For(AGENTS, Naming::Hello)),
         (service, call) => match (service.strip_prefix("fuseboard.v1.")?, call) {
             ("Agents" | "Alerts", "List")
-            | ("Policies", "Get" | "History")
+            | ("Policies", "Get" | "History" | "Apply" | "Rollback")
             | ("States", "List" | "Watch" | "Explain" | "Events" | "Trends" | "Warnings") => {
                 READERS
             }
@@ -53,9 +58,7 @@ pub(crate) fn for_grpc(path: &str) -> Option<Rule> {
             | ("Policies", "Accept")
             | ("States", "Force" | "Reset")
             | ("Registry", "SetOverride") => OPERATORS,
-            ("Policies", "Apply" | "Delete" | "Rollback") | ("Backups", "Export" | "Restore") => {
-                ADMINS
-            }
+            ("Policies", "Delete") | ("Backups", "Export" | "Restore") => ADMINS,
             ("Registry", "Register" | "Renew" | "Cancel") => AGENTS,
             ("Registry", "List" | "Watch") => EVERY_ROLE,
             _ => return None,

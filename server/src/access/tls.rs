@@ -63,6 +63,11 @@ impl Tls {
         }
     }
 
+    /// Whether both came from one reading of the certificate and its key.
+    pub(crate) fn shares_identity(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.identity, &other.identity)
+    }
+
     /// For calling another server, with this one's certificate.
     pub(crate) fn client(&self) -> Result<ClientConfig, rustls::Error> {
         let own = self.peer_ca.as_ref().or(self.client_ca.as_ref());

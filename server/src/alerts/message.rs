@@ -1,4 +1,5 @@
-//! What a receiver is told: a few lines for Slack, and everything as JSON for a webhook.
+//! What a receiver is told: a few lines for Slack, everything as JSON for a webhook, and labelled
+//! alerts for Alertmanager.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -16,6 +17,12 @@ use crate::store::stored::notice::Event;
 const SLACK_BYTES: usize = 3_800;
 /// More alerts than this in one text get a line each.
 const IN_DETAIL: usize = 5;
+/// Alertmanager resolves an alert at its `endsAt`, which each repeat puts off by this much. It is
+/// long, so that an outage of this server does not look like a recovery.
+const FIRES_FOR: Duration = Duration::from_hours(1);
+/// Longer than Alertmanager's default `group_wait`, before which it tells nobody.
+const TEST_FIRES_FOR: Duration = Duration::from_mins(2);
+const TEST: &str = "This is a test from Fuseboard. Alerts will arrive here.";
 
 impl Event {
     pub(super) fn word(self) -> &'static str {
@@ -32,10 +39,12 @@ pub(super) fn capacity(kind: Kind) -> usize {
     match kind {
         Kind::Slack => 5_000,
         Kind::Webhook => 100,
+        Kind::Alertmanager => 500,
     }
 }
 
-/// The message for news of one kind in one namespace. There must be some.
+/// The message for news of one namespace. There must be some, and only Alertmanager takes starts
+/// and ends together.
 pub(super) fn about(kind: Kind, news: &[Arc<News>]) -> Value {
     match kind {
         Kind::Slack => slack(&text(news)),
@@ -44,14 +53,45 @@ pub(super) fn about(kind: Kind, news: &[Arc<News>]) -> Value {
             "namespace": news[0].namespace,
             "alerts": news.iter().map(|news| fields(news)).collect::<Vec<_>>(),
         }),
+        Kind::Alertmanager => news.iter().map(|news| alert(news)).collect(),
     }
 }
 
 pub(super) fn test(kind: Kind, namespace: &str) -> Value {
     match kind {
-        Kind::Slack => slack("🔔 This is a test from Fuseboard. Alerts will arrive here."),
+        Kind::Slack => slack(&format!("🔔 {TEST}")),
         Kind::Webhook => json!({"status": "test", "namespace": namespace, "alerts": []}),
+        Kind::Alertmanager => json!([{
+            "labels": {"alertname": "FuseboardTest", "namespace": namespace, "source": "fuseboard"},
+            "annotations": {"summary": TEST},
+            "startsAt": rfc3339(SystemTime::now()),
+            "endsAt": rfc3339(SystemTime::now() + TEST_FIRES_FOR),
+        }]),
     }
+}
+
+/// An alert of Alertmanager's API v2. The labels are its identity, so they hold nothing that changes.
+fn alert(news: &News) -> Value {
+    let News { namespace, event, at, incident, .. } = news;
+    let since = date(incident.since.unwrap_or(*at));
+    let ends = if *event == Event::Firing { SystemTime::now() + FIRES_FOR } else { date(*at) };
+    let lines = lines(news);
+    json!({
+        "labels": {
+            "alertname": incident.rule,
+            "namespace": namespace,
+            "resource": incident.resource,
+            "source": "fuseboard",
+        },
+        "annotations": {"summary": lines[0], "description": lines[1..].join("\n"), "status": event.word()},
+        "startsAt": rfc3339(since),
+        // An end before the start is refused, and a clock can be set back.
+        "endsAt": rfc3339(ends.max(since)),
+    })
+}
+
+fn rfc3339(at: SystemTime) -> String {
+    humantime::format_rfc3339_millis(at).to_string()
 }
 
 /// With markup off, a `*` or a backtick in a name shows as itself.
@@ -134,7 +174,7 @@ fn lines(News { event, at, incident, .. }: &News) -> Vec<String> {
 }
 
 fn fields(News { id, event, at, incident, .. }: &News) -> Value {
-    let time = |at| humantime::format_rfc3339_millis(date(at)).to_string();
+    let time = |at| rfc3339(date(at));
     let tallies = |tallies: &[Tally]| -> Vec<Value> {
         tallies.iter().map(|tally| json!({"name": tally.name, "errors": tally.errors})).collect()
     };

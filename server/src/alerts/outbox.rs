@@ -1,15 +1,16 @@
 //! What each receiver has yet to take, and what the store has yet to hear. Nothing here waits.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fuseboard_core::alerts::Step;
 use fuseboard_core::policy::{AlertRule, PolicyError};
 use fuseboard_proto::v1;
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
 use super::Receiver;
 use crate::store::stored::{self, notice::Event};
@@ -17,6 +18,10 @@ use crate::store::{Op, Store, StoreError, decode, records};
 
 /// The most that wait for one receiver. The oldest make room.
 const MAX_PENDING: usize = 20_000;
+/// Alertmanager ignores an end that is still ahead by its own clock, so ends are repeated too, for
+/// this long and up to this many.
+const REPEAT_ENDS_FOR: Duration = Duration::from_mins(15);
+const MAX_REPEATED_ENDS: usize = 1_000;
 
 /// The server's epoch and a count, so that the order outlives a restart.
 pub(super) type Id = (u64, u64);
@@ -32,16 +37,12 @@ pub(super) struct News {
 
 pub(crate) struct Outbox {
     namespace: String,
-    pub(super) routes: BTreeMap<String, Route>,
+    pub(super) receivers: watch::Receiver<BTreeMap<String, Receiver>>,
+    /// Tells the couriers that there may be something to send.
+    pub(super) ready: watch::Sender<()>,
     /// Tells the couriers that there is something to store.
     pub(super) changed: Notify,
     state: Mutex<State>,
-}
-
-pub(super) struct Route {
-    pub(super) receiver: Receiver,
-    /// Tells the receiver's courier that there may be something to send.
-    pub(super) ready: Notify,
 }
 
 #[derive(Default)]
@@ -51,6 +52,10 @@ struct State {
     released: Id,
     queues: BTreeMap<String, Queue>,
     unsaved: BTreeMap<Record, Op>,
+    /// The latest of each incident that lasts.
+    firing: BTreeMap<String, Arc<News>>,
+    /// The latest ends, oldest first.
+    ended: VecDeque<(Instant, Arc<News>)>,
 }
 
 /// Notices sort first, so that a crash within a write repeats a message and does not lose it.
@@ -68,14 +73,16 @@ struct Queue {
 }
 
 impl Outbox {
-    pub(crate) fn new(namespace: &str, receivers: &BTreeMap<String, Receiver>, epoch: u64) -> Self {
-        let route = |(name, receiver): (&String, &Receiver)| {
-            (name.clone(), Route { receiver: receiver.clone(), ready: Notify::new() })
-        };
+    pub(crate) fn new(
+        namespace: &str,
+        receivers: &watch::Sender<BTreeMap<String, Receiver>>,
+        epoch: u64,
+    ) -> Self {
         let state = State { latest: (epoch, 0), released: (epoch, 0), ..State::default() };
         Self {
             namespace: namespace.to_owned(),
-            routes: receivers.iter().map(route).collect(),
+            receivers: receivers.subscribe(),
+            ready: watch::Sender::default(),
             changed: Notify::new(),
             state: state.into(),
         }
@@ -83,13 +90,14 @@ impl Outbox {
 
     /// Refuses a rule that names a receiver which this server lacks.
     pub(crate) fn check(&self, name: &str, rule: &AlertRule) -> Result<(), PolicyError> {
-        let found = rule.notify.iter().try_for_each(|receiver| self.route(receiver).map(drop));
+        let found = rule.notify.iter().try_for_each(|receiver| self.receiver(receiver).map(drop));
         found.map_err(|why| PolicyError::new(why).within("notify").within(name).within("alerts"))
     }
 
-    pub(super) fn route(&self, receiver: &str) -> Result<&Route, String> {
-        self.routes.get(receiver).ok_or_else(|| {
-            let known: Vec<_> = self.routes.keys().take(20).map(String::as_str).collect();
+    pub(super) fn receiver(&self, receiver: &str) -> Result<Receiver, String> {
+        let receivers = self.receivers.borrow();
+        receivers.get(receiver).cloned().ok_or_else(|| {
+            let known: Vec<_> = receivers.keys().take(20).map(String::as_str).collect();
             let advice = match known.is_empty() {
                 true => "name it under `receivers` in the file for `serve --config`".to_owned(),
                 false => format!("it has {}", known.join(", ")),
@@ -115,16 +123,30 @@ impl Outbox {
             let queue = state.queues.entry(notice.receiver).or_default();
             queue.pending.insert(news.id, Arc::new(news));
         }
+        for incident in records::load::<v1::Incident>(store).await?.into_values() {
+            let news = self.news(Id::default(), Event::Firing, &incident);
+            self.state.lock().firing.insert(record_name(&incident), news);
+        }
         Ok(())
+    }
+
+    fn news(&self, id: Id, event: Event, incident: &v1::Incident) -> Arc<News> {
+        let (namespace, at) = (self.namespace.clone(), SystemTime::now().into());
+        Arc::new(News { id, namespace, event, at, incident: incident.clone() })
     }
 
     pub(super) fn submit(&self, step: Step, incident: &v1::Incident) {
         let namespace = &*self.namespace;
         let v1::Incident { rule, resource, errors, .. } = incident;
         let mut state = self.state.lock();
-        let name = format!("{rule}\0{resource}");
+        let name = record_name(incident);
         let lasts = matches!(step, Step::Started | Step::Grew);
         let op = records::set(&name, lasts.then_some(incident));
+        if lasts {
+            state.firing.insert(name.clone(), self.news(Id::default(), Event::Firing, incident));
+        } else {
+            state.firing.remove(&name);
+        }
         state.unsaved.insert(Record::Incident(name), op);
         self.changed.notify_one();
         let event = match step {
@@ -135,15 +157,15 @@ impl Outbox {
         };
         tracing::info!(namespace, rule, resource, errors, "alert {}", event.word());
         state.latest.1 = state.latest.1.wrapping_add(1);
-        let news = Arc::new(News {
-            id: state.latest,
-            namespace: namespace.to_owned(),
-            event,
-            at: SystemTime::now().into(),
-            incident: incident.clone(),
-        });
+        let news = self.news(state.latest, event, incident);
+        if !lasts {
+            state.ended.push_back((Instant::now(), Arc::clone(&news)));
+            if state.ended.len() > MAX_REPEATED_ENDS {
+                state.ended.pop_front();
+            }
+        }
         for receiver in &incident.notify {
-            match self.route(receiver) {
+            match self.receiver(receiver) {
                 Ok(_) => state.enqueue(receiver, &news),
                 Err(error) => tracing::error!(namespace, rule, error, "an alert is not sent"),
             }
@@ -167,7 +189,7 @@ impl Outbox {
             }
         }
         state.released = latest;
-        self.routes.values().for_each(|route| route.ready.notify_one());
+        self.ready.send_replace(());
         saved
     }
 
@@ -188,6 +210,20 @@ impl Outbox {
         alike.take(most).cloned().collect()
     }
 
+    /// How every incident stands that this receiver has been told of, and that lasts or has just ended.
+    pub(super) fn repeats(&self, receiver: &str) -> Vec<Arc<News>> {
+        let state = self.state.lock();
+        let recent = state.ended.iter().rev().filter(|(at, _)| at.elapsed() < REPEAT_ENDS_FOR);
+        // What still waits must arrive in its order, so a repeat does not overtake it.
+        let waiting = state.queues.get(receiver).into_iter().flat_map(|it| it.pending.values());
+        let mut seen: HashSet<_> = waiting.map(|news| record_name(&news.incident)).collect();
+        (state.firing.values().chain(recent.map(|(_, news)| news)))
+            .filter(|news| news.incident.notify.iter().any(|name| name == receiver))
+            .filter(|news| seen.insert(record_name(&news.incident)))
+            .cloned()
+            .collect()
+    }
+
     /// Notes how a post ended, and forgets the news that needs no further one.
     pub(super) fn settle(&self, receiver: &str, done: &[Arc<News>], error: Option<&str>) {
         let mut state = self.state.lock();
@@ -200,18 +236,22 @@ impl Outbox {
 
     pub(crate) fn statuses(&self) -> Vec<v1::ReceiverStatus> {
         let (state, idle) = (self.state.lock(), Queue::default());
-        let status = |(name, route): (&String, &Route)| {
+        let status = |(name, receiver): (&String, &Receiver)| {
             let queue = state.queues.get(name).unwrap_or(&idle);
             v1::ReceiverStatus {
                 name: name.clone(),
-                kind: route.receiver.kind.word().to_owned(),
+                kind: receiver.kind.word().to_owned(),
                 pending: queue.pending.len() as u32,
                 dropped: queue.dropped,
                 last_error: queue.last_error.clone(),
             }
         };
-        self.routes.iter().map(status).collect()
+        self.receivers.borrow().iter().map(status).collect()
     }
+}
+
+fn record_name(incident: &v1::Incident) -> String {
+    format!("{}\0{}", incident.rule, incident.resource)
 }
 
 impl State {

@@ -1,5 +1,5 @@
-//! Where alerts go. The URL is a secret, so it never leaves this file: not in an error, not in a
-//! `Debug`, and not in an answer that echoes it.
+//! Where alerts go. The URL and the headers are secrets, so they never leave this file: not in an
+//! error, not in a `Debug`, and not in an answer that echoes them.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -7,16 +7,21 @@ use std::time::{Duration, SystemTime};
 
 use fuseboard_core::cause::root_cause;
 use fuseboard_core::protocol;
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::header::{
+    CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER,
+    TRANSFER_ENCODING,
+};
 use reqwest::{Client, Response, StatusCode, Url, redirect};
 
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
+const ALERTMANAGER_PATH: &str = "/api/v2/alerts";
 
 /// A place that alerts are posted to.
 #[derive(Clone)]
 pub struct Receiver {
     pub(super) kind: Kind,
     url: Url,
+    headers: HeaderMap,
     client: Client,
 }
 
@@ -24,6 +29,7 @@ pub struct Receiver {
 pub(super) enum Kind {
     Slack,
     Webhook,
+    Alertmanager,
 }
 
 impl Kind {
@@ -31,11 +37,12 @@ impl Kind {
         match self {
             Self::Slack => "slack",
             Self::Webhook => "webhook",
+            Self::Alertmanager => "alertmanager",
         }
     }
 }
 
-/// Why a receiver cannot be set up. It never quotes the URL.
+/// Why a receiver cannot be set up. It never quotes the URL or a header.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ReceiverError(String);
@@ -58,6 +65,37 @@ impl Receiver {
         Self::new(Kind::Webhook, url)
     }
 
+    /// A Prometheus Alertmanager, by its base URL.
+    pub fn alertmanager(url: &str) -> Result<Self, ReceiverError> {
+        let mut receiver = Self::new(Kind::Alertmanager, url)?;
+        let base = receiver.url.path().trim_end_matches('/').trim_end_matches(ALERTMANAGER_PATH);
+        receiver.url.set_path(&format!("{base}{ALERTMANAGER_PATH}"));
+        Ok(receiver)
+    }
+
+    /// Adds a header to every post. Its value is kept secret, as the URL is.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self, ReceiverError> {
+        let refuse = |why: &str| ReceiverError(why.into());
+        let name = HeaderName::try_from(name)
+            .map_err(|_| refuse("a header's name is one word, such as X-Api-Key"))?;
+        let mut value = HeaderValue::try_from(value)
+            .map_err(|_| refuse("a header's value is one line of printable text"))?;
+        value.set_sensitive(true);
+        if [CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name) {
+            return Err(refuse("this header depends on the message, and cannot be set"));
+        }
+        match self.headers.try_insert(name, value) {
+            Ok(None) => Ok(self),
+            Ok(Some(_)) => Err(refuse("this header is given twice")),
+            Err(_) => Err(refuse("there are too many headers")),
+        }
+    }
+
+    /// Whether both would make the same posts.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        (self.kind, &self.url, &self.headers) == (other.kind, &other.url, &other.headers)
+    }
+
     fn new(kind: Kind, url: &str) -> Result<Self, ReceiverError> {
         let url = Url::parse(url).map_err(|why| ReceiverError(format!("not a URL: {why}")))?;
         let mut client = Client::builder()
@@ -75,19 +113,23 @@ impl Receiver {
             client = client.no_proxy();
         }
         let client = client.build().map_err(|error| ReceiverError(cause(error)))?;
-        Ok(Self { kind, url, client })
+        Ok(Self { kind, url, headers: HeaderMap::new(), client })
     }
 
     pub(super) async fn post(&self, body: &serde_json::Value) -> Result<(), Failure> {
         let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
-        let sent = request.body(body.to_string()).send().await;
+        let sent = request.headers(self.headers.clone()).body(body.to_string()).send().await;
         let response =
             sent.map_err(|error| Failure { why: cause(error), retry_after: Some(Duration::ZERO) })?;
         let status = response.status();
         if status.is_success() {
             return Ok(());
         }
+        // A secret that is being rotated is refused until the reload that brings the new one.
+        let stale_secret = !self.headers.is_empty()
+            && matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
         let passes = status.is_server_error()
+            || stale_secret
             || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
         let retry_after = passes.then(|| retry_after(&response).unwrap_or_default());
         let code = self.error_code(response).await.map(|code| format!(" ({code})"));
@@ -101,7 +143,10 @@ impl Receiver {
     async fn error_code(&self, mut response: Response) -> Option<String> {
         let word = String::from_utf8(response.chunk().await.ok()??.into()).ok()?;
         let plain = word.len() <= 50 && word.bytes().all(|c| c.is_ascii_lowercase() || c == b'_');
-        (plain && !self.url.as_str().contains(&word)).then_some(word)
+        let values = self.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let mut secrets = values.chain([self.url.as_str().into()]);
+        let echoed = secrets.any(|secret| secret.contains(&word) || word.contains(&*secret));
+        (plain && !echoed).then_some(word)
     }
 }
 

@@ -51,7 +51,7 @@ impl Alerts for AlertsService {
     ) -> Result<Response<v1::TestReceiverResponse>, Status> {
         let (Scope { namespace, .. }, request) = scoped(request)?;
         let name = request::name("receiver", &request.receiver)?;
-        let receiver = &namespace.host.outbox.route(name).map_err(Status::not_found)?.receiver;
+        let receiver = namespace.host.outbox.receiver(name).map_err(Status::not_found)?;
         receiver.post(&message::test(receiver.kind, &namespace.name)).await.map_err(|failure| {
             Status::failed_precondition(format!(
                 "`{name}` did not take the message: {}",

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// How long calls under way may take to finish after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = values::duration)]
     drain: Duration,
+    /// Listen beyond loopback, so that anyone who can connect may call the dependency
+    #[arg(long)]
+    insecure: bool,
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
@@ -88,6 +91,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Some(path) => proxy_routes::load(path)?,
         None => vec![args.route.complete().context("give --listen, --to and --resource")?],
     };
+    for Route { listen, resource, .. } in &routes {
+        ensure!(
+            args.insecure || listen.ip().to_canonical().is_loopback(),
+            "{listen} is not a loopback address, and anyone who reaches it could call `{resource}`\n\
+             Listen on 127.0.0.1, or add --insecure if only trusted hosts can reach it."
+        );
+    }
     let mut agent = args.location.agent(&args.service);
     if let Some(path) = args.defaults {
         let (defaults, _) = policy_files::load_complete(&[path])?;

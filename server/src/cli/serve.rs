@@ -34,13 +34,26 @@ pub(crate) struct Args {
     #[arg(long, env = "FUSEBOARD_SELF_PRESERVATION", value_name = "DURATION")]
     #[arg(value_parser = values::duration)]
     self_preservation: Option<std::time::Duration>,
-    /// Listen beyond loopback without tokens or mutual TLS, so that anyone may change every policy
+    /// A further host name that browsers, scrapers and Eureka clients may call the server by
+    #[arg(long, env = "FUSEBOARD_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    #[arg(value_parser = host_name)]
+    allow_host: Vec<String>,
+    /// Listen beyond loopback without TLS, or without checking who connects
     #[arg(long)]
     insecure: bool,
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
     cluster: Cluster,
+}
+
+fn host_name(text: &str) -> anyhow::Result<String> {
+    let name = text.trim();
+    anyhow::ensure!(
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
+        "write one whole name, such as board.internal, without a scheme, a port or a wildcard"
+    );
+    Ok(name.to_owned())
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
@@ -54,8 +67,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut options =
         args.cluster.options()?.unwrap_or_else(|| Options::new(args.data)).listen(args.listen);
     if let Some(config) = &config {
-        options = config.apply(options);
+        options = config.apply(options)?;
     }
+    options = args.allow_host.into_iter().fold(options, Options::allow_host);
     if args.insecure {
         options = options.insecure();
     }
@@ -68,9 +82,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let server = Server::start(options).await.map_err(|error| match error {
         StartError::Unprotected(_) => anyhow::anyhow!(
             "{} is not a loopback address, and nothing checks who connects\n\
-             Give --config a file with `tokens`, or `tls` with `client_ca`; \
+             Give --config a file with `tls`, and `tokens` or `tls.client_ca`; \
              or add --insecure if only trusted hosts can reach it.",
             args.listen
+        ),
+        StartError::PlainText(_) => anyhow::anyhow!(
+            "{error}\nAdd `tls` to the file of --config, \
+             or add --insecure if a mesh or a tunnel encrypts the traffic."
         ),
         error => error.into(),
     })?;

@@ -1,4 +1,7 @@
 //! Carries a request to the server that owns its namespace, with the client's own token.
+//!
+//! A client's certificate cannot be shown again, so it travels in a header. The owner believes that
+//! header only from a connection with the very certificate that a server of the cluster serves.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -9,11 +12,13 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fuseboard_core::cause::root_cause;
-use http::{HeaderValue, Uri, Version, header};
+use http::{HeaderMap, HeaderValue, Uri, Version, header};
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -22,12 +27,15 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tower::BoxError;
 
+use super::Cluster;
 use super::view::View;
 use crate::access::Doorman;
-use crate::request;
-use crate::transport::Socket;
+use crate::transport::{PeerCertificate, Socket};
+use crate::{Tls, request};
 
 const FORWARDED: &str = "fuseboard-forwarded";
+/// The forwarding server's URL, a space, and the client's certificate in Base64.
+const CLIENT_CERTIFICATE: &str = "fuseboard-client-certificate";
 /// A connection takes 1,024 streams, so these hold more than a server's agents.
 const CONNECTIONS: usize = 32;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -40,17 +48,69 @@ pub(crate) fn is_forwarded(request: &Request) -> bool {
     request.headers().contains_key(FORWARDED)
 }
 
-type Line = Arc<tokio::sync::Mutex<Option<SendRequest<Body>>>>;
+impl Cluster {
+    /// Tells the owner whose request this server is about to forward.
+    pub(crate) fn attach_certificate(
+        &self,
+        headers: &mut HeaderMap,
+        client: &PeerCertificate,
+    ) -> Result<(), Status> {
+        let value = format!("{} {}", self.url, BASE64_STANDARD.encode(&*client.0));
+        let value =
+            HeaderValue::try_from(value).map_err(|why| Status::internal(why.to_string()))?;
+        headers.insert(CLIENT_CERTIFICATE, value);
+        Ok(())
+    }
+
+    /// The client's certificate, for a request that came on a connection with the certificate `peer`.
+    pub(crate) async fn client_certificate(
+        &self,
+        request: &mut Request,
+        peer: Option<PeerCertificate>,
+    ) -> Result<Option<PeerCertificate>, Status> {
+        // It is taken out of every request, so that no client's own is ever passed on.
+        let attached = request.headers_mut().remove(CLIENT_CERTIFICATE);
+        if !is_forwarded(request) {
+            return Ok(peer);
+        }
+        let (Some(attached), Some(peer)) = (attached, peer) else { return Ok(None) };
+        let foreign = || Status::unauthenticated("only a server of the cluster may forward");
+        let (url, client) =
+            attached.to_str().ok().and_then(|text| text.split_once(' ')).ok_or_else(foreign)?;
+        let is_member = || self.view.borrow().servers.contains_key(url);
+        if !is_member() {
+            self.refresh().await.map_err(|why| request::unreadable(why.into()))?;
+        }
+        let unreachable = |why| {
+            Status::unavailable(format!("cannot check {url}, which forwarded the request: {why}"))
+        };
+        if !is_member() || !self.peers.serves(url, &peer.0).await.map_err(unreachable)? {
+            return Err(foreign());
+        }
+        let client = BASE64_STANDARD.decode(client).map_err(|_| foreign())?;
+        Ok(Some(PeerCertificate(Arc::new(client.into()))))
+    }
+}
+
+/// A connection, and the settings with which this server opened it.
+type Line = Arc<tokio::sync::Mutex<Option<(SendRequest<Body>, Option<Tls>)>>>;
 
 pub(super) struct Peers {
     doorman: Arc<Doorman>,
     lines: Mutex<HashMap<(String, usize), Line>>,
+    /// The certificate that each server showed when it was last asked.
+    served: Mutex<HashMap<String, Option<CertificateDer<'static>>>>,
     turn: AtomicUsize,
 }
 
 impl Peers {
     pub(super) fn new(doorman: Arc<Doorman>) -> Self {
-        Self { doorman, lines: Mutex::default(), turn: AtomicUsize::new(0) }
+        Self {
+            doorman,
+            lines: Mutex::default(),
+            served: Mutex::default(),
+            turn: AtomicUsize::new(0),
+        }
     }
 
     /// An open connection to a server.
@@ -59,9 +119,14 @@ impl Peers {
         let line = Arc::clone(self.lines.lock().entry(key).or_default());
         let reached = async {
             let mut line = line.lock().await;
+            // The other server would no longer take an older certificate for this one's.
+            let tls = self.doorman.tls();
+            let current = |old: &Tls| tls.as_ref().is_some_and(|tls| tls.shares_identity(old));
             Ok(match &*line {
-                Some(open) if !open.is_closed() => open.clone(),
-                _ => line.insert(self.connect(&url.parse()?).await?).clone(),
+                Some((open, old)) if !open.is_closed() && old.as_ref().is_none_or(current) => {
+                    open.clone()
+                }
+                _ => line.insert((connect(url, tls.as_ref()).await?, tls)).0.clone(),
             })
         };
         timeout(CONNECT_TIMEOUT, reached).await.map_err(|_| "it does not answer")?
@@ -69,33 +134,53 @@ impl Peers {
 
     pub(super) fn keep_only(&self, view: &View) {
         self.lines.lock().retain(|(url, _), _| view.servers.contains_key(url));
+        self.served.lock().retain(|url, _| view.servers.contains_key(url));
     }
 
-    async fn connect(&self, url: &Uri) -> Result<SendRequest<Body>, BoxError> {
-        let (host, tls) =
-            (url.host().unwrap_or_default().trim_matches(['[', ']']), self.doorman.tls());
-        let port = url.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
-        let tcp = TcpStream::connect((host, port)).await?;
-        tcp.set_nodelay(true)?;
-        // This server's own settings decide, so no entry in etcd can have tokens sent in the clear.
-        let socket: Box<dyn Socket> = match tls {
-            Some(tls) => {
-                let connector = TlsConnector::from(Arc::new(tls.client()?));
-                Box::new(connector.connect(host.to_owned().try_into()?, tcp).await?)
-            }
-            None => Box::new(tcp),
-        };
-        let (sender, connection) = Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .handshake(TokioIo::new(socket))
-            .await?;
-        tokio::spawn(connection);
-        Ok(sender)
+    /// Whether the server at `url` serves this certificate.
+    async fn serves(&self, url: &str, certificate: &CertificateDer<'_>) -> Result<bool, BoxError> {
+        if self.served.lock().get(url).and_then(Option::as_ref) == Some(certificate) {
+            return Ok(true);
+        }
+        let tls = self.doorman.tls();
+        let dialled = timeout(CONNECT_TIMEOUT, dial(url, tls.as_ref())).await;
+        let (_, shown) = dialled.map_err(|_| "it does not answer")??;
+        let same = shown.as_ref() == Some(certificate);
+        self.served.lock().insert(url.to_owned(), shown);
+        Ok(same)
     }
+}
+
+/// A socket to another server, and the certificate that it showed.
+async fn dial(
+    url: &str,
+    tls: Option<&Tls>,
+) -> Result<(Box<dyn Socket>, Option<CertificateDer<'static>>), BoxError> {
+    let url: Uri = url.parse()?;
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let port = url.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
+    let tcp = TcpStream::connect((host, port)).await?;
+    tcp.set_nodelay(true)?;
+    // This server's own settings decide, so no entry in etcd can have tokens sent in the clear.
+    let Some(tls) = tls else { return Ok((Box::new(tcp), None)) };
+    let connector = TlsConnector::from(Arc::new(tls.client()?));
+    let socket = connector.connect(host.to_owned().try_into()?, tcp).await?;
+    let shown = socket.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
+    Ok((Box::new(socket), shown))
+}
+
+async fn connect(url: &str, tls: Option<&Tls>) -> Result<SendRequest<Body>, BoxError> {
+    let (socket, _) = dial(url, tls).await?;
+    let (sender, connection) = Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .handshake(TokioIo::new(socket))
+        .await?;
+    tokio::spawn(connection);
+    Ok(sender)
 }
 
 /// Another server, ready for one request.

@@ -25,7 +25,7 @@ pub(crate) struct Common {
     pub(crate) servers: watch::Sender<Arc<[String]>>,
     pub(crate) stopping: CancellationToken,
     pub(super) self_preservation: Duration,
-    receivers: BTreeMap<String, Receiver>,
+    pub(crate) receivers: watch::Sender<BTreeMap<String, Receiver>>,
 }
 
 impl Common {
@@ -35,7 +35,7 @@ impl Common {
             servers: watch::Sender::default(),
             stopping: CancellationToken::new(),
             self_preservation: options.self_preservation,
-            receivers: options.receivers.clone(),
+            receivers: watch::Sender::new(options.receivers.clone()),
         }
     }
 }

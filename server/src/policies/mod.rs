@@ -16,6 +16,7 @@ pub(crate) use published::Published;
 use tonic::{Request, Response, Status};
 use write::{Outcome, Write};
 
+use crate::access::rules;
 use crate::request::{self, Scope, scoped};
 
 pub(crate) struct PoliciesService;
@@ -36,6 +37,9 @@ impl Policies for PoliciesService {
         request: Request<v1::ApplyRequest>,
     ) -> Result<Response<v1::ApplyResponse>, Status> {
         let (scope, request) = scoped(request)?;
+        if !request.dry_run {
+            scope.caller.check_role(rules::APPLY)?;
+        }
         let owner = request::name_or("owner", &request.owner, DEFAULT_OWNER)?.into();
         let author = scope.author(&request.who, &request.message)?;
         let edit = Edit {
@@ -103,6 +107,9 @@ impl Policies for PoliciesService {
         request: Request<v1::RollbackRequest>,
     ) -> Result<Response<v1::RollbackResponse>, Status> {
         let (scope, request) = scoped(request)?;
+        if !request.dry_run {
+            scope.caller.check_role(rules::ROLL_BACK)?;
+        }
         // Left out, it would read as 0 and delete all that the owner has.
         let target =
             request.revision.ok_or_else(|| Status::invalid_argument("revision: it is required"))?;

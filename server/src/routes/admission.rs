@@ -3,23 +3,21 @@
 //! A page can send a request to any port, and by pointing its own name at 127.0.0.1 it can even
 //! be that port's origin. It cannot choose its `Origin` or `Host`, or speak HTTP/2 without TLS.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::uri::Authority;
 use http::{HeaderName, Method, StatusCode, Version, header};
 
+use crate::Options;
+
 const GRPC: &str = "application/grpc";
 
-/// The checks of every route but `/metrics`, on a server that listens at `listen`.
-pub(super) async fn admit(
-    State(listen): State<SocketAddr>,
-    request: Request,
-    next: Next,
-) -> Response {
-    match refusal(listen, &request).filter(|_| request.uri().path() != "/metrics") {
+/// The checks of `Origin` and `Content-Type`.
+pub(super) async fn admit(request: Request, next: Next) -> Response {
+    match refusal(&request) {
         Some(refusal) => refusal.into_response(),
         None => next.run(request).await,
     }
@@ -32,19 +30,38 @@ pub(super) fn is_grpc(request: &Request) -> bool {
         && !path.starts_with("/eureka/")
 }
 
-fn refusal(listen: SocketAddr, request: &Request) -> Option<(StatusCode, &'static str)> {
-    let host = request.uri().authority().map_or(text(request, header::HOST), Authority::as_str);
+/// Refuses a `Host` that a web page's owner may have pointed at this server (DNS rebinding).
+///
+/// Beyond loopback a server has names that it cannot know, so it checks only once it is told them.
+pub(super) fn foreign_host(
+    options: &Options,
+    request: &Request,
+) -> Option<(StatusCode, &'static str)> {
+    // No browser sends this, and agents come through tunnels and meshes under any name.
+    let native_grpc = is_grpc(request) && request.version() == Version::HTTP_2;
+    if native_grpc || (!options.is_loopback() && options.allowed_hosts.is_empty()) {
+        return None;
+    }
+    let known = host(request).parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host();
+        // An address cannot be pointed elsewhere.
+        name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || options.answers_as(name)
+    });
+    let why = "Host: this server does not answer to that name; add it with `serve --allow-host`.\n";
+    (!known).then_some((StatusCode::FORBIDDEN, why))
+}
+
+fn host(request: &Request) -> &str {
+    request.uri().authority().map_or(text(request, header::HOST), Authority::as_str)
+}
+
+fn refusal(request: &Request) -> Option<(StatusCode, &'static str)> {
+    let host = host(request);
     let content_type = text(request, header::CONTENT_TYPE);
     let for_dashboard = request.uri().path().starts_with("/api/");
     let for_eureka = crate::eureka::split(request.uri().path()).is_some();
     let grpc = is_grpc(request);
 
-    // No browser sends this, and agents come through tunnels and meshes under any name.
-    let native_grpc = grpc && request.version() == Version::HTTP_2;
-    if listen.ip().to_canonical().is_loopback() && !native_grpc && !is_loopback(host) {
-        let why = "Host: a server on loopback answers only as localhost or a loopback address.\n";
-        return Some((StatusCode::FORBIDDEN, why));
-    }
     let origin = text(request, header::ORIGIN).split_once("://");
     let own_page = origin.is_some_and(|(_, origin)| origin.eq_ignore_ascii_case(host));
     if request.headers().contains_key(header::ORIGIN) && !own_page {
@@ -69,24 +86,22 @@ fn text(request: &Request, name: HeaderName) -> &str {
     request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-fn is_loopback(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost")
-            || name.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn beyond_loopback_any_host_is_admitted_but_only_with_its_own_origin() {
-        let refused = |origin| {
-            let request = Request::get("/").header("host", "board.test").header("origin", origin);
-            refusal(([0; 4], 7117).into(), &request.body(().into()).unwrap()).is_some()
+    fn beyond_loopback_any_host_is_admitted_until_some_are_named() {
+        let admits = |options: &Options, host| {
+            let request = Request::get("/metrics").header("host", host);
+            foreign_host(options, &request.body(().into()).unwrap()).is_none()
         };
-        assert!(!refused("https://board.test") && refused("https://other.test"));
+        let options = Options::new("unused").listen(([0; 4], 7117).into());
+        assert!(admits(&options, "other.test"));
+        let options = options.allow_host("board.test").advertise("http://one.test:7117");
+        for host in ["Board.test:7117", "one.test", "localhost", "192.0.2.1:7117"] {
+            assert!(admits(&options, host), "{host}");
+        }
+        assert!(!admits(&options, "other.test") && !admits(&options, "board.test.other.test"));
     }
 }

@@ -15,11 +15,13 @@ use tonic::Status;
 
 use super::cut::{cut_request, cut_response};
 use super::{admission, naming};
+use crate::Options;
 use crate::access::rules::{self, Naming, Rule};
-use crate::access::{Caller, Doorman};
+use crate::access::{Caller, Credentials, Doorman};
 use crate::cluster::{Cluster, Peer, is_forwarded};
 use crate::namespace::{Directory, Namespace};
 use crate::request::{self, Scope};
+use crate::transport::PeerCertificate;
 
 /// How long a request waits for its namespace to have an owner, which spans a failover.
 const OWNER_WAIT: Duration = Duration::from_secs(6);
@@ -33,6 +35,7 @@ pub(crate) struct Gate {
     pub(crate) directory: Arc<Directory>,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) hello_within: Duration,
+    pub(crate) options: Options,
 }
 
 enum Owner {
@@ -41,6 +44,9 @@ enum Owner {
 }
 
 pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    if let Some(refusal) = admission::foreign_host(&gate.options, &request) {
+        return refusal.into_response();
+    }
     let (grpc, path) = (admission::is_grpc(&request), request.uri().path());
     let rule = if grpc { rules::for_grpc(path) } else { rules::for_http(request.method(), path) };
     let limit =
@@ -73,14 +79,15 @@ impl Gate {
         next: Next,
     ) -> Result<Response, Status> {
         let Rule::For(roles, naming) = rule else { return Ok(next.run(request).await) };
-        let caller = self.doorman.identify(request.headers())?;
-        if !roles.contains(&caller.role()) {
-            let needed: Vec<_> = roles.iter().map(ToString::to_string).collect();
-            let (role, needed) = (caller.role(), needed.join(" or "));
-            return Err(denial(&caller, format!("has the role {role}, and this needs {needed}")));
-        }
+        let certificate = self.client_certificate(&mut request).await?;
+        let credentials =
+            Credentials::new(request.headers(), certificate.as_ref().map(|it| &*it.0));
+        let caller = Arc::new(self.doorman.identify(&credentials)?);
+        caller.check_role(roles)?;
+        let credentials = Arc::new(credentials);
+        let revocation = || self.revocation(Arc::clone(&credentials), Arc::clone(&caller));
         // Both ways, since a client that has stopped reading can still send.
-        request = cut_request(request, revocation(&caller));
+        request = cut_request(request, revocation());
         let response = if naming == Naming::Nowhere {
             request.extensions_mut().insert(Arc::clone(&caller));
             next.run(request).await
@@ -90,9 +97,7 @@ impl Gate {
             let named =
                 stopping.run_until_cancelled(named).await.ok_or_else(request::stopping)??;
             let name = request::namespace(&named)?;
-            if !caller.may_enter(name) {
-                return Err(denial(&caller, format!("is not for the namespace `{name}`")));
-            }
+            caller.check_namespace(name)?;
             match self.owner(name, is_forwarded(&request)).await? {
                 Owner::Here(namespace) => {
                     request
@@ -101,6 +106,11 @@ impl Gate {
                     next.run(request).await
                 }
                 Owner::There(peer) => {
+                    if let (Some(cluster), Some(certificate)) = (&self.cluster, &certificate)
+                        && caller.is_known_by_certificate()
+                    {
+                        cluster.attach_certificate(request.headers_mut(), certificate)?;
+                    }
                     let (moved, still_moved) = (peer.moved(name), peer.moved(name));
                     let response = tokio::select! {
                         response = peer.forward(request) => response?,
@@ -110,7 +120,31 @@ impl Gate {
                 }
             }
         };
-        Ok(if grpc { cut_response(response, revocation(&caller)) } else { response })
+        Ok(if grpc { cut_response(response, revocation()) } else { response })
+    }
+
+    /// The certificate of whoever made the request, which is not that of a server that forwards it.
+    async fn client_certificate(
+        &self,
+        request: &mut Request,
+    ) -> Result<Option<PeerCertificate>, Status> {
+        let peer = request.extensions().get::<PeerCertificate>().cloned();
+        match &self.cluster {
+            Some(cluster) => cluster.client_certificate(request, peer).await,
+            None => Ok(peer),
+        }
+    }
+
+    fn revocation(
+        &self,
+        credentials: Arc<Credentials>,
+        caller: Arc<Caller>,
+    ) -> impl Future<Output = Status> + use<> {
+        let doorman = Arc::clone(&self.doorman);
+        async move {
+            doorman.revoked(&credentials, &caller).await;
+            Status::unauthenticated("the token or certificate has been revoked or changed")
+        }
     }
 
     async fn owner(&self, name: &str, forwarded: bool) -> Result<Owner, Status> {
@@ -147,18 +181,5 @@ impl Gate {
             let why = why.as_deref().unwrap_or("it is being loaded");
             Status::unavailable(format!("no server can serve `{name}` now: {why}"))
         })?
-    }
-}
-
-fn denial(caller: &Caller, why: String) -> Status {
-    Status::permission_denied(format!("the token `{}` {why}", caller.name().unwrap_or_default()))
-}
-
-fn revocation(caller: &Caller) -> impl Future<Output = Status> + use<> {
-    // A token of its own, or every stream of a fleet would be polled under one lock.
-    let revoked = caller.revoked.child_token();
-    async move {
-        revoked.cancelled().await;
-        Status::unauthenticated("the token has been revoked or changed")
     }
 }

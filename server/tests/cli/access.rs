@@ -1,7 +1,10 @@
 //! Tokens and TLS as an operator sets them up, changes them and gets them wrong.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use fuseboard_agent::{Agent, Builder};
 
@@ -14,6 +17,10 @@ const TOKENS: &str = "tokens:
 ";
 const TLS: &str = "tls: { cert: server.pem, key: server.key }\n";
 const MUTUAL: &str = "tls: { cert: server.pem, key: server.key, client_ca: two-ca.pem }\n";
+
+fn role(name: &str, role: &str) -> String {
+    format!("certificates: [{{ name: '{name}', role: {role}, namespaces: [default] }}]\n")
+}
 
 /// The server's files are in `etc`, with a certificate of the authority `one`. Clients' are beside it.
 fn site(config: &str) -> Site {
@@ -162,7 +169,7 @@ fn a_server_that_shows_an_authoritys_certificate_is_explained() {
 
 #[test]
 fn mutual_tls_admits_only_its_authoritys_certificates_and_with_tokens_needs_both() {
-    let site = site(MUTUAL);
+    let site = site(&format!("{MUTUAL}{}", role("two", "admin")));
     let _server = serve(&site);
     let force = |options: &str| {
         format!(
@@ -195,6 +202,249 @@ fn mutual_tls_admits_only_its_authoritys_certificates_and_with_tokens_needs_both
     site.ok(&force(&format!("{trusted} --token-file admin.token")));
 }
 
+/// A site whose server takes the certificates of both authorities.
+fn site_of_both(roles: &str) -> Site {
+    let site = site(&format!("{MUTUAL}{roles}"));
+    let read = |name| fs::read_to_string(site.folder.path().join(name)).unwrap();
+    site.write("both-ca.pem", &(read("one-ca.pem") + &read("two-ca.pem")));
+    site.write("etc/two-ca.pem", &read("both-ca.pem"));
+    site
+}
+
+/// A command to a server, with the certificate of this name.
+fn with_certificate(name: &str, address: &str, command: &str) -> String {
+    let files = format!("--ca-file both-ca.pem --cert-file {name}.pem --key-file {name}.key");
+    format!("{command} --server https://{address} {files}")
+}
+
+#[test]
+fn a_certificate_is_an_agent_unless_one_of_its_names_has_a_role() {
+    let site = site_of_both(&role("one", "admin"));
+    let server = serve(&site);
+    let by = |name, command| with_certificate(name, &site.address, command);
+    let reload = |roles: &str| {
+        site.write("etc/server.yaml", &format!("{MUTUAL}{roles}"));
+        server.stderr.find("reloaded");
+    };
+    site.write("policies.yaml", "policies: { db: {} }");
+    let refusal = site.fails(1, &by("two", "apply policies.yaml"));
+    assert_has(&refusal, "the certificate `two` has the role agent");
+    site.ok(&by("two", "instances -n other"));
+    site.ok(&by("one", "apply policies.yaml"));
+    assert_has(&site.ok(&by("one", "history")), "oncall (one)");
+    assert_has(&site.fails(1, &by("one", "get -n other")), "`other`");
+
+    let file = |name| site.folder.path().join(name);
+    let agent = agent(&site, "https").ca_file(file("one-ca.pem"));
+    let agent = agent.cert_files(file("two.pem"), file("two.key")).start().unwrap();
+    eventually("it connects", || agent.is_connected());
+    // That is the DNS name of both.
+    reload(&role("localhost", "viewer"));
+    eventually("it is no longer an agent", || !agent.is_connected());
+    site.ok(&by("two", "history"));
+
+    reload(&role("*", "operator"));
+    site.ok(&by("two", "force db open --forever"));
+    assert_has(&site.ok(&by("two", "status db")), "oncall (two)");
+
+    // With tokens, a certificate needs a role to do without one, and a token overrides it.
+    reload(&(role("one", "viewer") + TOKENS));
+    site.ok(&by("one", "history"));
+    assert_has(&site.fails(1, &by("two", "instances")), "token");
+    site.ok(&by("one", "reset db --token-file admin.token"));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_certificate_keeps_its_own_role_through_an_etcd_clusters_forwarding() {
+    let roles = |one, two| {
+        let entry = |name, role| format!("{{ name: {name}, role: {role}, namespaces: ['*'] }}");
+        format!("certificates: [{}, {}]", entry("one", one), entry("two", two))
+    };
+    // The servers show `one`, so a request that took on its forwarder's rights would be an admin's.
+    let site = site_of_both(&roles("admin", "operator"));
+    let (client, peer) = (Site::new(), Site::new());
+    let (etcd_url, peer_url) = (client.url(), peer.url());
+    let mut etcd = Command::new("etcd");
+    etcd.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
+    etcd.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
+    etcd.args(["--initial-cluster", &format!("default={peer_url}")]);
+    let mut etcd = client.confine(etcd);
+    etcd.stderr(Stdio::null());
+    let _etcd = Process::start(etcd);
+    let curl = |options: &[&str], url: &str| {
+        let mut curl = Command::new("curl");
+        curl.args(["-q", "--silent", "--noproxy", "*", "--max-time", "60"]).args(options).arg(url);
+        Process::start(site.confine(curl)).wait().stdout
+    };
+    eventually("etcd is up", || curl(&[], &format!("{etcd_url}/health")).contains("true"));
+    let serve = format!("serve --listen 127.0.0.1:0 --config etc/server.yaml --etcd {etcd_url}");
+    let servers = [(); 2].map(|()| site.spawn(&serve));
+    let addresses = servers.each_ref().map(|it| it.stdout.next().replace("listening on ", ""));
+
+    let acts_as_itself = |name: &str| {
+        for address in &addresses {
+            let by = |command| with_certificate(name, address, command);
+            eventually("it may force", || site.run(&by("force db open --forever")).code == Some(0));
+            assert_has(&site.ok(&by("status db")), &format!("oncall ({name})"));
+            // Only the owner can refuse this, since the gate admits dry runs.
+            let refusal = site.fails(1, &by("apply policies.yaml"));
+            assert_has(&refusal, &format!("`{name}` has the role operator"));
+        }
+    };
+    site.write("policies.yaml", "policies: { db: {} }");
+    acts_as_itself("two");
+
+    let pem = fs::read_to_string(site.folder.path().join("one.pem")).unwrap();
+    let admin: String = pem.lines().filter(|line| !line.starts_with("-----")).collect();
+    for (address, claimed) in
+        addresses.iter().flat_map(|to| addresses.iter().map(move |it| (to, it)))
+    {
+        let header = format!("fuseboard-client-certificate: https://{claimed} {admin}");
+        let body = r#"{"resource": "mail", "state": "open", "seconds": 600}"#;
+        let mut options = vec!["--cacert", "one-ca.pem", "--cert", "two.pem", "--key", "two.key"];
+        options.extend(["-H", &header, "-H", "content-type: application/json", "--data", body]);
+        let url = format!("https://{address}/api/force");
+        curl(&options, &url);
+        assert_has(&site.ok(&with_certificate("two", address, "status mail")), "(two)");
+        options.extend(["-H", "fuseboard-forwarded: 1"]);
+        assert_has(&curl(&options, &url), "only a server of the cluster may forward");
+    }
+
+    // The servers change their certificate, while their connections to each other are open.
+    install(&site, "two.pem", "etc/server.pem");
+    install(&site, "two.key", "etc/server.key");
+    site.write("etc/server.yaml", &format!("{MUTUAL}{}", roles("operator", "admin")));
+    servers.iter().for_each(|server| drop(server.stderr.find("reloaded")));
+    acts_as_itself("one");
+}
+
+#[test]
+fn a_token_whose_file_is_deleted_or_spoilt_is_revoked_and_the_others_stay() {
+    let site = site(TOKENS);
+    let mut server = serve(&site);
+    let works = || site.run("instances --token-file shop.token").code == Some(0);
+    let delete = || fs::remove_file(site.folder.path().join("etc/shop.token")).unwrap();
+    let restore = || {
+        site.write("etc/shop.token", "marker-0123456789-shop");
+        eventually("it works again", works);
+    };
+    let revocations: [&dyn Fn(); 3] = [&delete, &|| site.write("etc/shop.token", ""), &|| {
+        site.write("etc/shop.token", "revoked")
+    }];
+    for revoke in revocations {
+        revoke();
+        assert_has(&server.stderr.find("a token is revoked"), "tokens[2]");
+        assert!(!works());
+        site.ok("status --token-file admin.token");
+        restore();
+    }
+
+    site.write("etc/server.yaml", "tokens: [");
+    server.stderr.find("cannot reload");
+    delete();
+    eventually("it is revoked in spite of the mistake", || !works());
+
+    site.write("etc/server.yaml", TOKENS);
+    server.signal("TERM");
+    server = serve(&site);
+    server.stderr.find("a token is revoked");
+    site.ok("status --token-file admin.token");
+    assert!(!works());
+}
+
+#[test]
+fn deleting_the_last_tokens_file_lets_nobody_in() {
+    let site =
+        site("tokens: [{ name: shop, token_file: shop.token, role: admin, namespaces: ['*'] }]");
+    let server = serve(&site);
+    fs::remove_file(site.folder.path().join("etc/shop.token")).unwrap();
+    server.stderr.find("a token is revoked");
+    site.fails(1, "status --token-file shop.token");
+    site.fails(1, "status");
+}
+
+#[test]
+fn a_viewer_may_do_a_dry_run_and_an_operator_may_roll_back() {
+    let entry = |role| {
+        format!(
+            "  - {{ name: {role}, token_file: ../{role}.token, role: {role}, namespaces: [default] }}\n"
+        )
+    };
+    let site = site(&format!("{TOKENS}{}{}", entry("viewer"), entry("operator")));
+    site.write("viewer.token", "marker-0123456789-viewer");
+    site.write("operator.token", "marker-0123456789-operator");
+    let _server = serve(&site);
+    for timeout in ["1s", "2s"] {
+        site.write("policies.yaml", &format!("policies: {{ db: {{ timeout: {timeout} }} }}"));
+        site.ok("apply policies.yaml --token-file admin.token");
+    }
+    site.write("policies.yaml", "policies: { db: { timeout: 3s } }");
+    assert_has(&site.ok("apply policies.yaml --dry-run --token-file viewer.token"), "3s");
+    assert_has(&site.ok("rollback 1 --dry-run --token-file viewer.token"), "1s");
+    for (command, needs) in [
+        ("apply policies.yaml --token-file viewer.token", "needs admin"),
+        ("apply policies.yaml --token-file operator.token", "needs admin"),
+        ("rollback 1 --token-file viewer.token", "needs operator or admin"),
+        ("apply policies.yaml --dry-run --token-file shop.token", "has the role agent"),
+    ] {
+        assert_has(&site.fails(1, command), needs);
+    }
+    assert_has(&site.ok("get --token-file viewer.token"), "2s");
+    site.ok("rollback 1 --token-file operator.token");
+    assert_has(&site.ok("get --token-file viewer.token"), "1s");
+}
+
+#[test]
+fn a_token_that_names_its_services_registers_no_other() {
+    let site = site(&TOKENS.replace("[default]", "[default], services: [shop]"));
+    let _server = serve(&site);
+    for (app, status) in [("SHOP", "204"), ("TILL", "403")] {
+        let body = format!(
+            r#"{{"instance": {{"app": "{app}", "hostName": "web", "ipAddr": "127.0.0.1", "dataCenterInfo": {{"name": "MyOwn"}}}}}}"#
+        );
+        let request = format!(
+            "POST /eureka/apps/{app} HTTP/1.0\r\nhost: localhost\r\ncontent-type: application/json\r\n\
+             authorization: Bearer marker-0123456789-shop\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        assert_has(&ask(&site, &request), &format!("HTTP/1.0 {status}"));
+    }
+}
+
+fn ask(site: &Site, request: &str) -> String {
+    let mut socket = TcpStream::connect(&site.address).unwrap();
+    socket.write_all(request.as_bytes()).unwrap();
+    io::read_to_string(socket).unwrap()
+}
+
+#[test]
+fn further_hosts_are_named_without_a_port() {
+    let site = Site::new();
+    assert_has(&site.fails(2, "serve --allow-host board.test:7117"), "without a scheme, a port");
+    let _server = site.serve("--allow-host one.test,two.test");
+    assert_has(&ask(&site, "GET /metrics HTTP/1.0\r\nhost: two.test:1\r\n\r\n"), "HTTP/1.0 200");
+}
+
+#[test]
+fn tokens_in_plain_text_and_a_proxy_need_insecure_beyond_loopback() {
+    let site = site(TOKENS);
+    // No machine has this address, so the test opens no port beyond loopback.
+    let (listen, to) = ("203.0.113.1:0", site.url());
+    site.write(
+        "routes.yaml",
+        &format!("routes: [{{ resource: db, listen: '{listen}', to: '{to}' }}]"),
+    );
+    for command in [
+        &format!("serve --config etc/server.yaml --listen {listen}"),
+        &format!("proxy --listen {listen} --to {to} --resource db"),
+        "proxy --routes routes.yaml",
+    ] {
+        assert_has(&site.fails(1, command), "--insecure");
+        assert_has(&site.fails(1, &format!("{command} --insecure")), "cannot listen");
+    }
+}
+
 #[test]
 fn tls_alone_does_not_protect_an_address_beyond_loopback() {
     assert_has(
@@ -207,6 +457,12 @@ fn tls_alone_does_not_protect_an_address_beyond_loopback() {
 fn a_wrong_token_or_certificate_is_refused_at_the_start_without_being_quoted() {
     let changed = |from, to| TOKENS.replacen(from, to, 1);
     for (config, why) in [
+        (changed("[default]", "[default], services: []"), "services: name at least one"),
+        (changed("[default]", "[default], services: "), "`services` must be a list"),
+        (changed("['*']", "['*'], services: [shop]"), "only the role agent"),
+        (format!("{TLS}{}", role("two", "admin")), "without `tls.client_ca`"),
+        (format!("{MUTUAL}{}", role("two", "marker")), "certificates[1]: a role is"),
+        (changed("shop.token", "server.pem"), "tokens[2]: token_file: a token is at least"),
         ("tokens: []".to_owned(), "one token or more"),
         (changed("token: ", "token "), "tokens[1]: its key number 2 is unknown"),
         (changed("-0123456789-admin", ""), "16"),
@@ -214,7 +470,11 @@ fn a_wrong_token_or_certificate_is_refused_at_the_start_without_being_quoted() {
         (changed("token: ", "token_env: "), "`token_env` names is not set"),
         (changed("role: admin", "role: marker"), "a role is agent"),
         (changed(", namespaces: ['*']", ""), "`namespaces` must be a list"),
-        (changed("shop.token", "absent"), "etc/absent"),
+        (
+            changed("token: marker-0123456789-admin", "token_file: absent")
+                .replace("shop.token", "gone"),
+            "etc/absent",
+        ),
         (TLS.replace("server.key", "../two.key"), "tls: "),
         (TLS.replace("server.key", "'-----BEGIN marker'"), "path of a file"),
         (MUTUAL.replace("two-ca.pem", "shop.token"), "client_ca"),

@@ -74,15 +74,71 @@ fn an_alert_whose_receiver_was_lost_in_a_restart_is_listed_with_a_warning() {
 }
 
 #[test]
+fn a_receivers_secrets_come_from_files_and_variables_and_are_reloaded() {
+    let (site, listener) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    site.write("server.yaml", "{}");
+    site.write("pager.token", "marker-first\r\n");
+    let mut serve = site.command("serve --config server.yaml --log-level trace");
+    serve.env("PAGER_URL", format!("http://{}/hook", listener.local_addr().unwrap()));
+    let server = Process::start(serve);
+    server.stdout.next();
+    let head = || {
+        server.stderr.find("reloaded");
+        let test = site.spawn("alerts --test pager");
+        let (mut stream, mut head) = (BufReader::new(listener.accept().unwrap().0), Vec::new());
+        stream.read_until(b'}', &mut head).unwrap();
+        stream
+            .get_mut()
+            .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+            .unwrap();
+        assert_eq!(test.wait().code, Some(0));
+        String::from_utf8(head).unwrap()
+    };
+    site.write(
+        "server.yaml",
+        "receivers:
+  pager:
+    webhook: { env: PAGER_URL }
+    headers:
+      Authorization: { prefix: 'Bearer ', file: pager.token }
+      X-Team: shop",
+    );
+    let first = head();
+    assert_has(&first, "authorization: Bearer marker-first\r\n");
+    assert_has(&first, "x-team: shop\r\n");
+    site.write("pager.token", "marker-second");
+    assert_has(&head(), "authorization: Bearer marker-second\r\n");
+    assert!(!server.signal("TERM").stderr.contains("marker"));
+}
+
+#[test]
 fn a_wrong_configuration_is_refused_without_quoting_its_secrets() {
     let site = Site::new();
     for (file, why) in [
         ("tokens: [{token: marker-123}]", "tokens[1]: `name` is missing"),
+        ("", "the file is empty"),
         ("tls: {}", "tls: `cert` is missing"),
         ("recievers: {}", "unknown key `recievers`"),
         ("receivers: {ops: marker-123}", "receivers.ops: a receiver is either"),
         ("receivers: {ops example.com/marker-123}", "receivers.ops example.com: a receiver is"),
         ("receivers: {ops: {slack: marker-123}}", "receivers.ops: not a URL"),
+        ("receivers: {ops: {webhook: {env: marker-123}}}", "`env` names is not set"),
+        (
+            "receivers: {ops: {webhook: 'http://a', headers: {Key marker-123: b}}}",
+            "headers[1]: a header's name",
+        ),
+        (
+            "receivers: {ops: {webhook: 'http://a', headers: {Key:marker-123}}}",
+            "headers[1]: expected text",
+        ),
+        (
+            "receivers: {ops: {webhook: 'http://a', headers: {key: marker-123, Key: b}}}",
+            "given twice",
+        ),
+        (
+            "receivers: {ops: {webhook: 'http://a', header: {key: marker-123}}}",
+            "may have `headers`",
+        ),
         ("receivers:\n  ops: {slack: marker-123}\n  ops: {}", "server.yaml:3: "),
     ] {
         site.write("server.yaml", file);

@@ -59,7 +59,7 @@ async fn only_the_servers_own_page_can_force() {
 }
 
 #[tokio::test]
-async fn a_foreign_host_reaches_only_metrics_and_grpc_over_http_2() {
+async fn a_foreign_host_reaches_only_grpc_over_http_2() {
     let board = Board::start().await;
     let foreign = "Host: other.test";
     let message = force("payments", None).encode_to_vec();
@@ -67,12 +67,21 @@ async fn a_foreign_host_reaches_only_metrics_and_grpc_over_http_2() {
     let grpc = [foreign, "Content-Type: application/grpc"];
     assert_eq!(ask(&board, "POST /fuseboard.v1.States/Force", &grpc, &frame).await.0, 403);
     assert_eq!(board.statuses().await, []);
-    for (line, status) in [("GET /", 403), ("GET /api/resources", 403), ("GET /metrics", 200)] {
+    for (line, status) in [("GET /", 403), ("GET /api/resources", 403), ("GET /metrics", 403)] {
         assert_eq!(ask(&board, line, &[foreign], b"").await.0, status, "{line}");
     }
 
     let renamed = endpoint(&board.server).origin("http://other.test".parse().unwrap());
     StatesClient::new(renamed.connect_lazy()).force(force("payments", None)).await.unwrap();
+}
+
+#[tokio::test]
+async fn metrics_answer_to_an_address_and_to_a_host_that_is_named() {
+    let board = Board::start_with(|options| options.allow_host("board.test")).await;
+    for (host, status) in [("Board.test:7117", 200), ("192.0.2.1:7117", 200), ("other.test", 403)] {
+        let (got, answer) = ask(&board, "GET /metrics", &[&format!("Host: {host}")], b"").await;
+        assert_eq!((got, answer.contains("--allow-host")), (status, status == 403), "{answer}");
+    }
 }
 
 #[tokio::test]

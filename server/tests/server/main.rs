@@ -9,6 +9,7 @@ mod eureka;
 mod lifecycle;
 mod limits;
 mod policies;
+mod receivers;
 mod registry;
 mod states;
 mod support;

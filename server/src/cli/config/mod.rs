@@ -2,15 +2,18 @@
 //! value but a name or a path.
 
 mod access;
+mod fields;
+mod receivers;
 mod reload;
 
 use std::path::{Path, PathBuf};
 
+use access::Tokens;
 use anyhow::{Context, anyhow, bail, ensure};
+use fields::{mapping, shown};
 use fuseboard::{Access, Options, Receiver};
-use fuseboard_core::name;
 pub(super) use reload::follow;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::input::{self, Input};
 
@@ -18,12 +21,18 @@ const MAX_BYTES: usize = 1 << 20;
 
 /// What the file, and the files that it names, held at one time.
 pub(super) struct Config {
-    path: PathBuf,
-    /// The text of each of those files, which tells one reading from another.
-    texts: Vec<String>,
+    files: Files,
+    /// Kept apart from `access`, so that their files can be read again without the rest.
+    tokens: Tokens,
     access: Access,
     receivers: Vec<(String, Receiver)>,
-    written_receivers: Value,
+}
+
+/// Reads the files that the configuration names.
+struct Files {
+    config: PathBuf,
+    /// The text of each file so far, which tells one reading from another.
+    texts: Vec<String>,
 }
 
 impl Config {
@@ -36,30 +45,33 @@ impl Config {
             )
         })?;
         let config = Self {
-            path: path.to_owned(),
-            texts: vec![text],
+            files: Files { config: path.to_owned(), texts: vec![text] },
+            tokens: Tokens::default(),
             access: Access::default(),
             receivers: Vec::new(),
-            written_receivers: Value::Null,
         };
         config.with(root).context(origin)
     }
 
     fn with(mut self, root: Value) -> anyhow::Result<Self> {
-        for (key, value) in mapping(root)? {
+        // A file that was never filled in would start a server that checks nobody.
+        ensure!(!root.is_null(), "the file is empty; write `{{}}` for no settings");
+        let root = mapping(root)?;
+        let mutual = root.get("tls").is_some_and(|tls| tls.get("client_ca").is_some());
+        for (key, value) in root {
             match &*key {
-                "receivers" => {
-                    self.written_receivers = value.clone();
-                    for (name, value) in mapping(value).context("receivers")? {
-                        let place = || format!("receivers.{}", shown(&name));
-                        name::check(&name).with_context(place)?;
-                        self.receivers.push((name.clone(), receiver(&value).with_context(place)?));
-                    }
+                "receivers" => self.receivers = receivers::read(value, &mut self.files)?,
+                "tokens" => self.tokens = Tokens::read(Some(value), &mut self.files)?,
+                "certificates" => {
+                    ensure!(mutual, "certificates: no client shows one without `tls.client_ca`");
+                    self.access = access::with_certificates(self.access, &value)?;
                 }
-                "tokens" => self = self.with_tokens(value)?,
-                "tls" => self = self.with_tls(value).context("tls")?,
+                "tls" => {
+                    let tls = access::tls(value, &mut self.files).context("tls")?;
+                    self.access = self.access.tls(tls);
+                }
                 _ => bail!(
-                    "unknown key `{}`; the keys are `receivers`, `tokens` and `tls`",
+                    "unknown key `{}`; the keys are `certificates`, `receivers`, `tokens` and `tls`",
                     shown(&key)
                 ),
             }
@@ -67,18 +79,24 @@ impl Config {
         Ok(self)
     }
 
-    /// Adds these settings to `options`.
-    pub(super) fn apply(&self, options: Options) -> Options {
+    /// Adds these settings to the `options` of a server that is starting.
+    pub(super) fn apply(&self, options: Options) -> anyhow::Result<Options> {
+        let origin = || self.files.config.display().to_string();
+        self.tokens.check_at_start().with_context(origin)?;
+        let access = self.tokens.add_to(self.access.clone()).with_context(origin)?;
+        self.tokens.log_revoked();
         let add =
             |options: Options, (name, to): &(String, Receiver)| options.receiver(name, to.clone());
-        self.receivers.iter().fold(options.access(self.access.clone()), add)
+        Ok(self.receivers.iter().fold(options.access(access), add))
     }
+}
 
-    /// Reads a file that this one names, by a path from its own folder.
-    fn named_file(&mut self, path: &str) -> anyhow::Result<String> {
+impl Files {
+    /// Reads a file by a path from the configuration's own folder.
+    fn read(&mut self, path: &str) -> anyhow::Result<String> {
         ensure!(!path.contains("-----"), "give the path of a file, not its text");
-        let path = self.path.parent().unwrap_or(&self.path).join(path);
-        let text = read_text(&path, "a token, key or certificate file")?.text;
+        let path = self.config.parent().unwrap_or(&self.config).join(path);
+        let text = read_text(&path, "a secret, key or certificate file")?.text;
         self.texts.push(text.clone());
         Ok(text)
     }
@@ -88,26 +106,4 @@ pub(super) fn read_text(path: &Path, kind: &str) -> anyhow::Result<Input> {
     let file = input::read(path, kind, MAX_BYTES)?;
     ensure!(!file.damaged, "{}: save it as UTF-8 text", file.origin);
     Ok(file)
-}
-
-fn receiver(value: &Value) -> anyhow::Result<Receiver> {
-    let only = value.as_object().filter(|keys| keys.len() == 1).and_then(|keys| keys.iter().next());
-    match only.and_then(|(kind, url)| Some((&**kind, url.as_str()?))) {
-        Some(("slack", url)) => Ok(Receiver::slack(url)?),
-        Some(("webhook", url)) => Ok(Receiver::webhook(url)?),
-        _ => bail!("a receiver is either `{{ slack: URL }}` or `{{ webhook: URL }}`"),
-    }
-}
-
-fn mapping(value: Value) -> anyhow::Result<Map<String, Value>> {
-    match value {
-        Value::Null => Ok(Map::new()),
-        Value::Object(keys) => Ok(keys),
-        _ => bail!("expected lines of `key: value`"),
-    }
-}
-
-/// A slip, such as no space after a colon, makes a URL or its path a part of a key.
-fn shown(key: &str) -> &str {
-    key.split([':', '/', '=']).next().unwrap_or_default()
 }

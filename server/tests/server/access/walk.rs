@@ -19,6 +19,7 @@ const ADMINS: &[Role] = &[Admin];
 const OPERATORS: &[Role] = &[Operator, Admin];
 const READERS: &[Role] = &[Viewer, Operator, Admin];
 const SERVICES: &[Role] = &[Agent, Admin];
+const WRITERS: &[Role] = &[Agent, Operator, Admin];
 const ALL: &[Role] = &[Agent, Viewer, Operator, Admin];
 
 const CALLS: &[(&str, &[Role])] = &[
@@ -34,7 +35,7 @@ const CALLS: &[(&str, &[Role])] = &[
     ("Policies/Get", READERS),
     ("Policies/Delete", ADMINS),
     ("Policies/History", READERS),
-    ("Policies/Rollback", ADMINS),
+    ("Policies/Rollback", OPERATORS),
     ("Registry/Register", SERVICES),
     ("Registry/Renew", SERVICES),
     ("Registry/Cancel", SERVICES),
@@ -76,8 +77,8 @@ const ROUTES: &[(&str, &[Role])] = &[
     ("PUT /eureka/apps/x/x", SERVICES),
     ("DELETE /eureka/apps/x/x", SERVICES),
     ("PUT /eureka/apps/x/x/metadata", SERVICES),
-    ("PUT /eureka/apps/x/x/status", OPERATORS),
-    ("DELETE /eureka/apps/x/x/status", OPERATORS),
+    ("PUT /eureka/apps/x/x/status", WRITERS),
+    ("DELETE /eureka/apps/x/x/status", WRITERS),
 ];
 
 /// Routes that are of no one namespace. They show each token its own.

@@ -1,0 +1,65 @@
+//! The key `receivers`.
+
+use anyhow::{Context, bail, ensure};
+use fuseboard::Receiver;
+use fuseboard_core::name;
+use serde_json::Value;
+
+use super::Files;
+use super::fields::{Fields, mapping, shown, variable};
+
+const FORMS: &str = "a receiver is either `{ slack: URL }`, `{ webhook: URL }` or `{ alertmanager: URL }`, \
+     and may have `headers`";
+
+pub(super) fn read(value: Value, files: &mut Files) -> anyhow::Result<Vec<(String, Receiver)>> {
+    let mut all = Vec::new();
+    for (name, value) in mapping(value).context("receivers")? {
+        let place = || format!("receivers.{}", shown(&name));
+        name::check(&name).with_context(place)?;
+        all.push((name.clone(), receiver(value, files).with_context(place)?));
+    }
+    Ok(all)
+}
+
+fn receiver(value: Value, files: &mut Files) -> anyhow::Result<Receiver> {
+    let mut keys = mapping(value).ok().context(FORMS)?;
+    let headers = keys.remove("headers");
+    let mut keys = keys.into_iter();
+    let (Some((kind, url)), None) = (keys.next(), keys.next()) else { bail!(FORMS) };
+    let new = match &*kind {
+        "slack" => Receiver::slack,
+        "webhook" => Receiver::webhook,
+        "alertmanager" => Receiver::alertmanager,
+        _ => bail!(FORMS),
+    };
+    let mut receiver = new(&secret(url, files).context(kind)?)?;
+    let headers = mapping(headers.unwrap_or_default()).context("headers")?;
+    // A header is not named: a missing colon makes its secret a part of the name.
+    for (number, (name, value)) in (1..).zip(headers) {
+        let place = || format!("headers[{number}]");
+        let value = secret(value, files).with_context(place)?;
+        receiver = receiver.header(&name, &value).with_context(place)?;
+    }
+    Ok(receiver)
+}
+
+/// Text as it stands, or from `{ file: PATH }` or `{ env: NAME }`, behind an optional `prefix`.
+fn secret(value: Value, files: &mut Files) -> anyhow::Result<String> {
+    let (prefix, text) = match value {
+        Value::String(text) => (None, text),
+        Value::Object(_) => {
+            let source = Fields::new(value, &["file", "env", "prefix"])?;
+            let text = match (source.text("file")?, source.text("env")?) {
+                (Some(path), None) => files.read(path)?,
+                (None, Some(name)) => variable("env", name)?,
+                _ => bail!("give exactly one of `file` and `env`"),
+            };
+            (source.text("prefix")?.map(str::to_owned), text)
+        }
+        _ => bail!("expected text in quotes, `{{ file: PATH }}` or `{{ env: NAME }}`"),
+    };
+    let text = text.trim();
+    ensure!(!text.is_empty(), "it is empty");
+    ensure!(!text.contains('\n'), "it must be one line");
+    Ok(prefix.unwrap_or_default() + text)
+}
