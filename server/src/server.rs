@@ -63,7 +63,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Loads the store, then serves on the current tokio runtime.
+    /// Loads the store, then serves on the current tokio runtime. A cluster's server whose etcd is
+    /// away starts all the same, and joins when it can.
     pub async fn start(options: Options) -> Result<Self, StartError> {
         if !options.is_loopback() && !options.insecure {
             if !options.access.checks_callers() {
@@ -138,7 +139,7 @@ impl Server {
             hello_within: options.keepalive_interval.saturating_add(options.keepalive_timeout),
             options: options.clone(),
         };
-        let router = routes::router(gate, options.listen).await;
+        let router = routes::router(gate).await;
         tracing::info!(%addr, data = %options.home, tls = options.access.has_tls(), "serving");
 
         let (certificates, patience) = (Arc::clone(&doorman), options.patience());

@@ -67,6 +67,13 @@ pub(crate) fn for_grpc(path: &str) -> Option<Rule> {
     Some(Rule::For(roles, Naming::Message))
 }
 
+/// Whether a call must not be answered from a read-only copy of its namespace. Instances expire
+/// from a copy, so no service may follow its registry either.
+pub(crate) fn needs_owner(roles: &[Role], naming: Naming, path: &str) -> bool {
+    let reads = roles.contains(&Viewer) || path == "/fuseboard.v1.Backups/Export";
+    !reads || naming == Naming::EurekaPath || path == "/fuseboard.v1.Registry/Watch"
+}
+
 pub(crate) fn for_http(method: &Method, path: &str) -> Option<Rule> {
     let reads = [Method::GET, Method::HEAD].contains(method);
     if let Some((_, route)) = eureka::split(path) {

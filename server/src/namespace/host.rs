@@ -30,8 +30,11 @@ pub(crate) struct Common {
 
 impl Common {
     pub(crate) fn new(options: &Options) -> Self {
+        // An eighth of the connections is left for operators.
+        let most =
+            usize::try_from(crate::transport::max_connections() / 8 * 7).unwrap_or(usize::MAX);
         Self {
-            seats: Seats::new(options.max_agents, "agents"),
+            seats: Seats::new(options.max_agents.min(most), "agents"),
             servers: watch::Sender::default(),
             stopping: CancellationToken::new(),
             self_preservation: options.self_preservation,

@@ -100,6 +100,9 @@ impl Gate {
             caller.check_namespace(name)?;
             match self.owner(name, is_forwarded(&request)).await? {
                 Owner::Here(namespace) => {
+                    if rules::needs_owner(roles, naming, request.uri().path()) {
+                        self.directory.require_owned(&namespace)?;
+                    }
                     request
                         .extensions_mut()
                         .insert(Scope { namespace, caller: Arc::clone(&caller) });

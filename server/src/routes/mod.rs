@@ -5,12 +5,11 @@ mod cut;
 mod gate;
 mod naming;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use fuseboard_proto::v1::agents_server;
 use fuseboard_proto::v1::alerts_server::{self, AlertsServer};
 use fuseboard_proto::v1::backups_server::{self, BackupsServer};
@@ -43,7 +42,7 @@ const SERVICES: [&str; 7] = [
     states_server::SERVICE_NAME,
 ];
 
-pub(crate) async fn router(gate: Gate, listen: SocketAddr) -> Router {
+pub(crate) async fn router(gate: Gate) -> Router {
     let (reporter, health) = tonic_health::server::health_reporter();
     let (directory, cluster) = (Arc::clone(&gate.directory), gate.cluster.clone());
     let (stopping, keeper) = (directory.common.stopping.clone(), Arc::clone(&directory.keeper));
@@ -92,7 +91,7 @@ pub(crate) async fn router(gate: Gate, listen: SocketAddr) -> Router {
         .merge(eureka::router())
         .merge(metrics::router(directory))
         .layer(from_fn_with_state(Arc::new(gate), gate::guard))
-        .layer(from_fn_with_state(listen, admission::admit))
+        .layer(from_fn(admission::admit))
         .with_state(())
 }
 

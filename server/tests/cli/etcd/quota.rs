@@ -101,6 +101,8 @@ fn at_the_quota_a_server_starts_and_reads_backups_and_the_advice_work() {
     });
     let advice = only_reads(&late.site);
     assert!(!late.owns("default"));
+    let eureka = curl(&late.site, &[], &format!("{}/eureka/apps", late.site.url()));
+    assert_has(&eureka.unwrap_err(), "is at its quota");
 
     // The calls that the advised commands make.
     let compact = advice.split_once("`etcdctl compact --physical ").unwrap().1;
