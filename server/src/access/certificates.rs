@@ -1,18 +1,15 @@
 //! The names in a client's certificate, and the roles that the configuration gives to them.
 
+use der::asn1::AnyRef;
+use der::{Decode, Reader, SliceReader};
 use fuseboard_core::name;
 use rustls::pki_types::CertificateDer;
 
 use super::caller::Grant;
 use super::{AccessError, Role};
 
-/// The object identifiers 2.5.4.3 and 2.5.29.17, as DER writes them.
+/// The object identifier 2.5.4.3, as DER writes it.
 const COMMON_NAME: &[u8] = &[0x55, 0x04, 0x03];
-const SUBJECT_ALT_NAME: &[u8] = &[0x55, 0x1d, 0x11];
-/// The tags of a certificate's extensions, and of two kinds of alternative name.
-const EXTENSIONS: u8 = 0xa3;
-const DNS_NAME: u8 = 0x82;
-const URI: u8 = 0x86;
 
 /// What the holder of a client certificate with a certain name may do where.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,45 +49,32 @@ pub(super) fn shown(names: &[String]) -> String {
 
 /// The common names, then the DNS and URI names, of a certificate that TLS has verified.
 pub(super) fn names(certificate: &CertificateDer<'_>) -> Vec<String> {
-    let found = raw_names(certificate).unwrap_or_default();
-    let all = found.into_iter().filter_map(|bytes| str::from_utf8(bytes).ok());
+    let Ok(parsed) = webpki::EndEntityCert::try_from(certificate) else { return Vec::new() };
+    let common = common_names(parsed.subject()).unwrap_or_default().into_iter();
+    let all = common.chain(parsed.valid_dns_names()).chain(parsed.valid_uri_names());
     all.filter(|&it| it != name::ALL && name::check(it).is_ok()).map(str::to_owned).collect()
 }
 
-/// Follows RFC 5280, section 4.1. TLS accepts only version 3, so the fields have fixed places.
-fn raw_names(certificate: &[u8]) -> Option<Vec<&[u8]>> {
-    let first = |run| values(run).next().map(|(_, content)| content);
-    // An attribute and an extension both start with their identifier, and end with their value.
-    let value_of =
-        |id, item| values(item).last().filter(|_| first(item) == Some(id)).map(|(_, value)| value);
-    let mut fields = values(first(first(certificate)?)?);
-    // It follows the version, the serial number, the algorithm, the issuer and the validity.
-    let (_, subject) = fields.nth(5)?;
-    let attributes = values(subject).flat_map(|(_, set)| values(set));
-    let common = attributes.filter_map(|(_, attribute)| value_of(COMMON_NAME, attribute));
-
-    let extensions = fields.find(|&(tag, _)| tag == EXTENSIONS).and_then(|(_, all)| first(all));
-    let alternatives = values(extensions.unwrap_or_default())
-        .filter_map(|(_, extension)| first(value_of(SUBJECT_ALT_NAME, extension)?))
-        .flat_map(values)
-        .filter_map(|(tag, name)| [DNS_NAME, URI].contains(&tag).then_some(name));
-    Some(common.chain(alternatives).collect())
+/// A subject is a run of sets, each of pairs of a type and a value (RFC 5280, 4.1.2.4).
+fn common_names(subject: &[u8]) -> der::Result<Vec<&str>> {
+    let mut found = Vec::new();
+    for set in contents(subject)? {
+        for pair in contents(set)? {
+            if let [COMMON_NAME, value] = contents(pair)?[..] {
+                found.extend(str::from_utf8(value));
+            }
+        }
+    }
+    Ok(found)
 }
 
-/// The tag and the content of each DER value in a run of them.
-fn values(mut run: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    std::iter::from_fn(move || {
-        let (tag, length, rest) = match *run {
-            [tag, length @ 0..=0x7f, ref rest @ ..] | [tag, 0x81, length, ref rest @ ..] => {
-                (tag, length.into(), rest)
-            }
-            [tag, 0x82, high, low, ref rest @ ..] => (tag, u16::from_be_bytes([high, low]), rest),
-            _ => return None,
-        };
-        let content;
-        (content, run) = rest.split_at_checked(length.into())?;
-        Some((tag, content))
-    })
+/// The content of each DER value in a run of them.
+fn contents(run: &[u8]) -> der::Result<Vec<&[u8]>> {
+    let (mut reader, mut all) = (SliceReader::new(run)?, Vec::new());
+    while !reader.is_finished() {
+        all.push(AnyRef::decode(&mut reader)?.value());
+    }
+    Ok(all)
 }
 
 #[cfg(test)]

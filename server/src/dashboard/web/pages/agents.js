@@ -23,7 +23,9 @@ export const agents = {
   tab: "Agents",
   filter: "Filter agents",
   async load({ query }) {
-    const { list, connected, behind, revision } = /** @type {Answer} */ (await get("agents", query));
+    const { list, connected, behind, revision } = /** @type {Answer} */ (
+      await get("agents", query)
+    );
     const nothing = "No agent is connected to this namespace.";
     return [
       h("h1", {}, "Agents"),
