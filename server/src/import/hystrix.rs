@@ -6,11 +6,11 @@ use std::time::Duration;
 use fuseboard_core::name::ALL;
 use fuseboard_core::policy::{BreakerRules, Policy, Window};
 
-use super::Source;
 use super::guards::{Guards, MILLISECOND, plain_breaker};
 use super::source::{Properties, Setting};
 use super::values::{switch, text, whole};
 use super::zuul::{SHARED_POOL, Zuul};
+use super::{Source, gateway};
 
 const DEFAULT: &str = "default";
 const WINDOW: &str = "metrics.rollingStats.timeInMilliseconds";
@@ -42,13 +42,32 @@ const POOL_HEADS: &[&str] = &[
 
 type Named<'a> = BTreeMap<String, Properties<'a>>;
 
-pub(super) fn read(source: &Source) -> anyhow::Result<BTreeMap<String, Policy>> {
+/// `others` is the names that Resilience4j guards, which Feign runs as commands too.
+pub(super) fn read(source: &Source, others: &[String]) -> anyhow::Result<BTreeMap<String, Policy>> {
     let mut commands = collect(source, "hystrix.command", COMMAND_HEADS)?;
     let pools = collect(source, "hystrix.threadpool", POOL_HEADS)?;
     let zuul = Zuul::read(source)?;
     let services = zuul.iter().flat_map(|zuul| zuul.services.keys().copied());
-    for key in services.chain((pools.contains_key(DEFAULT) || zuul.is_some()).then_some(DEFAULT)) {
+    let feign = source.find("feign.hystrix.enabled");
+    let feign = feign.filter(|&it| source.refinement(Some(it), switch) == Some(true));
+    let others = others.iter().map(String::as_str).filter(|&name| feign.is_some() && name != ALL);
+    let has_default = pools.contains_key(DEFAULT) || zuul.is_some() || feign.is_some();
+    for key in services.chain(others).chain(has_default.then_some(DEFAULT)) {
         commands.entry(key.to_owned()).or_default();
+    }
+    if let Some(setting) = feign.filter(|_| zuul.is_some()) {
+        source.warn_at(
+            setting,
+            "`*` has the limits of Zuul's services; list Feign's methods under `hystrix.command`, \
+             as `Client#method()`",
+        );
+    }
+    for (filter, name) in gateway::filters(source, "Hystrix") {
+        filter.mark_handled();
+        if !name.is_some_and(|name| commands.contains_key(&name)) {
+            let why = "not carried over: list this filter's command under `hystrix.command`";
+            source.warn_at(filter, why);
+        }
     }
     let (mut policies, mut users) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for (key, own) in &commands {
@@ -81,15 +100,18 @@ pub(super) fn read(source: &Source) -> anyhow::Result<BTreeMap<String, Policy>> 
         let names = names.join("`, `");
         source.warn(format_args!("`{names}` shared the pool `{pool}`; now each has its full size"));
     }
-    for (_, pool) in pools.iter().filter(|(name, _)| !users.contains_key(*name) && *name != DEFAULT)
-    {
+    for (name, pool) in &pools {
+        let why = match name.as_str() {
+            DEFAULT if users.is_empty() => "every imported command uses a semaphore, not a pool",
+            name if name == DEFAULT || users.contains_key(name) => continue,
+            _ => {
+                "only Java code shows which commands use this pool; give them a \
+                 threadPoolKeyOverride"
+            }
+        };
         for setting in POOL_SIZES.iter().filter_map(|property| pool.get(property)) {
             setting.mark_handled();
-            source.warn_at(
-                setting,
-                "not carried over: only Java code shows which commands use this pool; give them a \
-                 threadPoolKeyOverride",
-            );
+            source.warn_at(setting, format_args!("not carried over: {why}"));
         }
     }
     Ok(policies)

@@ -41,7 +41,6 @@ const CLIENT_REASONS: &[(&[&str], &str)] = &[
 
 fn client_reason(setting: &Setting) -> Option<&'static str> {
     let subject = match setting.gateway_filter() {
-        Some(("Hystrix", _)) => return Some("list this filter's command under `hystrix.command`"),
         Some((name @ ("Retry" | "RequestRateLimiter"), _)) => name,
         // A filter gets one warning, at its name.
         _ if setting.key.contains("].args.") => return None,

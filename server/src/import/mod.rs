@@ -5,6 +5,7 @@
 
 mod activation;
 mod documents;
+mod gateway;
 mod guards;
 mod hystrix;
 mod leftovers;
@@ -30,7 +31,7 @@ pub(crate) fn convert(
 ) -> anyhow::Result<(PolicyFile, Vec<String>)> {
     let source = activation::select(documents::read(text, origin, syntax)?, origin, environment)?;
     let mut policies = resilience4j::read(&source)?;
-    for (name, older) in hystrix::read(&source)? {
+    for (name, older) in hystrix::read(&source, &Vec::from_iter(policies.keys().cloned()))? {
         let Some(newer) = policies.get_mut(&name) else {
             policies.insert(name, older);
             continue;

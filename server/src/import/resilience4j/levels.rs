@@ -1,6 +1,6 @@
 //! Sorts keys into each module's instances and configs, and says what each inherits from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 
@@ -98,6 +98,15 @@ impl<'a> Module<'a> {
     pub(super) fn imply(&mut self, source: &'a Source, name: &str) -> bool {
         let level = self.instances.entry(name.to_owned()).or_insert_with(|| Level::new(source));
         level.settings.is_empty()
+    }
+
+    /// The named configs that no `baseConfig` refers to.
+    pub(super) fn standalone_configs(&self) -> anyhow::Result<Vec<String>> {
+        let mut bases = BTreeSet::from([DEFAULT.to_owned()]);
+        for level in self.instances.values().chain(self.configs.values()) {
+            bases.extend(level.value("baseConfig", text)?);
+        }
+        Ok(self.configs.keys().filter(|name| !bases.contains(*name)).cloned().collect())
     }
 
     /// The configs that `level` inherits from, nearest first.

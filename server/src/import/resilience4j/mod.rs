@@ -66,8 +66,9 @@ fn add_implied<'a>(
     source: &'a Source,
     modules: &mut BTreeMap<Kind, Module<'a>>,
 ) -> anyhow::Result<()> {
-    let lists_none = modules.values().all(|module| module.instances.is_empty());
+    let listed = Vec::from_iter(modules.values().flat_map(|it| it.instances.keys().cloned()));
     let cloud = SpringCloud::read(source)?;
+    let lists_none = listed.is_empty() && cloud.as_ref().is_none_or(|it| it.filters.is_empty());
     let [mut breakers, mut limiters] = [Kind::Breaker, Kind::TimeLimiter]
         .map(|kind| modules.remove(&kind).unwrap_or_else(|| Module::new(kind)));
     // These two defaults are meant for any remote call. A limit or a retry is for chosen methods.
@@ -83,7 +84,7 @@ fn add_implied<'a>(
         }
     }
     if let Some(cloud) = cloud {
-        cloud.add_breakers(&mut breakers);
+        cloud.add_breakers(&mut breakers, &limiters, &listed)?;
         cloud.add_time_limiters(&Vec::from_iter(breakers.instances.keys().cloned()), &mut limiters);
     } else if breakers.instances.keys().any(|name| !limiters.instances.contains_key(name)) {
         source.warn(

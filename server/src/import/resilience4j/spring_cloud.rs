@@ -2,13 +2,14 @@
 //!
 //! It makes breakers that no `instances` entry lists, and puts a time limiter inside every breaker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fuseboard_core::name::ALL;
 
 use super::levels::{Module, segment};
-use crate::import::source::{Setting, Source, relaxed};
-use crate::import::values::{switch, text};
+use crate::import::gateway;
+use crate::import::source::{Source, relaxed};
+use crate::import::values::switch;
 
 const OPTIONS: &str = "spring.cloud.circuitbreaker.resilience4j";
 const FEIGN: [&str; 2] =
@@ -23,7 +24,7 @@ pub(super) struct SpringCloud<'a> {
     unlimited: BTreeMap<String, bool>,
     unlimited_by_default: bool,
     /// The breakers of Gateway's filters.
-    filters: Vec<String>,
+    pub(super) filters: BTreeSet<String>,
 }
 
 impl<'a> SpringCloud<'a> {
@@ -52,12 +53,21 @@ impl<'a> SpringCloud<'a> {
         Ok(Some(Self { source, guards_all, unlimited, unlimited_by_default, filters }))
     }
 
-    /// Adds the breakers that Spring Cloud makes on demand.
-    pub(super) fn add_breakers(&self, breakers: &mut Module<'a>) {
-        let named = self.filters.iter().chain(self.unlimited.keys()).map(String::as_str);
-        for name in named.chain(self.guards_all.then_some(ALL)) {
+    /// Adds the breakers that Spring Cloud makes on demand. `listed` is every module's instances.
+    pub(super) fn add_breakers(
+        &self,
+        breakers: &mut Module<'a>,
+        limiters: &Module,
+        listed: &[String],
+    ) -> anyhow::Result<()> {
+        // A breaker looks for the configs that are named as it is.
+        let configs = [breakers.standalone_configs()?, limiters.standalone_configs()?].concat();
+        let named = self.filters.iter().chain(self.unlimited.keys()).chain(&configs);
+        let guarded = listed.iter().map(String::as_str).chain([ALL]).filter(|_| self.guards_all);
+        for name in named.map(String::as_str).chain(guarded) {
             breakers.imply(self.source, name);
         }
+        Ok(())
     }
 
     /// Gives each of the `breakers` its time limiter, or takes it away where it is switched off.
@@ -99,22 +109,14 @@ fn name_in_time_limiter_map(mut key: &str) -> Option<&str> {
     Some(key.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(key))
 }
 
-/// The names in `CircuitBreaker` filters. A filter without one takes its route's id.
-fn gateway_breakers(source: &Source) -> anyhow::Result<Vec<String>> {
-    let keys: BTreeMap<String, &Setting> =
-        source.settings.iter().map(|it| (relaxed(&it.key), it)).collect();
-    let mut names = Vec::new();
-    for (key, setting) in &keys {
-        let Some(("CircuitBreaker", arguments)) = setting.gateway_filter() else { continue };
-        let filter = key.trim_end_matches(".name");
-        let route = filter.rsplit_once('.').map_or(filter, |(route, _)| route);
-        let value = |key: String| source.refinement(keys.get(&key).copied(), text);
-        let short = source.expand(arguments).ok().filter(|name| !name.is_empty());
-        let name = short.or_else(|| value(format!("{filter}.args.name")));
-        match name.or_else(|| value(format!("{route}.id"))) {
+/// The names of the breakers in `CircuitBreaker` filters.
+fn gateway_breakers(source: &Source) -> anyhow::Result<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for (setting, name) in gateway::filters(source, "CircuitBreaker") {
+        match name {
             Some(name) => {
-                source.check_name(setting, &name, names.len() + 1)?;
-                names.push(name);
+                names.insert(name.clone());
+                source.check_name(setting, &name, names.len())?;
             }
             None => source.warn_at(setting, "not carried over: this breaker has no name"),
         }

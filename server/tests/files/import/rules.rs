@@ -261,3 +261,16 @@ resilience4j.thread-pool-bulkhead:
     );
     assert_eq!(set.resolve("a").bulkhead.unwrap().max_concurrent, 6);
 }
+
+#[test]
+fn a_ring_buffer_gives_the_minimum_until_a_new_key_replaces_that_too() {
+    for (minimum, expected) in [("", 5), (", minimumNumberOfCalls: 9", 9)] {
+        let (set, warnings) = yaml(&format!(
+            "resilience4j.circuitbreaker.backends.a:
+  {{ringBufferSizeInClosedState: 5, slidingWindowSize: 50{minimum}}}"
+        ));
+        let breaker = set.resolve("a").breaker.unwrap();
+        assert_eq!((breaker.window, breaker.minimum_calls), (Window::Calls(50), expected));
+        assert_eq!(warnings.contains("2.x ignores it"), minimum.is_empty(), "{warnings}");
+    }
+}

@@ -1,6 +1,6 @@
 //! What Spring adds to the libraries: conditions on documents, Zuul, Feign and Gateway.
 
-use fuseboard_core::policy::PolicySet;
+use fuseboard_core::policy::{PolicySet, Window};
 
 use super::import;
 use super::rules::{try_yaml, yaml};
@@ -11,6 +11,10 @@ fn timeouts<const N: usize>(set: &PolicySet, names: [&str; N]) -> [Option<u128>;
 
 fn slots<const N: usize>(set: &PolicySet, names: [&str; N]) -> [u32; N] {
     names.map(|name| set.resolve(name).bulkhead.expect("a bulkhead").max_concurrent)
+}
+
+fn windows<const N: usize>(set: &PolicySet, names: [&str; N]) -> [Option<Window>; N] {
+    names.map(|name| set.resolve(name).breaker.map(|it| it.window))
 }
 
 /// Whether a document with `condition` counts, after a first one that holds `general`.
@@ -138,4 +142,96 @@ spring.cloud.gateway.server.webflux:
     assert_eq!(timeouts(&set, names), [Some(1_000), Some(1_000), Some(1_000), None]);
     assert_eq!(names.map(|name| set.resolve(name).breaker.is_some()), [true, true, true, false]);
     assert_eq!(warnings.matches("not carried over").count(), 3, "{warnings}");
+}
+
+#[test]
+fn under_spring_cloud_a_config_that_is_no_base_is_a_breaker_of_its_name() {
+    let configs = "
+resilience4j.timelimiter.configs:
+  {default.timeoutDuration: 5s, slow.timeoutDuration: 30s, quick.timeoutDuration: 2s}
+resilience4j.circuitbreaker.configs: {slow.baseConfig: shared, shared.slidingWindowSize: 7}";
+    let (set, warnings) = yaml(&format!("feign.circuitbreaker.enabled: true{configs}"));
+    assert_eq!(Vec::from_iter(set.iter().map(|(name, _)| name.as_str())), ["*", "quick", "slow"]);
+    let names = ["slow", "quick", "other"];
+    assert_eq!(timeouts(&set, names), [30_000, 2_000, 5_000].map(Some));
+    assert_eq!(windows(&set, names), [7, 100, 100].map(|size| Some(Window::Calls(size))));
+    assert!(!warnings.contains("not carried over"), "{warnings}");
+    assert_eq!(yaml(configs).0.len(), 1);
+}
+
+#[test]
+fn feign_keeps_its_guards_on_a_name_that_only_another_module_lists() {
+    let listed = "
+resilience4j.timelimiter.instances.a.timeoutDuration: 3s
+resilience4j.retry.instances.b.maxAttempts: 3";
+    for (library, window) in [
+        ("circuitbreaker", Window::Calls(100)),
+        ("hystrix", Window::Time(std::time::Duration::from_secs(10))),
+    ] {
+        let (set, _) = yaml(&format!("feign.{library}.enabled: true{listed}"));
+        assert_eq!(timeouts(&set, ["a", "b"]), [Some(3_000), Some(1_000)]);
+        assert_eq!(windows(&set, ["a", "b"]), [Some(window); 2]);
+    }
+    assert_eq!(windows(&yaml(listed).0, ["a", "b"]), [None; 2]);
+}
+
+#[test]
+fn a_gateways_default_config_binds_only_the_routes_with_a_filter() {
+    let (set, _) = yaml(
+        "
+spring.cloud.gateway.routes: [{id: orders, filters: [CircuitBreaker=a]}]
+resilience4j.circuitbreaker.configs.default.slidingWindowSize: 10",
+    );
+    assert_eq!(windows(&set, ["a", "other"]), [Some(Window::Calls(10)), None]);
+    assert_eq!(timeouts(&set, ["a", "other"]), [Some(1_000), None]);
+}
+
+#[test]
+fn a_default_filter_without_a_name_takes_each_routes_id() {
+    let text = "
+resilience4j.timelimiter.configs.default.timeoutDuration: 4s
+spring.cloud.gateway:
+  default-filters: [{name: CircuitBreaker, args.fallbackUri: 'forward:/sorry'}]";
+    let (set, warnings) =
+        yaml(&format!("{text}\n  routes: [{{id: a, metadata.id: c}}, {{id: b}}]"));
+    assert_eq!(timeouts(&set, ["a", "b", "c"]), [Some(4_000), Some(4_000), None]);
+    assert_eq!(windows(&set, ["a", "b"]), [Some(Window::Calls(100)); 2]);
+    assert!(!warnings.contains("not carried over"), "{warnings}");
+    assert!(yaml(text).1.contains("this breaker has no name"));
+}
+
+#[test]
+fn a_hystrix_filter_gets_a_warning_only_if_its_command_is_not_imported() {
+    let command = "hystrix.command.cmd.execution.isolation.thread.timeoutInMilliseconds: 5000";
+    for (filter, warns) in
+        [("Hystrix=cmd", false), ("{name: Hystrix, args.name: cmd}", false), ("Hystrix=b", true)]
+    {
+        let routes = format!("spring.cloud.gateway.routes: [{{id: a, filters: [{filter}]}}]");
+        let (set, warnings) = yaml(&format!("{routes}\n{command}"));
+        assert_eq!(timeouts(&set, ["cmd"]), [Some(5_000)]);
+        assert_eq!(warnings.contains("not carried over"), warns, "{warnings}");
+    }
+}
+
+#[test]
+fn feign_with_hystrix_implies_the_default_command() {
+    let (set, _) = yaml("feign.hystrix.enabled: true");
+    assert_eq!((slots(&set, ["a"]), timeouts(&set, ["a"])), ([10], [Some(1_000)]));
+    assert!(set.resolve("a").breaker.is_some());
+    assert!(yaml("feign.hystrix.enabled: false").0.is_empty());
+}
+
+#[test]
+fn what_zuuls_semaphores_displace_gets_a_warning() {
+    let text = "
+zuul.routes.users: /users/**
+hystrix.threadpool.default.coreSize: 40
+feign.hystrix.enabled: true";
+    let (_, warnings) = yaml(text);
+    assert!(warnings.contains("default.coreSize: not carried over"), "{warnings}");
+    assert!(warnings.contains("list Feign's methods"), "{warnings}");
+    let (set, warnings) =
+        yaml(&format!("{text}\nhystrix.command.Client#get().circuitBreaker.enabled: true"));
+    assert_eq!(slots(&set, ["users", "Client#get()"]), [100, 40]);
+    assert!(!warnings.contains("coreSize"), "{warnings}");
 }
