@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use fuseboard_core::Time;
 use fuseboard_core::link::{
-    Divided, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, Phase, Share, Verdict,
+    Divided, Force, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, Phase, Share,
+    Verdict,
 };
 use fuseboard_core::policy::{MAX_POLICIES, PolicyError, PolicySet, Scope};
 use parking_lot::RwLock;
@@ -37,7 +38,8 @@ struct Inner {
     revision: Option<u64>,
     /// The server's policies are known, or never will be.
     settled: bool,
-    forces: Forces,
+    /// The stronger first.
+    forces: [Forces; 2],
     epoch: u64,
     /// By resource, how many agents divided its fleet limit when last heard.
     share_holders: BTreeMap<String, u32>,
@@ -103,7 +105,7 @@ impl Table {
             .expect_holders(inner.share_holders.get(&*name).copied().unwrap_or(0), heard);
         self.configure(inner, &guard, heard);
         guard.circuit().follow(verdict, heard);
-        guard.circuit().set_forces(inner.forces.covering(&name).map(|(_, force)| force), now);
+        guard.circuit().set_forces(inner.forces_on(&name), now);
         inner.plain += usize::from(!inner.has_own_policy(&name));
         inner.guards.insert(Arc::clone(&name), guard.clone());
         self.signals.report_soon(&name);
@@ -173,14 +175,12 @@ impl Table {
         })
     }
 
-    pub(crate) fn set_forces(&self, forces: Forces) {
+    pub(crate) fn set_forces(&self, forces: [Forces; 2]) {
         let mut inner = self.inner.write();
         if inner.forces != forces {
             inner.forces = forces;
             for (name, guard) in &inner.guards {
-                guard
-                    .circuit()
-                    .set_forces(inner.forces.covering(name).map(|(_, force)| force), self.now());
+                guard.circuit().set_forces(inner.forces_on(name), self.now());
             }
         }
     }
@@ -256,6 +256,10 @@ impl Table {
 }
 
 impl Inner {
+    fn forces_on<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Force> + 'a {
+        self.forces.iter().flat_map(move |forces| forces.covering(name)).map(|(_, force)| force)
+    }
+
     fn has_own_policy(&self, name: &str) -> bool {
         self.policies.get(name).is_some() || self.defaults.get(name).is_some()
     }

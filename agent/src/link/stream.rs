@@ -8,6 +8,7 @@ use std::time::Duration;
 use fuseboard_core::Time;
 use fuseboard_core::cause::root_cause;
 use fuseboard_core::link::{Pacer, Position, REPORT_TICK, Response};
+use fuseboard_core::policy::PolicyError;
 use fuseboard_proto::convert::remaining;
 use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::agents_client::AgentsClient;
@@ -170,22 +171,23 @@ impl Link {
         }
         if let Some(update) = policies {
             let revision = update.revision;
-            let obeyed = match self.session.is_keeping() {
-                true => Err("they are from a new store, and empty".to_owned()),
-                false => (inbox.policies(update).and_then(|set| table.set_policies(revision, set)))
-                    .map_err(|why| why.to_string()),
-            };
-            let refusal = obeyed.err();
-            if let Some(reason) = refusal.clone() {
-                tracing::error!(
-                    revision,
-                    "these policies are refused, and the last good ones stay: {reason}"
-                );
-                table.signals().tell(Event::PoliciesRefused { revision, reason });
+            let refusal = if self.session.is_keeping() {
+                Some("they are from a new store, and empty".to_owned())
             } else {
-                tracing::debug!(revision, "policies applied");
-                table.signals().tell(Event::PoliciesApplied { revision });
-            }
+                let obeyed =
+                    inbox.policies(update).and_then(|set| table.set_policies(revision, set));
+                let log = |why: &PolicyError| {
+                    tracing::error!(
+                        revision,
+                        "these policies are refused, and the last good ones stay: {why}"
+                    )
+                };
+                obeyed.inspect_err(log).err().map(|why| why.to_string())
+            };
+            table.signals().tell(match refusal.clone() {
+                Some(reason) => Event::PoliciesRefused { revision, reason },
+                None => Event::PoliciesApplied { revision },
+            });
             let ack = v1::Ack { revision, refusal: refusal.unwrap_or_default() };
             outbox.hold_answer(ack, table.now() + pacer.answer_delay(welcome.is_some()));
         }

@@ -38,7 +38,7 @@ impl Position {
     /// The server knows more, and asks [`Timeline::response`] first.
     pub fn response(&self, server: &Self) -> Response {
         if self.store_id != server.store_id {
-            let keeps = server.revision == 0 && !self.is_empty();
+            let keeps = server.revision == 0 && (self.revision > 0 || self.forces > 0);
             return if keeps { Response::Keep } else { Response::Follow };
         }
         let is_behind = server.epoch < self.epoch || server.revision < self.revision;
@@ -47,10 +47,6 @@ impl Position {
             true => Response::Refuse,
             false => Response::Follow,
         }
-    }
-
-    fn is_empty(&self) -> bool {
-        self.revision == 0 && self.forces == 0
     }
 }
 
@@ -108,7 +104,7 @@ impl Timeline {
             !self.0.contains(&held.changed_at)
         } else {
             let is_unused = server.revision == 0 && server.changed_at == 0;
-            !is_unused && !held.is_empty() && server.changed_at < held.changed_at
+            !is_unused && held.revision > 0 && server.changed_at < held.changed_at
         };
         if lacks_changes { Response::Refuse } else { held.response(server) }
     }
@@ -152,11 +148,13 @@ mod tests {
     }
 
     #[test]
-    fn an_agent_that_holds_nothing_follows_any_other_store() {
+    fn an_agent_without_policies_follows_any_other_store() {
         for server in [at("b", 1, 0, 0), at("b", 1, 3, 60)] {
             let timeline = Timeline::new(vec![0, server.changed_at]);
             assert_eq!(timeline.response(&at("a", 5, 0, 70), &server), Follow);
         }
+        let forced = Position { forces: 1, ..at("a", 5, 0, 70) };
+        assert_eq!(Timeline::new(vec![0, 60]).response(&forced, &at("b", 1, 3, 60)), Follow);
     }
 
     #[test]

@@ -13,8 +13,8 @@ pub struct Session {
 
 impl Session {
     /// The session of an agent that starts from its cache.
-    pub fn resume(position: Position, forces: Forces) -> Self {
-        Self { held: Some((position, forces)), ..Self::default() }
+    pub fn resume(position: Position, [added, held]: [Forces; 2]) -> Self {
+        Self { held: Some((position, held)), server: (Position::default(), added), keeping: true }
     }
 
     /// The last state that the agent followed.
@@ -50,10 +50,10 @@ impl Session {
         self.keeping
     }
 
-    /// The forces to obey. While the agent keeps its own, the server's are added to them.
-    pub fn forces(&self) -> Forces {
-        let mut forces = self.held.as_ref().map(|(_, forces)| forces.clone()).unwrap_or_default();
-        forces.0.extend(self.server.1.0.clone());
-        forces
+    /// The forces to obey, the stronger first: those of a new store while the agent keeps its own,
+    /// and its own.
+    pub fn forces(&self) -> [Forces; 2] {
+        let added = if self.keeping { self.server.1.clone() } else { Forces::default() };
+        [added, self.held.as_ref().map(|(_, forces)| forces.clone()).unwrap_or_default()]
     }
 }

@@ -100,7 +100,7 @@ NtCoevDCUyi6q5pZE/h6++6sixM8gqehE2jwuPGgzV4=
     #[test]
     fn a_certificates_names_are_its_common_uri_and_dns_names_and_no_others() {
         let certificate = CertificateDer::from_pem_slice(CERTIFICATE.as_bytes()).unwrap();
-        assert_eq!(names(&certificate), ["zoë", "spiffe://example.com/shop", "shop.test"]);
+        assert_eq!(names(&certificate), ["zoë", "shop.test", "spiffe://example.com/shop"]);
         for length in 0..certificate.len() {
             assert_eq!(names(&certificate[..length].into()), [""; 0]);
         }

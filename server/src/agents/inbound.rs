@@ -61,7 +61,8 @@ pub(super) async fn accept(
     let seat = host.common.seats.take()?;
     let mut messages = Streaming::new_request(FromSlice, body, None, None);
     let hello = hello(&mut messages).await?;
-    caller.check_service(&hello.service)?;
+    let refused = |why: &Status| tracing::warn!(why = why.message(), "an agent is refused");
+    caller.check_service(&hello.service).inspect_err(refused)?;
 
     let (current, replacement) = oneshot::channel();
     let (id, snapshot) = namespace.step(|live, now| live.connect(&hello, current, now))?;

@@ -102,15 +102,16 @@ impl Live {
         if let Some((count, held)) = count_and_latest(self.refusing_agents()) {
             warnings.push(format!(
                 "This server is refused by {count}, because {}. No change or force reaches \
-                 them. Start the server on its current data, or run `{accept}` to make them take \
-                 this state and drop their own.",
+                 such an agent. Start the server on its current data, or run `{accept}` to make \
+                 every agent take this state and drop its own.",
                 refusing::reason(held, &self.position())
             ));
         }
         if let Some((count, held)) = count_and_latest(self.keeping_agents()) {
             warnings.push(format!(
                 "This server has a new store without policies. What another store held, {}, is \
-                 kept by {count}. If the server has the wrong data folder or etcd prefix, start it \
+                 kept by {count}. Kept forces are not shown here, and `reset` does not lift them, \
+                 but a new force overrules them. If the server has the wrong data folder or etcd prefix, start it \
                  on the right one. Otherwise run `fuseboard restore` or `fuseboard apply`, which \
                  replace what is kept, or `{accept}`, which drops it.",
                 refusing::describe(held)

@@ -47,7 +47,8 @@ impl Refusing {
 pub(super) fn reason(held: &Position, server: &Position) -> String {
     let other = held.store_id != server.store_id;
     let what = if other { "another, older store" } else { "an earlier state of its store" };
-    format!("the server has {what}: {}, against {}", describe(server), describe(held))
+    let (server, held) = (describe(server), describe(held));
+    format!("the server has {what} ({server}), which lacks changes that agents hold ({held})")
 }
 
 pub(super) fn describe(position: &Position) -> String {

@@ -18,10 +18,11 @@ pub(crate) async fn read(
     store: &dyn Store,
 ) -> Result<(Log, Live), StoreError> {
     let (mut log, mut live) = (Log::default(), Live::new(host, name));
-    live.timeline = super::timeline::load(store).await?;
+    let mut changes = Vec::new();
     if let Some(number) = Log::head(store).await? {
         let content;
         (log, content) = Log::read(store, number).await?;
+        changes.extend(log.written_at());
         live.publish(Arc::new(Published::load(name, number, content)?), host.clock.now());
     }
     for incident in records::load::<Incident>(store).await?.into_values() {
@@ -36,8 +37,10 @@ pub(crate) async fn read(
         live.restore(resource, host.clock.now());
     }
     for (resource, record) in records::load::<Force>(store).await? {
+        changes.extend(record.at);
         live.forces.insert(resource, record, host.clock);
     }
+    live.timeline = super::timeline::load(store, changes).await?;
     live.forces_changed(host.clock.now());
     live.events = EventLog::load(records::load::<StateEvent>(store).await?);
     for (key, record) in records::load::<Instance>(store).await? {

@@ -3,15 +3,20 @@
 use std::time::SystemTime;
 
 use fuseboard_core::link::Timeline;
+use prost_types::Timestamp;
 
 use crate::StoreError;
 use crate::store::{Op, Store, decode, stored};
 
 const KEY: &str = "timeline";
 
-pub(super) async fn load(store: &dyn Store) -> Result<Timeline, StoreError> {
-    let record = store.get(KEY).await?.map(|value| decode::<stored::Timeline>(KEY, value));
-    Ok(Timeline::new(record.transpose()?.unwrap_or_default().changes))
+/// A namespace without a stored timeline starts one at the latest of the `dates` of its changes.
+pub(super) async fn load(store: &dyn Store, dates: Vec<Timestamp>) -> Result<Timeline, StoreError> {
+    let Some(value) = store.get(KEY).await? else {
+        let dates = dates.into_iter().filter_map(|date| SystemTime::try_from(date).ok());
+        return Ok(Timeline::new(dates.max().map(nanos).into_iter().collect()));
+    };
+    Ok(Timeline::new(decode::<stored::Timeline>(KEY, value)?.changes))
 }
 
 pub(crate) fn record(timeline: &Timeline) -> Op {
@@ -19,5 +24,9 @@ pub(crate) fn record(timeline: &Timeline) -> Op {
 }
 
 pub(crate) fn unix_nanos() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+    nanos(SystemTime::now())
+}
+
+fn nanos(date: SystemTime) -> u64 {
+    date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }

@@ -42,6 +42,11 @@ impl Log {
         Ok(head.transpose()?.map(|head| head.revision))
     }
 
+    /// When the latest revision was made.
+    pub(crate) fn written_at(&self) -> Option<prost_types::Timestamp> {
+        self.latest.at
+    }
+
     /// Who made a revision and why, if it is still kept.
     pub(crate) async fn about(
         store: &dyn Store,

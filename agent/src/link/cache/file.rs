@@ -43,6 +43,9 @@ pub(super) struct Saved {
     /// By resource, how many agents divided its fleet limit.
     #[prost(btree_map = "string, uint32", tag = "7")]
     share_holders: BTreeMap<String, u32>,
+    /// Those of a new store, while the agent keeps the rest from an earlier one.
+    #[prost(message, optional, tag = "8")]
+    added_forces: Option<ForceList>,
     /// Written last, so a file that was cut short has none.
     #[prost(uint32, tag = "15")]
     format: u32,
@@ -73,6 +76,8 @@ impl Saved {
         let instances = directory.lists().into_iter().map(|(service, list)| {
             (service.to_string(), Instances { list: list.iter().map(wire).collect() })
         });
+        let [added_forces, forces] =
+            session.forces().map(|it| Some(ForceList::new(&it, table.now())));
         Some(Self {
             namespace: namespace.to_owned(),
             policies: Some(PolicyUpdate {
@@ -81,7 +86,8 @@ impl Saved {
                 policies,
                 ..Default::default()
             }),
-            forces: Some(ForceList::new(&session.forces(), table.now())),
+            forces,
+            added_forces,
             unix_millis: unix_time.as_millis() as u64,
             position: session.held().map(Into::into),
             instances: instances.collect(),
@@ -104,10 +110,13 @@ impl Saved {
 
         // A wall clock that went backwards makes the age zero, so no force is ever lengthened by it.
         let age = Time::ZERO + unix_time.saturating_sub(Duration::from_millis(self.unix_millis));
-        let mut forces = self.forces.unwrap_or_default().into_forces(Time::ZERO);
-        for force in forces.0.values_mut().filter(|force| force.until != Time::NEVER) {
-            force.until = table.now() + force.until.since(age);
-        }
+        let forces = [self.added_forces, self.forces].map(|saved| {
+            let mut forces = saved.unwrap_or_default().into_forces(Time::ZERO);
+            for force in forces.0.values_mut().filter(|force| force.until != Time::NEVER) {
+                force.until = table.now() + force.until.since(age);
+            }
+            forces
+        });
         table.set_forces(forces.clone());
 
         // Nobody knows whether their leases still run, so they are stale.
@@ -119,7 +128,8 @@ impl Saved {
             (service.into(), list.into_iter().filter_map(instance).collect())
         }));
 
-        let unknown = Position { revision, forces: forces.0.len() as u32, ..Position::default() };
+        let unknown =
+            Position { revision, forces: forces[1].0.len() as u32, ..Position::default() };
         Ok(Session::resume(self.position.map_or(unknown, Into::into), forces))
     }
 
@@ -127,11 +137,14 @@ impl Saved {
     /// heard later policies, and may call other services.
     fn merge(mut self, other: Self) -> Self {
         if let (Some(own), Some(theirs)) = (&self.position, &other.position)
-            && own.store_id == theirs.store_id
-            && own.changed_at < theirs.changed_at
+            && match own.store_id == theirs.store_id {
+                true => own.changed_at < theirs.changed_at,
+                false => own.revision == 0 && theirs.revision > 0,
+            }
         {
             (self.policies, self.forces) = (other.policies, other.forces);
             (self.position, self.unix_millis) = (other.position, other.unix_millis);
+            self.added_forces = other.added_forces;
         }
         for (resource, holders) in other.share_holders {
             if self.share_holders.len() < MAX_RESOURCES_PER_AGENT {
@@ -225,7 +238,10 @@ mod tests {
         table.set_policies(revision, PolicySet::default()).unwrap();
         let force = Force { state: Forced::Open, until: table.now() + HOUR };
         let position = Position { revision, changed_at: revision, ..Position::default() };
-        let session = Session::resume(position, Forces([("db".to_owned(), force)].into()));
+        let session = Session::resume(
+            position,
+            [Forces::default(), Forces([("db".to_owned(), force)].into())],
+        );
         Saved::capture("default", &session, &table, &Directory::default(), 100 * HOUR).unwrap()
     }
 

@@ -53,7 +53,7 @@ async function refresh() {
     if (mine !== turn) return;
     update(
       byId("warnings", HTMLElement),
-      warnings.map((text) => h("p", { class: "notice" }, text)),
+      warnings.map((text) => h("p", { class: "notice" }, ...text.split("`").map(codeIfOdd))),
     );
     update(main, content);
     drawnAt = Date.now();
@@ -65,6 +65,9 @@ async function refresh() {
   }
   timer = setTimeout(refresh, rest);
 }
+
+/** Text that stood between backticks is code. @type {(text: string, at: number) => Node | string} */
+const codeIfOdd = (text, at) => (at % 2 ? h("code", {}, text) : text);
 
 /** @param {Error | null} error */
 function report(error) {

@@ -58,6 +58,10 @@ fn an_empty_store_replaces_no_policy_or_force_until_it_has_a_revision() {
     warning(&site, "new store without policies");
     eventually("the limit acts again", || is_refused_by(&proxy, "rate_limit"));
 
+    // The kept force is back when the new one goes.
+    site.ok("reset payments");
+    eventually("the kept force acts", || is_refused_by(&proxy, "breaker_open"));
+
     site.write("other.yaml", "policies: { mail: {} }");
     site.ok("apply other.yaml --wait");
     assert!((0..5).all(|_| proxy.works()));
@@ -171,4 +175,17 @@ fn nothing_waits_for_a_log_that_nobody_reads_and_dropped_lines_are_counted() {
 
     let mut lines = io::BufRead::lines(io::BufReader::new(unread));
     assert!(lines.any(|line| line.unwrap().contains("log lines were dropped")));
+}
+
+#[test]
+fn a_store_of_format_1_is_dated_by_its_latest_change() {
+    let ((site, server), upstream) = (Site::serving(), Dependency::start());
+    site.apply(ONE_AN_HOUR);
+    let _proxy = Sidecar::start(&site, &upstream.address, "");
+    eventually("it connects", || site.json("agents")["agents"][0]["revision"] == 1);
+    server.kill();
+    copy(&site, crate::backups::fixture("format-1/store").to_str().unwrap(), "old");
+    let _server = site.serve("--data old");
+    let warning = warning(&site, "another, older store");
+    assert_eq!(warning.matches(" of 20").count(), 2, "both states have a date: {warning}");
 }
