@@ -68,7 +68,7 @@ fn add_implied<'a>(
 ) -> anyhow::Result<()> {
     let listed = Vec::from_iter(modules.values().flat_map(|it| it.instances.keys().cloned()));
     let cloud = SpringCloud::read(source)?;
-    let lists_none = listed.is_empty() && cloud.as_ref().is_none_or(|it| it.filters.is_empty());
+    let lists_none = listed.is_empty();
     let [mut breakers, mut limiters] = [Kind::Breaker, Kind::TimeLimiter]
         .map(|kind| modules.remove(&kind).unwrap_or_else(|| Module::new(kind)));
     // These two defaults are meant for any remote call. A limit or a retry is for chosen methods.

@@ -24,7 +24,7 @@ pub(super) struct SpringCloud<'a> {
     unlimited: BTreeMap<String, bool>,
     unlimited_by_default: bool,
     /// The breakers of Gateway's filters.
-    pub(super) filters: BTreeSet<String>,
+    filters: BTreeSet<String>,
 }
 
 impl<'a> SpringCloud<'a> {
@@ -60,10 +60,18 @@ impl<'a> SpringCloud<'a> {
         limiters: &Module,
         listed: &[String],
     ) -> anyhow::Result<()> {
-        // A breaker looks for the configs that are named as it is.
+        // A breaker looks for the configs that are named as it is. Feign's names are not in the file.
         let configs = [breakers.standalone_configs()?, limiters.standalone_configs()?].concat();
-        let named = self.filters.iter().chain(self.unlimited.keys()).chain(&configs);
-        let guarded = listed.iter().map(String::as_str).chain([ALL]).filter(|_| self.guards_all);
+        // `"*"` already covers a filter that has no config of its own.
+        let covered = breakers.instances.contains_key(ALL);
+        let filters = self.filters.iter().filter(|name| !covered || configs.contains(name));
+        let named = filters.chain(self.unlimited.keys());
+        let guarded = listed
+            .iter()
+            .chain(&configs)
+            .map(String::as_str)
+            .chain([ALL])
+            .filter(|_| self.guards_all);
         for name in named.map(String::as_str).chain(guarded) {
             breakers.imply(self.source, name);
         }

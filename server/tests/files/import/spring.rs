@@ -145,7 +145,7 @@ spring.cloud.gateway.server.webflux:
 }
 
 #[test]
-fn under_spring_cloud_a_config_that_is_no_base_is_a_breaker_of_its_name() {
+fn under_feign_a_config_that_is_no_base_is_a_breaker_of_its_name() {
     let configs = "
 resilience4j.timelimiter.configs:
   {default.timeoutDuration: 5s, slow.timeoutDuration: 30s, quick.timeoutDuration: 2s}
@@ -176,20 +176,10 @@ resilience4j.retry.instances.b.maxAttempts: 3";
 }
 
 #[test]
-fn a_gateways_default_config_binds_only_the_routes_with_a_filter() {
-    let (set, _) = yaml(
-        "
-spring.cloud.gateway.routes: [{id: orders, filters: [CircuitBreaker=a]}]
-resilience4j.circuitbreaker.configs.default.slidingWindowSize: 10",
-    );
-    assert_eq!(windows(&set, ["a", "other"]), [Some(Window::Calls(10)), None]);
-    assert_eq!(timeouts(&set, ["a", "other"]), [Some(1_000), None]);
-}
-
-#[test]
 fn a_default_filter_without_a_name_takes_each_routes_id() {
     let text = "
 resilience4j.timelimiter.configs.default.timeoutDuration: 4s
+resilience4j.retry.instances.other.maxAttempts: 2
 spring.cloud.gateway:
   default-filters: [{name: CircuitBreaker, args.fallbackUri: 'forward:/sorry'}]";
     let (set, warnings) =
