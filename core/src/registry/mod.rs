@@ -1,6 +1,7 @@
 //! Where the instances of each service are, how long they stay listed, and who hears of a change.
 
 mod absent;
+mod ids;
 mod instance;
 mod leases;
 mod recent;
@@ -11,6 +12,7 @@ mod tests;
 mod watchers;
 
 pub use absent::{MAX_ABSENT, OVERRIDE_KEPT_FOR};
+pub use ids::unescaped;
 pub use instance::{
     DEFAULT_LEASE, Instance, Invalid, Key, MAX_BYTES, MAX_METADATA_KEYS, Override, Registration,
     Status, service_name,

@@ -9,12 +9,11 @@ pub const ANONYMOUS: &str = "Eureka API";
 /// Who calls the status route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StatusCaller {
-    /// It has the role `agent`.
-    Agent,
+    /// It has the role `agent`, or the server has no tokens and the request has the form that
+    /// client libraries send.
+    Instance,
     /// It has the role `operator` or `admin`.
     Operator,
-    /// The server has no tokens, and the request has the form that client libraries send.
-    AnonymousClient,
     /// The server has no tokens, and the request has any other form.
     Anonymous,
 }
@@ -24,8 +23,6 @@ pub enum StatusCaller {
 pub enum StatusEffect {
     /// The status that the instance reports.
     Report,
-    /// The same, and the override goes, since the instance itself may have set it.
-    ReportAndClear,
     /// The override.
     Override,
     /// Nothing, since an operator's override is in the way.
@@ -37,8 +34,7 @@ impl StatusCaller {
     pub fn effect(self, instance: &Instance) -> StatusEffect {
         let by_operator = |word: &Override| word.who != ANONYMOUS;
         match (self, instance.status_override.as_deref().map(by_operator)) {
-            (Self::Agent, _) | (Self::AnonymousClient, None | Some(true)) => StatusEffect::Report,
-            (Self::AnonymousClient, Some(false)) => StatusEffect::ReportAndClear,
+            (Self::Instance, _) => StatusEffect::Report,
             (Self::Anonymous, Some(true)) => StatusEffect::Refuse,
             (Self::Operator | Self::Anonymous, _) => StatusEffect::Override,
         }

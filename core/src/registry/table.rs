@@ -5,7 +5,8 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::absent::{Absent, OVERRIDE_KEPT_FOR};
+use super::absent::{Absent, OVERRIDE_KEPT_FOR, is_kept};
+use super::ids::Ids;
 use super::leases::{Lapse, Lease, Leases};
 use super::recent::Recent;
 use super::watchers::Watchers;
@@ -56,6 +57,7 @@ pub struct Health {
 #[derive(Debug)]
 pub struct Registry {
     entries: BTreeMap<Key, Entry>,
+    ids: Ids,
     absent: Absent,
     sizes: HashMap<Arc<str>, usize>,
     counts: HashMap<Status, usize>,
@@ -83,6 +85,7 @@ impl Registry {
     pub fn new(limit: Duration) -> Self {
         Self {
             entries: BTreeMap::new(),
+            ids: Ids::default(),
             absent: Absent::default(),
             sizes: HashMap::new(),
             counts: HashMap::new(),
@@ -210,6 +213,7 @@ impl Registry {
         let Some(before) = self.absent.take(key) else {
             return self.change(key, now, |it| it.status_override = word);
         };
+        let word = word.filter(|word| is_kept(word));
         let after = Arc::new(Instance {
             override_until: before.override_until.filter(|_| word.is_some()),
             status_override: word,
@@ -264,6 +268,9 @@ impl Registry {
         let ousted = (self.entries.get(&key))
             .and_then(|entry| if entry.holder == holder { entry.ousted } else { entry.holder });
         let before = self.take(&key);
+        if before.is_none() {
+            self.ids.insert(&key);
+        }
         let earlier = before.clone().or_else(|| self.absent.take(&key));
         let lease = self.leases.start(&registration, Duration::ZERO, now);
         let mut instance = Arc::new(Instance {
@@ -298,9 +305,11 @@ impl Registry {
 
     fn remove(&mut self, key: &Key, now: Time) {
         if let Some(before) = self.take(key) {
+            self.ids.remove(key);
+            let kept = before.status_override.as_deref().is_some_and(is_kept);
             let gone = Arc::new(Instance {
                 removed: true,
-                override_until: before.status_override.as_ref().map(|_| now + OVERRIDE_KEPT_FOR),
+                override_until: kept.then(|| now + OVERRIDE_KEPT_FOR),
                 changed_at: now,
                 ..Instance::clone(&before)
             });
@@ -367,6 +376,12 @@ impl Registry {
     /// One instance that is registered, or absent with an override. This is what the store holds.
     pub fn known(&self, key: &Key) -> Option<&Arc<Instance>> {
         self.get(key).or_else(|| self.absent.instances().get(key))
+    }
+
+    /// The [known](Self::known) instances of a service, or of all for `""`, whose ids are `sent`
+    /// once [unescaped](super::unescaped). It looks at no other instance.
+    pub fn sent_as(&self, service: &str, sent: &str) -> impl Iterator<Item = &Key> + use<'_> {
+        self.ids.find(service, sent).chain(self.absent.ids().find(service, sent))
     }
 
     /// Whether it holds neither an instance nor the override of an absent one.

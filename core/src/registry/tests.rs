@@ -154,6 +154,40 @@ fn an_evicted_instance_gets_its_override_back_for_a_day() {
 }
 
 #[test]
+fn only_an_override_that_takes_an_instance_out_of_service_outlasts_it() {
+    for status in Status::ALL {
+        let word = out_of_service().map(|word| Override { status, ..word });
+        let mut registry = registry_of(2);
+        registry.set_override(&key(0), word.clone(), at(0));
+        registry.set_override(&key(1), out_of_service(), at(0));
+        (0..2).for_each(|number| assert!(registry.cancel(&key(number), None, at(0))));
+        registry.set_override(&key(1), word, at(0));
+        let kept = if [Status::Up, Status::Unknown].contains(&status) { 0 } else { 2 };
+        assert_eq!(registry.absent("", None).count(), kept, "{status:?}");
+    }
+}
+
+#[test]
+fn the_index_of_ids_holds_the_known_instances_and_no_others() {
+    let mut registry = registry_of(3);
+    let keys = [("a", "x%2Fy"), ("a", "x\\y"), ("b", "x/y")].map(|(app, id)| Key::new(app, id));
+    for key in &keys {
+        registry.register(Registration::new(key.clone(), "h", 80), None, at(0)).unwrap();
+    }
+    let found =
+        |registry: &Registry, app| registry.sent_as(app, "x/y").cloned().collect::<Vec<_>>();
+    assert_eq!(found(&registry, ""), keys);
+    assert_eq!(found(&registry, "A"), keys[..2]);
+    assert_eq!(registry.sent_as("shop", "0").count(), 0);
+
+    registry.set_override(&keys[0], out_of_service(), at(0));
+    keys.iter().for_each(|key| assert!(registry.cancel(key, None, at(0))));
+    assert_eq!(found(&registry, ""), keys[..1]);
+    registry.tick(at(0) + OVERRIDE_KEPT_FOR);
+    assert_eq!(found(&registry, ""), []);
+}
+
+#[test]
 fn past_the_bound_the_override_of_the_instance_that_left_first_goes() {
     let mut registry = registry_of(0);
     for number in (0..=MAX_ABSENT).rev() {

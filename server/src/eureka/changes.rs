@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fuseboard_core::registry::{
     ANONYMOUS, Instance, Key, Registration, Status, StatusCaller, StatusEffect,
 };
+use serde_json::json;
 
 use super::incoming::{Sent, timestamp};
 use super::record::{Record, ZONE, status_name, status_named};
@@ -18,15 +19,33 @@ pub(super) fn register(scope: &Scope, sent: Sent) -> Result<(), Refusal> {
     let Sent { registration: mut new, dirty } = sent;
     scope.caller.check_service(new.key.service())?;
     scope.namespace.step(|live, now| {
-        if let Some(old) = live.registry.get(&new.key).map(|known| &*known.registration)
-            && dirty.is_some()
-            && dirty < last_dirty(old)
-        {
-            new = old.clone();
+        if let (Some(old), Some(dirty)) = (live.registry.get(&new.key), dirty) {
+            new = newest(&old.registration, new, dirty);
         }
         live.registry.register(new, None, now).map_err(refusal)?;
         Ok(())
     })
+}
+
+/// The newer of two records, with the newest status. `dirty` is the timestamp of `sent`.
+fn newest(old: &Registration, sent: Registration, dirty: u64) -> Registration {
+    let Some(stored) = Record::sent(old) else { return sent };
+    let (status, older) = (sent.status, Some(dirty) < stored.dirty);
+    let mut new = if older { old.clone() } else { sent };
+    if old.status == Status::Unknown {
+        // Its heartbeats were refused to ask for this status.
+        set_status(&mut new, status, None);
+    } else if Some(dirty) <= stored.status_dirty {
+        set_status(&mut new, old.status, stored.status_dirty);
+    }
+    new
+}
+
+fn set_status(own: &mut Registration, status: Status, status_dirty: Option<u64>) {
+    own.status = status;
+    if let Some(record) = Record::sent(own) {
+        own.eureka = json!(Record { status_dirty, ..record }).to_string();
+    }
 }
 
 fn last_dirty(of: &Registration) -> Option<u64> {
@@ -49,7 +68,11 @@ pub(super) enum StatusCall {
 
 impl StatusCall {
     pub(super) fn put(value: Option<&str>) -> Result<Self, Refusal> {
-        status(value.unwrap_or_default()).map(Self::Put)
+        Ok(match status(value.unwrap_or_default())? {
+            // This is Eureka's word for no override.
+            Status::Unknown => Self::Delete(Some(Status::Unknown)),
+            status => Self::Put(status),
+        })
     }
 
     pub(super) fn delete(value: Option<&str>) -> Result<Self, Refusal> {
@@ -68,7 +91,8 @@ impl Target {
     pub(super) fn renew(&self, dirty: Option<&str>) -> Result<(), Refusal> {
         let dirty = timestamp(dirty)?;
         let renewed = self.scope.namespace.step(|live, now| {
-            let known = live.registry.get(&self.key).filter(|it| it.status() != Status::Unknown);
+            let known = live.registry.get(&self.key);
+            let known = known.filter(|it| it.registration.status != Status::Unknown);
             known.cloned().filter(|_| live.registry.renew(&self.key, None, now))
         });
         let stored = last_dirty(&renewed.ok_or(Refusal::Unknown)?.registration);
@@ -96,15 +120,15 @@ impl Target {
         dirty: Option<&str>,
     ) -> Result<(), Refusal> {
         let caller = match (self.scope.caller.role(), self.scope.caller.name(), dirty) {
-            (Role::Agent, ..) => StatusCaller::Agent,
+            (Role::Agent, ..) | (_, None, Some(_)) => StatusCaller::Instance,
             (_, Some(_), _) => StatusCaller::Operator,
-            (_, None, Some(_)) => StatusCaller::AnonymousClient,
             (_, None, None) => StatusCaller::Anonymous,
         };
+        let dirty = timestamp(dirty)?;
         // In one turn, so that no override is set between the decision and the write.
         let namespace = Arc::clone(&self.scope.namespace);
         let write = |namespace: Arc<Namespace>, turn| async move {
-            let changed = self.write_status(&turn, call, caller).await;
+            let changed = self.write_status(&turn, call, caller, dirty).await;
             // A client does not repeat this call, so a crash must not lose it.
             if changed.is_ok() {
                 namespace.save_states(&turn).await.map_err(store_failure)?;
@@ -119,6 +143,7 @@ impl Target {
         turn: &Turn,
         call: StatusCall,
         caller: StatusCaller,
+        dirty: Option<u64>,
     ) -> Result<(), Refusal> {
         let Self { scope, key } = self;
         let known = scope.namespace.step(|live, _| live.registry.known(key).cloned());
@@ -128,22 +153,15 @@ impl Target {
         // Nothing would ask any other instance to report again, so it keeps its status.
         let reports_here = !instance.removed && Record::sent(&instance.registration).is_some();
         match (caller.effect(&instance), call) {
-            (StatusEffect::Report, _) => self.report_own(&instance, call)?,
-            (StatusEffect::ReportAndClear, _) => {
-                self.report_own(&instance, call)?;
-                write(None).await?;
-            }
-            (StatusEffect::Override, StatusCall::Put(status)) => {
-                // As in Eureka, it takes effect even while the instance reports `STARTING`.
-                if write(Some(status)).await?.status() != status && reports_here {
-                    self.amend(|own| own.status = status)?;
-                }
-            }
+            (StatusEffect::Report, _) => self.report_own(&instance, call, dirty)?,
+            (StatusEffect::Override, StatusCall::Put(status)) => drop(write(Some(status)).await?),
             (StatusEffect::Override, StatusCall::Delete(left)) => {
-                if instance.status_override.is_some() {
-                    if reports_here {
-                        self.amend(|own| own.status = left.unwrap_or(Status::Unknown))?;
-                    }
+                let overridden = instance.status_override.is_some();
+                if reports_here {
+                    let left = left.or(overridden.then_some(Status::Unknown));
+                    self.amend(|own| own.status = own.status.overridden(left))?;
+                }
+                if overridden {
                     write(None).await?;
                 }
             }
@@ -157,7 +175,12 @@ impl Target {
         Ok(())
     }
 
-    fn report_own(&self, instance: &Instance, call: StatusCall) -> Result<(), Refusal> {
+    fn report_own(
+        &self,
+        instance: &Instance,
+        call: StatusCall,
+        dirty: Option<u64>,
+    ) -> Result<(), Refusal> {
         found(!instance.removed)?;
         if Record::sent(&instance.registration).is_none() {
             return Err(Refusal::Conflict(
@@ -165,11 +188,15 @@ impl Target {
                  status where it registered",
             ));
         }
-        self.amend(|own| match call {
-            StatusCall::Put(status) | StatusCall::Delete(Some(status)) => own.status = status,
-            StatusCall::Delete(None) if own.status == Status::Up => {}
-            // Its next heartbeat then makes it register, with the status that it has.
-            StatusCall::Delete(None) => own.status = Status::Unknown,
+        self.amend(|own| {
+            let status = match call {
+                StatusCall::Put(status) | StatusCall::Delete(Some(status)) => status,
+                StatusCall::Delete(None) if own.status == Status::Up => return,
+                // Its next heartbeat then makes it register, with the status that it has.
+                StatusCall::Delete(None) => Status::Unknown,
+            };
+            let status_dirty = dirty.max(last_dirty(own));
+            set_status(own, status, status_dirty);
         })
     }
 

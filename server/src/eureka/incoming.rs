@@ -83,6 +83,7 @@ fn record(instance: Fields<'_>) -> Result<Record, Refusal> {
         },
         data_center_metadata: instance.map("dataCenterInfo/metadata")?,
         dirty: timestamp(instance.text("lastDirtyTimestamp").as_deref())?,
+        status_dirty: None,
     })
 }
 

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 
 use fuseboard_core::name::DEFAULT_NAMESPACE;
-use fuseboard_core::registry::{Key, Registry};
+use fuseboard_core::registry::{Key, Registry, unescaped};
 use percent_encoding::percent_decode_str;
 
 /// The routes below an instance.
@@ -43,11 +43,6 @@ fn decode(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8_lossy()
 }
 
-/// What arrives of an id that a client did not escape. Node.js also sends `\` as `/`.
-fn unescaped(id: &str) -> String {
-    decode(id).replace('\\', "/")
-}
-
 /// Refuses an id that some client could not put into a path.
 pub(super) fn check_id(id: &str) -> Result<(), String> {
     let sent = unescaped(id);
@@ -69,9 +64,8 @@ pub(super) fn resolve(registry: &Registry, app: &str, id: &str) -> Key {
     if registry.known(&exact).is_some() {
         return exact;
     }
-    let keys =
-        || registry.instances(app, None).chain(registry.absent(app, None)).map(|it| it.key());
-    let sent = id.replace('\\', "/");
-    let alike = |key: &&Key| key.id().contains(['%', '\\']) && unescaped(key.id()).trim() == sent;
-    keys().find(|key| key.id() == id).or_else(|| keys().find(alike)).cloned().unwrap_or(exact)
+    let same = registry.sent_as(app, &unescaped(id)).find(|key| key.id() == id);
+    let alike =
+        || registry.sent_as(app, &id.replace('\\', "/")).find(|key| key.id().contains(['%', '\\']));
+    same.or_else(alike).cloned().unwrap_or(exact)
 }

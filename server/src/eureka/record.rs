@@ -25,6 +25,9 @@ pub(super) struct Record {
     pub(super) data_center_metadata: BTreeMap<String, String>,
     /// The client's `lastDirtyTimestamp`, if it sent one.
     pub(super) dirty: Option<u64>,
+    /// If the status came by the status route, the client's latest `lastDirtyTimestamp` then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) status_dirty: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

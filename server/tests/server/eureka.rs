@@ -262,7 +262,7 @@ async fn the_newer_record_and_its_status_win() {
 #[tokio::test]
 async fn an_override_outlasts_registration_and_its_removal_asks_for_another() {
     let eureka = Eureka::start().await;
-    eureka.register(json!({"status": "STARTING"})).await;
+    eureka.register(json!({})).await;
     for status in ["UP", "OUT_OF_SERVICE"] {
         assert_eq!(eureka.code(&format!("PUT /apps/SHOP/a/status?value={status}")).await, 200);
         assert_eq!(eureka.field("status").await, status);
@@ -309,6 +309,84 @@ async fn an_instance_that_drained_itself_comes_back_by_either_route() {
 }
 
 #[tokio::test]
+async fn a_record_that_is_no_newer_does_not_undo_a_drain() {
+    for (drained_at, newest) in [(0, 100), (100, 100), (105, 105)] {
+        let mut eureka = Eureka::start().await;
+        eureka.register(json!({})).await;
+        assert_eq!(eureka.code(&DRAIN.replace("100", &drained_at.to_string())).await, 200);
+        eureka.board = eureka.board.restart().await;
+        for dirty in [99, 100, newest, newest] {
+            eureka.register(json!({ "lastDirtyTimestamp": dirty })).await;
+            assert_eq!(eureka.field("status").await, "OUT_OF_SERVICE");
+        }
+        eureka.register(json!({"lastDirtyTimestamp": newest + 1})).await;
+        assert_eq!(eureka.field("status").await, "UP");
+    }
+}
+
+#[tokio::test]
+async fn without_tokens_no_report_of_an_instance_clears_an_override() {
+    let eureka = Eureka::start().await;
+    eureka.register(json!({})).await;
+    assert_eq!(eureka.code("PUT /apps/SHOP/a/status?value=OUT_OF_SERVICE").await, 200);
+    for line in ["PUT /apps/SHOP/a/status?value=DOWN&lastDirtyTimestamp=5", RESUME, CANCEL_OVERRIDE]
+    {
+        assert_eq!([eureka.code(line).await, eureka.code("DELETE /apps/SHOP/a").await], [200; 2]);
+        eureka.register(json!({})).await;
+        assert_eq!(eureka.field("status").await, "OUT_OF_SERVICE", "{line}");
+    }
+}
+
+#[tokio::test]
+async fn an_operator_can_bring_back_an_instance_that_drained_itself() {
+    let eureka = Eureka::start().await;
+    eureka.register(json!({})).await;
+    assert_eq!(eureka.code(DRAIN).await, 200);
+    assert_eq!(eureka.code("DELETE /apps/SHOP/a/status?value=UP").await, 200);
+    assert_eq!(eureka.field("status").await, "UP");
+}
+
+#[tokio::test]
+async fn the_status_unknown_lasts_until_the_next_registration() {
+    let eureka = Eureka::start().await;
+    eureka.register(json!({})).await;
+    for query in ["value=UNKNOWN", "value=UNKNOWN&lastDirtyTimestamp=100"] {
+        assert_eq!(eureka.code(&format!("PUT /apps/SHOP/a/status?{query}")).await, 200);
+        assert_eq!(eureka.code("PUT /apps/SHOP/a").await, 404);
+        eureka.register(json!({})).await;
+        assert_eq!(eureka.code("PUT /apps/SHOP/a").await, 200);
+        assert_eq!(eureka.field("status").await, "UP");
+    }
+}
+
+#[tokio::test]
+async fn an_override_of_up_ends_with_its_instance() {
+    let mut eureka = Eureka::start().await;
+    let (up, cancel) = ("PUT /apps/SHOP/a/status?value=UP", "DELETE /apps/SHOP/a");
+    for lines in [&[up, cancel][..], &["PUT /apps/SHOP/a/status?value=DOWN", cancel, up]] {
+        eureka.register(json!({})).await;
+        for line in lines {
+            assert_eq!(eureka.code(line).await, 200, "{line}");
+        }
+        eureka.board = eureka.board.restart().await;
+        eureka.register(json!({"status": "OUT_OF_SERVICE"})).await;
+        assert_eq!(eureka.field("status").await, "OUT_OF_SERVICE");
+    }
+}
+
+#[tokio::test]
+async fn an_operator_cannot_send_calls_to_an_instance_that_cannot_take_them() {
+    let eureka = Eureka::start().await;
+    for status in ["STARTING", "DOWN"] {
+        eureka.register(json!({ "status": status })).await;
+        for method in ["PUT", "DELETE"] {
+            assert_eq!(eureka.code(&format!("{method} /apps/SHOP/a/status?value=UP")).await, 200);
+            assert_eq!(eureka.field("status").await, status);
+        }
+    }
+}
+
+#[tokio::test]
 async fn an_agents_token_can_neither_bring_nor_drop_an_override() {
     let eureka = Eureka::with_tokens().await;
     eureka.register(json!({"overriddenStatus": null, "overriddenstatus": "DOWN"})).await;
@@ -340,7 +418,7 @@ async fn without_tokens_the_status_route_undoes_only_its_own_overrides() {
     assert_eq!(eureka.code("DELETE /apps/SHOP/a").await, 200);
     eureka.register(json!({})).await;
     assert_eq!(eureka.field("status").await, "DOWN");
-    assert_eq!(eureka.code(RESUME).await, 200);
+    assert_eq!(eureka.code("DELETE /apps/SHOP/a/status?value=UP").await, 200);
     assert_eq!(eureka.field("status").await, "UP");
 
     let (service, id) = ("shop".into(), "a".into());
