@@ -354,6 +354,64 @@ fn a_token_whose_file_is_deleted_or_spoilt_is_revoked_and_the_others_stay() {
 }
 
 #[test]
+fn a_token_whose_entry_or_file_is_gone_is_revoked_whatever_else_is_broken() {
+    let entry = |secret| format!("  - {{ name: other, {secret}, role: agent, namespaces: [a] }}\n");
+    for broken in [
+        entry(format!("token: {ADMIN}")),
+        entry("token_file: .".into()),
+        entry("misspelt: key".into()),
+        "receivers: { ops: { slack: { file: absent } } }\n".into(),
+        "tls: { cert: absent, key: absent }\n".into(),
+        TLS.into(),
+        "misspelt: key\n".into(),
+    ] {
+        let site = site(TOKENS);
+        let server = serve(&site);
+        let reload = |tokens: &str, works: bool| {
+            site.write("etc/server.yaml", &format!("{tokens}{broken}"));
+            server.send("HUP");
+            eventually(&format!("works is {works} beside {broken}"), || {
+                (site.run("instances --token-file shop.token").code == Some(0)) == works
+            });
+            site.ok("status --token-file admin.token");
+        };
+        reload(TOKENS.split("  - { name: shop").next().unwrap(), false);
+        reload(TOKENS, true);
+        fs::remove_file(site.folder.path().join("etc/shop.token")).unwrap();
+        reload(TOKENS, false);
+    }
+}
+
+#[test]
+fn removing_every_entry_revokes_all_tokens_but_misspelling_their_key_does_not() {
+    let site = site(TOKENS);
+    let server = serve(&site);
+    site.write("etc/server.yaml", &TOKENS.replace("tokens:", "tokns:"));
+    server.stderr.find("unknown key");
+    site.ok("status --token-file admin.token");
+    site.write("etc/server.yaml", "{}");
+    server.stderr.find("every token is revoked");
+    site.fails(1, "status --token-file admin.token");
+    site.fails(1, "status");
+}
+
+#[test]
+fn a_receiver_that_fails_keeps_its_settings_while_the_others_change() {
+    let config = |other: &str| {
+        format!(
+            "receivers: {{ ops: {{ slack: {{ file: url }} }}, {other}: {{ slack: 'http://127.0.0.1:1' }} }}"
+        )
+    };
+    let site = site(&config("old"));
+    site.write("etc/url", "http://127.0.0.1:1");
+    let server = serve(&site);
+    fs::remove_file(site.folder.path().join("etc/url")).unwrap();
+    server.stderr.find("receivers.ops");
+    site.write("etc/server.yaml", &config("new"));
+    eventually("it has both", || site.fails(1, "alerts --test none").contains("it has new, ops"));
+}
+
+#[test]
 fn deleting_the_last_tokens_file_lets_nobody_in() {
     let site =
         site("tokens: [{ name: shop, token_file: shop.token, role: admin, namespaces: ['*'] }]");

@@ -2,9 +2,9 @@
 
 use std::io::{self, ErrorKind};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use fuseboard::{Access, CertificateRole, Role, Tls, Token};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Files;
 use super::fields::{Fields, variable};
@@ -12,61 +12,103 @@ use super::fields::{Fields, variable};
 /// Stands in for a secret while the rest of its entry is checked.
 const NO_SECRET: &str = "not-the-secret-of-any-token";
 
-/// The key `tokens`, with the secrets that its files held at one time.
+/// The key `tokens`. A token works only while its own entry and secret are there and right.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Tokens {
-    pub(super) written: Option<Value>,
-    entries: Vec<Result<Token, Revoked>>,
+    /// Once true it stays so, or removing the last token would let everybody in.
+    required: bool,
+    /// Each entry as it is written, and what came of it.
+    entries: Vec<(Value, Result<Token, Revoked>)>,
 }
 
-/// A token whose file holds no secret.
+/// Why an entry gives no token.
 #[derive(Clone, PartialEq)]
 struct Revoked {
     why: String,
-    /// The file is missing or empty, as opposed to wrong.
-    removed: bool,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    /// Its file is missing or empty.
+    Removed,
+    /// The entry or its file has a mistake.
+    Wrong,
+    /// The reading failed in a way that says nothing of the file, as for a lack of descriptors.
+    Unknown,
+}
+
+impl Revoked {
+    fn new(why: &anyhow::Error, cause: Cause) -> Self {
+        Self { why: format!("{why:#}"), cause }
+    }
 }
 
 impl Tokens {
-    pub(super) fn read(written: Option<Value>, files: &mut Files) -> anyhow::Result<Self> {
-        let Some(value) = &written else { return Ok(Self::default()) };
-        // An empty list reads as "nobody may", and would mean that anybody may.
-        let list = value.as_array().filter(|list| !list.is_empty());
-        let list = list.context("tokens: expected a list of one token or more")?;
-        let read = |(number, entry): (usize, &Value)| {
-            let place = format!("tokens[{number}]");
-            let token = token(entry.clone(), files).with_context(|| place.clone())?;
-            Ok(token.map_err(|it| Revoked { why: format!("{place}: {}", it.why), ..it }))
-        };
-        let entries = (1..).zip(list).map(read).collect::<anyhow::Result<_>>()?;
-        Ok(Self { written, entries })
+    /// The tokens that follow these, which are in force.
+    pub(super) fn read_again(
+        &self,
+        written: Option<&Value>,
+        files: &mut Files,
+        mistakes: &mut Vec<anyhow::Error>,
+    ) -> Self {
+        let required = self.required || written.is_some();
+        let list = written.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        if required && list.is_empty() {
+            mistakes.push(anyhow!(match written {
+                Some(_) => "tokens: expected a list of one token or more",
+                None => "every token is revoked; serving without tokens needs a restart",
+            }));
+        }
+        let mut entries = Vec::new();
+        for entry in list {
+            let mut read = token(entry.clone(), files)
+                .unwrap_or_else(|why| Err(Revoked::new(&why, Cause::Wrong)));
+            if let Err(Revoked { why, cause: Cause::Unknown }) = &read
+                && let Some((_, Ok(last))) = self.entries.iter().find(|(it, _)| it == entry)
+            {
+                mistakes.push(anyhow!("tokens[{}]: {why}", entries.len() + 1));
+                read = Ok(last.clone());
+            }
+            entries.push((entry.clone(), read));
+        }
+        // Of two with the same secret, the one in force stays, so that a copy changes no rights.
+        let mut reads: Vec<_> = entries.iter_mut().map(|(_, read)| read).collect();
+        reads.sort_by_cached_key(|read| !self.entries.iter().any(|(_, last)| last == &**read));
+        let mut so_far = Access::default();
+        for read in reads {
+            match read.clone().map(|token| so_far.clone().token(token)) {
+                Ok(Ok(more)) => so_far = more,
+                Ok(Err(why)) => *read = Err(Revoked::new(&why.into(), Cause::Wrong)),
+                Err(_) => {}
+            }
+        }
+        Self { required, entries }
     }
 
     /// A token that was revoked must not keep a server from restarting, but a mistake should.
     pub(super) fn check_at_start(&self) -> anyhow::Result<()> {
-        let none_left = self.entries.iter().all(Result::is_err);
-        let mistake = self.revoked().find(|revoked| none_left || !revoked.removed);
-        mistake.map_or(Ok(()), |revoked| Err(anyhow!("{}", revoked.why)))
+        let none_left = self.entries.iter().all(|(_, read)| read.is_err());
+        let mistake = (self.revoked().find(|(_, cause)| *cause != Cause::Removed))
+            .or_else(|| self.revoked().find(|_| none_left));
+        mistake.map_or(Ok(()), |(why, _)| Err(anyhow!(why)))
     }
 
-    pub(super) fn add_to(&self, mut access: Access) -> anyhow::Result<Access> {
-        for (number, entry) in (1..).zip(&self.entries) {
-            access = match entry {
-                Ok(token) => {
-                    access.token(token.clone()).with_context(|| format!("tokens[{number}]"))?
-                }
-                Err(_) => access.require_tokens(),
-            };
-        }
-        Ok(access)
+    pub(super) fn add_to(&self, access: Access) -> anyhow::Result<Access> {
+        let access = if self.required { access.require_tokens() } else { access };
+        let mut tokens = self.entries.iter().filter_map(|(_, read)| read.clone().ok());
+        Ok(tokens.try_fold(access, Access::token)?)
     }
 
     pub(super) fn log_revoked(&self) {
-        self.revoked().for_each(|Revoked { why, .. }| tracing::warn!(why, "a token is revoked"));
+        self.revoked().for_each(|(why, _)| tracing::warn!(why, "a token is revoked"));
     }
 
-    fn revoked(&self) -> impl Iterator<Item = &Revoked> {
-        self.entries.iter().filter_map(|entry| entry.as_ref().err())
+    fn revoked(&self) -> impl Iterator<Item = (String, Cause)> {
+        (1..).zip(&self.entries).filter_map(|(number, (_, read))| {
+            let Revoked { why, cause } = read.as_ref().err()?;
+            Some((format!("tokens[{number}]: {why}"), *cause))
+        })
     }
 }
 
@@ -85,18 +127,18 @@ fn token(entry: Value, files: &mut Files) -> anyhow::Result<Result<Token, Revoke
         _ => bail!("give exactly one of `token`, `token_file` and `token_env`"),
     };
     with(NO_SECRET)?;
-    let revoked =
-        |why: anyhow::Error, removed| Revoked { why: format!("token_file: {why:#}"), removed };
-    Ok(match files.read(path) {
-        Ok(secret) if secret.trim().is_empty() => Err(revoked(anyhow!("{path} is empty"), true)),
-        Ok(secret) => with(&secret).map_err(|why| revoked(why, false)),
+    let (why, cause) = match files.read(path) {
+        Ok(secret) if secret.trim().is_empty() => (anyhow!("{path} is empty"), Cause::Removed),
+        Ok(secret) => return with(&secret).context("token_file").map(Ok),
         Err(why) => match why.downcast_ref().map(io::Error::kind) {
-            Some(ErrorKind::NotFound) => Err(revoked(why, true)),
-            Some(ErrorKind::PermissionDenied) | None => Err(revoked(why, false)),
-            // A lack of descriptors, for one, says nothing of the file.
-            Some(_) => return Err(why.context("token_file")),
+            Some(ErrorKind::NotFound | ErrorKind::NotADirectory) => (why, Cause::Removed),
+            Some(ErrorKind::PermissionDenied | ErrorKind::IsADirectory) | None => {
+                (why, Cause::Wrong)
+            }
+            Some(_) => (why, Cause::Unknown),
         },
-    })
+    };
+    Ok(Err(Revoked::new(&why.context("token_file"), cause)))
 }
 
 /// An entry's role, namespaces and services.
@@ -106,7 +148,21 @@ fn rights(entry: &Fields) -> anyhow::Result<(Role, Vec<&str>, Vec<&str>)> {
     Ok((role, entry.names("namespaces")?, services.unwrap_or_else(|| vec!["*"])))
 }
 
-pub(super) fn with_certificates(mut access: Access, value: &Value) -> anyhow::Result<Access> {
+/// The keys `tls` and `certificates`, which change together: a new authority needs its roles.
+pub(super) fn read(root: &Map<String, Value>, files: &mut Files) -> anyhow::Result<Access> {
+    let mut access = Access::default();
+    if let Some(value) = root.get("certificates") {
+        let mutual = root.get("tls").is_some_and(|tls| tls.get("client_ca").is_some());
+        ensure!(mutual, "certificates: no client shows one without `tls.client_ca`");
+        access = with_certificates(access, value)?;
+    }
+    if let Some(value) = root.get("tls") {
+        access = access.tls(tls(value.clone(), files).context("tls")?);
+    }
+    Ok(access)
+}
+
+fn with_certificates(mut access: Access, value: &Value) -> anyhow::Result<Access> {
     let list = value.as_array().context("certificates: expected a list")?;
     for (number, entry) in (1..).zip(list) {
         let add = || {
@@ -120,7 +176,7 @@ pub(super) fn with_certificates(mut access: Access, value: &Value) -> anyhow::Re
     Ok(access)
 }
 
-pub(super) fn tls(value: Value, files: &mut Files) -> anyhow::Result<Tls> {
+fn tls(value: Value, files: &mut Files) -> anyhow::Result<Tls> {
     let paths = Fields::new(value, &["cert", "key", "client_ca", "peer_ca"])?;
     let cert = files.read(paths.required("cert")?).context("cert")?;
     let key = files.read(paths.required("key")?).context("key")?;

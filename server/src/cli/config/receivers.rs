@@ -11,14 +11,27 @@ use super::fields::{Fields, mapping, shown, variable};
 const FORMS: &str = "a receiver is either `{ slack: URL }`, `{ webhook: URL }` or `{ alertmanager: URL }`, \
      and may have `headers`";
 
-pub(super) fn read(value: Value, files: &mut Files) -> anyhow::Result<Vec<(String, Receiver)>> {
+/// A receiver that fails keeps the settings that it has in `last`.
+pub(super) fn read(
+    value: Value,
+    last: &[(String, Receiver)],
+    files: &mut Files,
+    mistakes: &mut Vec<anyhow::Error>,
+) -> Vec<(String, Receiver)> {
+    let Ok(written) = mapping(value).map_err(|why| mistakes.push(why.context("receivers"))) else {
+        return last.to_vec();
+    };
     let mut all = Vec::new();
-    for (name, value) in mapping(value).context("receivers")? {
-        let place = || format!("receivers.{}", shown(&name));
-        name::check(&name).with_context(place)?;
-        all.push((name.clone(), receiver(value, files).with_context(place)?));
+    for (name, value) in written {
+        match name::check(&name).map_err(Into::into).and_then(|_| receiver(value, files)) {
+            Ok(receiver) => all.push((name, receiver)),
+            Err(why) => {
+                mistakes.push(why.context(format!("receivers.{}", shown(&name))));
+                all.extend(last.iter().find(|(known, _)| *known == name).cloned());
+            }
+        }
     }
-    Ok(all)
+    all
 }
 
 fn receiver(value: Value, files: &mut Files) -> anyhow::Result<Receiver> {
