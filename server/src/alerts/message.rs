@@ -146,8 +146,13 @@ fn text(all: &[Arc<News>]) -> String {
 
 fn lines(News { event, at, incident, .. }: &News) -> Vec<String> {
     let since = date(incident.since.unwrap_or(*at));
+    // An incident, stored ones too, has the kind of its rule only in the words of its condition.
+    let (noun, classes) = match incident.condition.contains("% of calls refused within ") {
+        true => ("refusal", "Refused by"),
+        false => ("error", "Errors"),
+    };
     let errors =
-        format!("{} error{}", incident.errors, if incident.errors == 1 { "" } else { "s" });
+        format!("{} {noun}{}", incident.errors, if incident.errors == 1 { "" } else { "s" });
     let summary = match event {
         Event::Firing => format!("{} ({errors})", incident.condition),
         Event::Recovered | Event::Withdrawn => {
@@ -160,7 +165,7 @@ fn lines(News { event, at, incident, .. }: &News) -> Vec<String> {
     let elsewhere = incident.resources.iter().any(|tally| tally.name != incident.resource);
     let resources = if elsewhere { &incident.resources[..] } else { &[] };
     for (label, tallies) in [
-        ("Errors", &incident.classes[..]),
+        (classes, &incident.classes[..]),
         ("Services", &incident.services),
         ("Resources", resources),
     ] {
@@ -194,4 +199,27 @@ fn fields(News { id, event, at, incident, .. }: &News) -> Value {
 
 fn date(at: Timestamp) -> SystemTime {
     at.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
+#[cfg(test)]
+mod tests {
+    use fuseboard_proto::v1::Incident;
+
+    use super::*;
+
+    #[test]
+    fn alerts_of_a_refused_rule_speak_of_refusals() {
+        let said = |event| {
+            let incident = Incident {
+                condition: "at least 20% of calls refused within 1m".into(),
+                errors: 19,
+                classes: vec![Tally { name: "rate_limit".into(), errors: 19 }],
+                ..Incident::default()
+            };
+            let (namespace, at) = Default::default();
+            lines(&News { id: (0, 0), namespace, event, at, incident }).join("\n")
+        };
+        assert!(said(Event::Firing).contains("(19 refusals)\nRefused by: rate_limit (19)"));
+        assert!(said(Event::Recovered).contains("(19 refusals in all)"));
+    }
 }

@@ -126,8 +126,7 @@ impl Receiver {
             return Ok(());
         }
         // A secret that is being rotated is refused until the reload that brings the new one.
-        let stale_secret = !self.headers.is_empty()
-            && matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let stale_secret = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
         let passes = status.is_server_error()
             || stale_secret
             || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);

@@ -8,7 +8,7 @@ use axum::Json;
 use fuseboard::Receiver;
 use fuseboard_proto::v1::alerts_client::AlertsClient;
 use fuseboard_proto::v1::{ListAlertsRequest, ReceiverStatus, TestReceiverRequest};
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, StatusCode, Uri};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
@@ -18,11 +18,14 @@ use crate::support::{Board, until};
 
 type Taken = Arc<Mutex<Vec<Value>>>;
 
-/// A URL that takes JSON, but answers 401 to the key `old`.
+/// A URL that takes JSON, but answers 401 to the key `old`, and to a query the status that it holds.
 async fn hook() -> (String, Taken) {
     let taken = Taken::default();
     let shared = Arc::clone(&taken);
-    let answer = move |headers: HeaderMap, Json(body): Json<Value>| async move {
+    let answer = move |uri: Uri, headers: HeaderMap, Json(body): Json<Value>| async move {
+        if let Some(status) = uri.query() {
+            return status.parse().unwrap();
+        }
         if headers.get("x-key").is_some_and(|key| key == "old") {
             return StatusCode::UNAUTHORIZED;
         }
@@ -65,6 +68,21 @@ async fn waiting_messages_outlive_their_receivers_removal_and_its_new_secret() {
     until(async || statuses(&board).await[0].pending == 0).await;
     let seen: Vec<_> = taken.lock().iter().map(|message| message["status"].clone()).collect();
     assert_eq!(seen, ["firing", "withdrawn"]);
+}
+
+#[tokio::test]
+async fn a_message_waits_while_the_secret_in_its_receivers_url_is_refused() {
+    for status in ["401", "403"] {
+        let ((url, taken), board) = (hook().await, Board::start().await);
+        board.server.set_receivers([("ops", Receiver::slack(&format!("{url}?{status}")).unwrap())]);
+        apply_rule(&board, "pay").await;
+        let agent = board.agent(&["pay"]).await;
+        agent.report("pay", 10, 10).await;
+        until(async || statuses(&board).await[0].last_error.contains(status)).await;
+        assert_eq!(statuses(&board).await[0].pending, 1);
+        board.server.set_receivers([("ops", Receiver::slack(&url).unwrap())]);
+        until(async || taken.lock().len() == 1).await;
+    }
 }
 
 /// An Alertmanager on a loopback port that stays its own through a restart.
