@@ -28,13 +28,13 @@ mod policies;
 mod registry;
 mod request;
 mod routes;
-mod seats;
 mod server;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;
 mod states;
 mod store;
+mod stream_limit;
 mod transport;
 mod trust;
 

@@ -105,7 +105,7 @@ fn add_server_health(page: &Page, directory: &Directory) -> prometheus::Result<(
     let set = |name, help, value: f64| {
         page.gauge(name, &[], help).map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
     };
-    let StoreHealth { write_failure, not_compacted } = directory.keeper.health();
+    let StoreHealth { write_failure, not_compacted } = directory.coordinator.health();
     set("store_writable", "0 while the store takes no writes.", write_failure.is_none().into())?;
     set(
         "etcd_not_compacted",

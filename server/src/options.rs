@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::transport::Patience;
+use crate::transport::Timeouts;
 use crate::{Access, Etcd, Receiver, cluster};
 
 /// The settings of a [`Server`](crate::Server).
@@ -152,8 +152,8 @@ impl Options {
         }
     }
 
-    pub(crate) fn patience(&self) -> Patience {
-        Patience {
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        Timeouts {
             keepalive_interval: self.keepalive_interval,
             keepalive_timeout: self.keepalive_timeout,
             idle: self.idle_timeout,

@@ -12,9 +12,9 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
-use crate::access::Doorman;
+use crate::access::Authenticator;
 use crate::cluster::Cluster;
-use crate::namespace::{Alone, Common, Directory};
+use crate::namespace::{Directory, ServerContext, Standalone};
 use crate::options::Home;
 use crate::routes::{self, Gate};
 use crate::store::{SledStore, Store};
@@ -56,7 +56,7 @@ pub enum StartError {
 /// A running server. Dropping it stops it in the background.
 pub struct Server {
     addr: SocketAddr,
-    doorman: Arc<Doorman>,
+    authenticator: Arc<Authenticator>,
     receivers: watch::Sender<BTreeMap<String, Receiver>>,
     running: JoinHandle<()>,
     stop: DropGuard,
@@ -85,10 +85,11 @@ impl Server {
             Home::Cluster(etcd) => {
                 let (addr, incoming) = bind()?;
                 let url = options.advertised(addr).map_err(StartError::Advertise)?;
-                let common = Arc::new(Common::new(&options));
-                let doorman = Arc::new(Doorman::new(options.access.clone()));
-                let (cluster, directory) = Cluster::join(etcd, url, common, &doorman).await?;
-                Ok(Self::serve(directory, Some(cluster), doorman, (addr, incoming), &options).await)
+                let common = Arc::new(ServerContext::new(&options));
+                let authenticator = Arc::new(Authenticator::new(options.access.clone()));
+                let (cluster, directory) = Cluster::join(etcd, url, common, &authenticator).await?;
+                Ok(Self::serve(directory, Some(cluster), authenticator, (addr, incoming), &options)
+                    .await)
             }
         }
     }
@@ -99,9 +100,9 @@ impl Server {
         bind: impl FnOnce() -> Result<(SocketAddr, I), StartError>,
         options: &Options,
     ) -> Result<Self, StartError> {
-        let common = Arc::new(Common::new(options));
-        let directory = match Alone::new(Arc::clone(&store), common.stopping.clone()).await {
-            Ok(keeper) => Directory::new(common, Arc::new(keeper)),
+        let common = Arc::new(ServerContext::new(options));
+        let directory = match Standalone::new(Arc::clone(&store), common.stopping.clone()).await {
+            Ok(coordinator) => Directory::new(common, Arc::new(coordinator)),
             Err(error) => {
                 store.close().await;
                 return Err(error.into());
@@ -109,8 +110,8 @@ impl Server {
         };
         match directory.open_all().await.map_err(StartError::from).and_then(|()| bind()) {
             Ok(port) => {
-                let doorman = Arc::new(Doorman::new(options.access.clone()));
-                Ok(Self::serve(directory, None, doorman, port, options).await)
+                let authenticator = Arc::new(Authenticator::new(options.access.clone()));
+                Ok(Self::serve(directory, None, authenticator, port, options).await)
             }
             Err(error) => {
                 directory.common.stopping.cancel();
@@ -123,7 +124,7 @@ impl Server {
     async fn serve(
         directory: Arc<Directory>,
         cluster: Option<Arc<Cluster>>,
-        doorman: Arc<Doorman>,
+        authenticator: Arc<Authenticator>,
         (addr, incoming): (
             SocketAddr,
             impl Stream<Item = io::Result<impl Socket>> + Send + 'static,
@@ -133,7 +134,7 @@ impl Server {
         let stop = directory.common.stopping.clone().drop_guard();
         let receivers = directory.common.receivers.clone();
         let gate = Gate {
-            doorman: Arc::clone(&doorman),
+            authenticator: Arc::clone(&authenticator),
             directory: Arc::clone(&directory),
             cluster,
             hello_within: options.keepalive_interval.saturating_add(options.keepalive_timeout),
@@ -142,7 +143,7 @@ impl Server {
         let router = routes::router(gate).await;
         tracing::info!(%addr, data = %options.home, tls = options.access.has_tls(), "serving");
 
-        let (certificates, patience) = (Arc::clone(&doorman), options.patience());
+        let (certificates, timeouts) = (Arc::clone(&authenticator), options.timeouts());
         let running = tokio::spawn(async move {
             let stopping = &directory.common.stopping;
             let tls = move || certificates.handshake();
@@ -151,10 +152,10 @@ impl Server {
                 stopping.cancelled().await;
                 directory.close().await;
             };
-            tokio::join!(transport::serve(incoming, tls, router, patience, stopping), closed);
+            tokio::join!(transport::serve(incoming, tls, router, timeouts, stopping), closed);
             tracing::info!(%addr, "stopped");
         });
-        Self { addr, doorman, receivers, running, stop }
+        Self { addr, authenticator, receivers, running, stop }
     }
 
     /// The address that it listens on.
@@ -167,7 +168,7 @@ impl Server {
     ///
     /// It refuses to turn TLS on or off, or to remove the last token or all protection.
     pub fn set_access(&self, access: Access) -> Result<(), AccessError> {
-        self.doorman.replace(access)
+        self.authenticator.replace(access)
     }
 
     /// Replaces the receivers of alerts. Messages that wait for a name go to its new receiver, and

@@ -36,7 +36,7 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 1_024;
 
 /// How long connections are waited for.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience {
+pub(crate) struct Timeouts {
     /// The silence after which an HTTP/2 client is pinged.
     pub(crate) keepalive_interval: Duration,
     /// The wait for the answer to that ping.
@@ -155,7 +155,7 @@ pub(crate) async fn serve<S>(
     incoming: impl Stream<Item = io::Result<impl Socket>>,
     tls: impl Fn() -> Option<(Arc<ServerConfig>, CancellationToken)>,
     service: S,
-    patience: Patience,
+    timeouts: Timeouts,
     stopping: &CancellationToken,
 ) where
     S: Service<Request<Incoming>, Response = Response, Error = Infallible> + Clone + Send + 'static,
@@ -165,8 +165,8 @@ pub(crate) async fn serve<S>(
     http.http1().timer(TokioTimer::new()).header_read_timeout(None);
     http.http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(patience.keepalive_interval)
-        .keep_alive_timeout(patience.keepalive_timeout)
+        .keep_alive_interval(timeouts.keepalive_interval)
+        .keep_alive_timeout(timeouts.keepalive_timeout)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION);
     let (http, mut incoming) = (Arc::new(http), Box::pin(incoming));
     let mut connections = JoinSet::new();
@@ -194,7 +194,7 @@ pub(crate) async fn serve<S>(
         let connection = async move {
             let (socket, peer): (Box<dyn Socket>, _) = match tls {
                 Some(tls) => {
-                    let socket = timeout(patience.idle, Box::pin(tls.accept(socket))).await??;
+                    let socket = timeout(timeouts.idle, Box::pin(tls.accept(socket))).await??;
                     let leaf = socket.get_ref().1.peer_certificates().and_then(<[_]>::first);
                     let peer = leaf.map(|leaf| PeerCertificate(Arc::new(leaf.clone())));
                     (Box::new(socket), peer)
@@ -204,7 +204,7 @@ pub(crate) async fn serve<S>(
             tokio::select! {
                 biased;
                 Some(()) = distrusted => Err("its certificate may no longer be trusted".into()),
-                ended = converse(&http, socket, peer, service, patience, &stopping) => ended,
+                ended = converse(&http, socket, peer, service, timeouts, &stopping) => ended,
             }
         };
         connections.spawn(connection.map(|ended: Result<(), BoxError>| {
@@ -215,7 +215,7 @@ pub(crate) async fn serve<S>(
     }
     drop(incoming);
     let finished = async { while connections.join_next().await.is_some() {} };
-    if timeout(patience.grace, finished).await.is_err() {
+    if timeout(timeouts.grace, finished).await.is_err() {
         tracing::info!("closing the connections that did not finish");
     }
     connections.shutdown().await;
@@ -226,7 +226,7 @@ async fn converse<S>(
     socket: Box<dyn Socket>,
     peer: Option<PeerCertificate>,
     service: S,
-    patience: Patience,
+    timeouts: Timeouts,
     stopping: &CancellationToken,
 ) -> Result<(), BoxError>
 where
@@ -254,7 +254,7 @@ where
         })
     });
     let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
-    let (mut check, mut stopped) = (pin!(sleep(patience.idle)), pin!(stopping.cancelled().fuse()));
+    let (mut check, mut stopped) = (pin!(sleep(timeouts.idle)), pin!(stopping.cancelled().fuse()));
     let mut closing = false;
     loop {
         tokio::select! {
@@ -263,13 +263,13 @@ where
             () = disconnect.cancelled() => return Err("the client reads too slowly".into()),
             () = &mut stopped => {}
             () = &mut check => {
-                check.set(sleep(patience.idle));
+                check.set(sleep(timeouts.idle));
                 if used.swap(false, Ordering::Relaxed) || Arc::strong_count(&used) > 1 {
                     continue;
                 } else if closing {
                     return Ok(());
                 }
-                check.set(sleep(patience.keepalive_timeout.min(patience.idle)));
+                check.set(sleep(timeouts.keepalive_timeout.min(timeouts.idle)));
             }
         }
         closing = true;

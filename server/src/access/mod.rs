@@ -118,7 +118,7 @@ impl Credentials {
 }
 
 /// The access in force, which can be replaced while the server runs.
-pub(crate) struct Doorman(RwLock<InForce>);
+pub(crate) struct Authenticator(RwLock<InForce>);
 
 struct InForce {
     access: Access,
@@ -128,7 +128,7 @@ struct InForce {
     distrusted: CancellationToken,
 }
 
-impl Doorman {
+impl Authenticator {
     pub(crate) fn new(access: Access) -> Self {
         let (replaced, distrusted) = Default::default();
         let in_force = InForce { access, replaced, distrusted };

@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::refusing::{self, RefusingAgent};
 use super::roster::Link;
-use crate::namespace::{Live, Namespace};
+use crate::namespace::{Namespace, NamespaceState};
 use crate::request::fill_page;
 
 /// A page takes time in proportion to its own length, since both sources are kept in order.
@@ -41,7 +41,7 @@ pub(super) fn key(response: Response, agent: &AgentInfo, number: u64) -> String 
     format!("{group}\t{}\t{}\t{number:020}", agent.service, agent.instance)
 }
 
-impl Live {
+impl NamespaceState {
     fn describe(&self, id: AgentId, link: &Link) -> AgentInfo {
         let mut info = link.info.clone();
         info.resources = self.fleet.named_by(id).len() as u32;

@@ -26,7 +26,7 @@ use super::gap::report_gap;
 use super::outbound::Update;
 use super::{list, refusing};
 use crate::access::Caller;
-use crate::namespace::Live;
+use crate::namespace::NamespaceState;
 use crate::request::MAX_MESSAGE_BYTES;
 
 pub(crate) struct Roster {
@@ -135,7 +135,7 @@ impl Roster {
     }
 }
 
-impl Live {
+impl NamespaceState {
     /// Adds an agent in place of its process's older stream, and returns its snapshot.
     pub(super) fn connect(
         &mut self,

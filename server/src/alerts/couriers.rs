@@ -13,7 +13,7 @@ use super::outbox::News;
 use super::receiver::{Failure, Kind};
 use super::{Receiver, message};
 use crate::StoreError;
-use crate::namespace::Host;
+use crate::namespace::NamespaceContext;
 
 /// Lets alerts that fire together share a message.
 const GATHER: Duration = Duration::from_millis(250);
@@ -26,10 +26,10 @@ const GRACE: Duration = Duration::from_secs(3);
 /// Alertmanager forgets its alerts when it restarts, and expects to hear them again.
 const REPEAT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Couriers(Arc<Host>);
+pub(crate) struct Couriers(Arc<NamespaceContext>);
 
 impl Couriers {
-    pub(crate) async fn load(host: Arc<Host>) -> Result<Self, StoreError> {
+    pub(crate) async fn load(host: Arc<NamespaceContext>) -> Result<Self, StoreError> {
         host.outbox.load(host.store()).await?;
         Ok(Self(host))
     }

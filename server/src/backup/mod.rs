@@ -27,7 +27,7 @@ impl Backups for BackupsService {
         request: Request<v1::ListNamespacesRequest>,
     ) -> Result<Response<v1::ListNamespacesResponse>, Status> {
         let caller = request.extensions().get::<Arc<Caller>>().ok_or_else(request::unchecked)?;
-        let mut namespaces = self.0.keeper.namespaces().await.map_err(request::unreadable)?;
+        let mut namespaces = self.0.coordinator.namespaces().await.map_err(request::unreadable)?;
         namespaces.retain(|name| caller.may_enter(name));
         Ok(Response::new(v1::ListNamespacesResponse { namespaces }))
     }

@@ -9,7 +9,7 @@ use tonic::{Status, Streaming};
 
 use crate::StoreError;
 use crate::alerts::Outbox;
-use crate::namespace::{Directory, Host, Namespace, load, timeline};
+use crate::namespace::{Directory, Namespace, NamespaceContext, load, timeline};
 use crate::request::{self, Author, Scope, store_failure};
 use crate::store::{Batch, FORMAT, Op, Store, stored};
 
@@ -39,7 +39,7 @@ pub(super) async fn run(
             StoreError::Damaged(why) => damaged(why),
             other => store_failure(other),
         })?;
-        directory.keeper.raise_epoch().await.map_err(store_failure)?;
+        directory.coordinator.raise_epoch().await.map_err(store_failure)?;
         Ok::<_, Status>((turn, revision))
     };
     let (_turn, revision) = match prepared.await {
@@ -61,7 +61,7 @@ pub(super) async fn run(
 }
 
 async fn next(
-    host: &Host,
+    host: &NamespaceContext,
     messages: &mut Streaming<RestoreRequest>,
 ) -> Result<RestoreRequest, Status> {
     let next = host.stopping.run_until_cancelled(timeout(NEXT_PART_WITHIN, messages.message()));
@@ -70,7 +70,7 @@ async fn next(
 }
 
 async fn fill(
-    host: &Host,
+    host: &NamespaceContext,
     spare: &dyn Store,
     mut part: BackupPart,
     messages: &mut Streaming<RestoreRequest>,

@@ -201,7 +201,7 @@ impl Client {
         let _: Result<wire::Lease, _> = revoked.await;
     }
 
-    /// Tries until its patience ends. A call that is not `repeatable` is never sent after a try
+    /// Tries until its timeouts ends. A call that is not `repeatable` is never sent after a try
     /// that is in doubt, which could land after later writes. Returns the answer, and when its try
     /// began.
     async fn persist<A: Message + Default + 'static>(

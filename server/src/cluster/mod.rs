@@ -35,10 +35,10 @@ use tokio_util::sync::CancellationToken;
 use view::{OWNER, View};
 
 use crate::StoreError;
-use crate::access::Doorman;
-use crate::namespace::{Common, Directory, Keeper, Tenure};
+use crate::access::Authenticator;
+use crate::namespace::{Coordinator, Directory, Ownership, ServerContext};
 use crate::store::stored::Meta;
-use crate::store::{StoreHealth, meta, shelf};
+use crate::store::{StoreHealth, meta, namespace_store};
 
 /// The messages of `proto/etcd.proto`.
 #[allow(unreachable_pub, clippy::all, rustdoc::all, reason = "generated code")]
@@ -51,7 +51,7 @@ pub(crate) struct Cluster {
     /// Where the others reach this server.
     url: String,
     lease: Duration,
-    common: Arc<Common>,
+    common: Arc<ServerContext>,
     /// The session, or why there is none.
     session: watch::Sender<Result<Session, String>>,
     view: watch::Sender<View>,
@@ -67,8 +67,8 @@ impl Cluster {
     pub(crate) async fn join(
         etcd: &Etcd,
         url: String,
-        common: Arc<Common>,
-        doorman: &Arc<Doorman>,
+        common: Arc<ServerContext>,
+        authenticator: &Arc<Authenticator>,
     ) -> Result<(Arc<Self>, Arc<Directory>), StoreError> {
         let cluster = Arc::new(Self {
             client: Arc::new(Client::new(etcd)?),
@@ -77,7 +77,7 @@ impl Cluster {
             common: Arc::clone(&common),
             session: watch::Sender::new(Err("it has not joined the cluster yet".into())),
             view: watch::Sender::default(),
-            peers: Peers::new(Arc::clone(doorman)),
+            peers: Peers::new(Arc::clone(authenticator)),
             not_compacted: Mutex::default(),
             closed: CancellationToken::new(),
         });
@@ -146,7 +146,7 @@ impl Cluster {
     }
 
     /// A tenure that only reads, and lasts until etcd has room. Its writes fail with `why`.
-    fn read_only(&self, meta: Meta, why: String) -> Tenure {
+    fn read_only(&self, meta: Meta, why: String) -> Ownership {
         let (ends, room) = (self.common.stopping.child_token(), self.client.until_room());
         let end = ends.clone().drop_guard();
         tokio::spawn(ends.clone().run_until_cancelled_owned(async move {
@@ -154,7 +154,7 @@ impl Cluster {
             drop(end);
         }));
         let store = Arc::new(EtcdStore::read_only(Arc::clone(&self.client), why));
-        Tenure { store, meta: Meta { epoch: Directory::READ_ONLY, ..meta }, ends }
+        Ownership { store, meta: Meta { epoch: Directory::READ_ONLY, ..meta }, ends }
     }
 
     async fn refresh(&self) -> Result<(), Failure> {
@@ -178,13 +178,13 @@ impl Cluster {
 }
 
 #[tonic::async_trait]
-impl Keeper for Cluster {
+impl Coordinator for Cluster {
     async fn namespaces(&self) -> Result<Vec<String>, StoreError> {
         let reader = EtcdStore::read_only(Arc::clone(&self.client), String::new());
-        shelf::namespaces(&reader).await
+        namespace_store::namespaces(&reader).await
     }
 
-    async fn claim(&self, namespace: &str) -> Result<Option<Tenure>, StoreError> {
+    async fn claim(&self, namespace: &str) -> Result<Option<Ownership>, StoreError> {
         let session = self.session.borrow().clone();
         let session = match (session, self.client.full()) {
             (Ok(session), _) => session,
@@ -209,7 +209,7 @@ impl Keeper for Cluster {
         let ends = session.ends.child_token();
         let store =
             Arc::new(EtcdStore::new(Arc::clone(&self.client), (key, revision), ends.clone()));
-        Ok(Some(Tenure { store, meta: Meta { epoch: revision.unsigned_abs(), ..meta }, ends }))
+        Ok(Some(Ownership { store, meta: Meta { epoch: revision.unsigned_abs(), ..meta }, ends }))
     }
 
     async fn release(&self, namespace: &str, epoch: u64) {

@@ -29,7 +29,7 @@ use tower::BoxError;
 
 use super::Cluster;
 use super::view::View;
-use crate::access::Doorman;
+use crate::access::Authenticator;
 use crate::transport::{PeerCertificate, Socket};
 use crate::{Tls, request};
 
@@ -96,7 +96,7 @@ impl Cluster {
 type Line = Arc<tokio::sync::Mutex<Option<(SendRequest<Body>, Option<Tls>)>>>;
 
 pub(super) struct Peers {
-    doorman: Arc<Doorman>,
+    authenticator: Arc<Authenticator>,
     lines: Mutex<HashMap<(String, usize), Line>>,
     /// The certificate that each server showed when it was last asked.
     served: Mutex<HashMap<String, Option<CertificateDer<'static>>>>,
@@ -104,9 +104,9 @@ pub(super) struct Peers {
 }
 
 impl Peers {
-    pub(super) fn new(doorman: Arc<Doorman>) -> Self {
+    pub(super) fn new(authenticator: Arc<Authenticator>) -> Self {
         Self {
-            doorman,
+            authenticator,
             lines: Mutex::default(),
             served: Mutex::default(),
             turn: AtomicUsize::new(0),
@@ -120,7 +120,7 @@ impl Peers {
         let reached = async {
             let mut line = line.lock().await;
             // The other server would no longer take an older certificate for this one's.
-            let tls = self.doorman.tls();
+            let tls = self.authenticator.tls();
             let current = |old: &Tls| tls.as_ref().is_some_and(|tls| tls.shares_identity(old));
             Ok(match &*line {
                 Some((open, old)) if !open.is_closed() && old.as_ref().is_none_or(current) => {
@@ -142,7 +142,7 @@ impl Peers {
         if self.served.lock().get(url).and_then(Option::as_ref) == Some(certificate) {
             return Ok(true);
         }
-        let tls = self.doorman.tls();
+        let tls = self.authenticator.tls();
         let dialled = timeout(CONNECT_TIMEOUT, dial(url, tls.as_ref())).await;
         let (_, shown) = dialled.map_err(|_| "it does not answer")??;
         let same = shown.as_ref() == Some(certificate);

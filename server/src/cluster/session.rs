@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::failure::JoinError;
 use super::view::SERVER;
 use super::{Cluster, space};
-use crate::namespace::{Directory, Keeper};
+use crate::namespace::{Coordinator, Directory};
 
 /// How often the lease is renewed, and the owners are read.
 const BEAT: Duration = Duration::from_millis(250);

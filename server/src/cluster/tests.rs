@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use super::*;
-use crate::store::shelf::Shelf;
+use crate::store::namespace_store::NamespaceStore;
 use crate::store::{Op, Store};
 
 pub(crate) struct LocalEtcd {
@@ -77,7 +77,8 @@ async fn etcd_takes_no_write_from_an_owner_whose_lease_has_ended() {
 #[ignore = "needs etcd"]
 async fn a_shelf_closed_in_good_order_blames_etcd_only_while_it_is_silent() {
     let etcd = LocalEtcd::start().await;
-    let shelf: &dyn Store = &Shelf::open(etcd.store("unowned", 0), "default").await.unwrap();
+    let shelf: &dyn Store =
+        &NamespaceStore::open(etcd.store("unowned", 0), "default").await.unwrap();
     shelf.close().await;
     let refusal = async || shelf.write_all(vec![Op::Delete("key".into())]).await.unwrap_err();
     etcd.freeze().await;

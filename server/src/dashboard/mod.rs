@@ -57,7 +57,7 @@ async fn namespaces(directory: State<Arc<Directory>>, caller: Extension<Arc<Call
 }
 
 async fn warnings(directory: State<Arc<Directory>>, api: Api) -> Answer {
-    Ok(Json(crate::states::warnings(&*directory.keeper, &api.namespace).into()))
+    Ok(Json(crate::states::warnings(&*directory.coordinator, &api.namespace).into()))
 }
 
 async fn confine(response: Response) -> impl IntoResponse {

@@ -7,7 +7,7 @@ use fuseboard_core::registry::Instance;
 use super::outgoing::{Application, Document, Listed, hash_code};
 use super::path;
 use super::record::{Record, SECURE_VIP, VIP};
-use crate::namespace::{Live, Namespace};
+use crate::namespace::{Namespace, NamespaceState};
 
 const VERSIONS_OF_AN_EPOCH: u64 = 1_000_000_000;
 const EPOCHS: u64 = 9_000_000;
@@ -75,12 +75,12 @@ fn versions_delta(epoch: u64, version: u64) -> u64 {
 }
 
 /// The instance with this id in the application, or in any for `""`.
-pub(super) fn find(live: &Live, app: &str, id: &str) -> Option<Document> {
+pub(super) fn find(live: &NamespaceState, app: &str, id: &str) -> Option<Document> {
     let instance = live.registry.get(&path::resolve(&live.registry, app, id))?;
     Some(Document::Instance(listed(live, instance)))
 }
 
-fn listed(live: &Live, instance: &Arc<Instance>) -> Listed {
+fn listed(live: &NamespaceState, instance: &Arc<Instance>) -> Listed {
     let renewed_at = live.registry.renewed_at(instance.key()).unwrap_or(instance.changed_at);
     Listed { instance: Arc::clone(instance), renewed_at, clock: live.clock }
 }

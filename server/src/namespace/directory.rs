@@ -1,5 +1,5 @@
 //! The namespaces that this server holds. Any request opens one, and one that holds nothing and is
-//! not in use is closed again. So is a read-only copy, which a keeper gives when it can give no more.
+//! not in use is closed again. So is a read-only copy, which a coordinator gives when it can give no more.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::{Common, Host, Keeper, Namespace, load};
+use super::{Coordinator, Namespace, NamespaceContext, ServerContext, load};
 use crate::alerts::Couriers;
 use crate::store::Store;
 use crate::{StoreError, request};
@@ -19,8 +19,8 @@ const MAX_NAMESPACES: usize = 1_000;
 const IDLE_CHECK: Duration = Duration::from_secs(30);
 
 pub(crate) struct Directory {
-    pub(crate) common: Arc<Common>,
-    pub(crate) keeper: Arc<dyn Keeper>,
+    pub(crate) common: Arc<ServerContext>,
+    pub(crate) coordinator: Arc<dyn Coordinator>,
     slots: Mutex<HashMap<String, Slot>>,
     /// One for each slot, from its loading to its release.
     tenures: TaskTracker,
@@ -48,13 +48,13 @@ impl Directory {
     /// The epoch of a tenure that only reads. Other servers may have one too, so it sends no alert.
     pub(crate) const READ_ONLY: u64 = 0;
 
-    pub(crate) fn new(common: Arc<Common>, keeper: Arc<dyn Keeper>) -> Arc<Self> {
-        Arc::new(Self { common, keeper, slots: Mutex::default(), tenures: TaskTracker::new() })
+    pub(crate) fn new(common: Arc<ServerContext>, coordinator: Arc<dyn Coordinator>) -> Arc<Self> {
+        Arc::new(Self { common, coordinator, slots: Mutex::default(), tenures: TaskTracker::new() })
     }
 
     /// Opens every stored namespace, before any request can.
     pub(crate) async fn open_all(self: &Arc<Self>) -> Result<(), StoreError> {
-        for name in self.keeper.namespaces().await? {
+        for name in self.coordinator.namespaces().await? {
             let namespace = self.load(&name).await?;
             let slot = Slot::new(Phase::Loading);
             self.slots.lock().insert(name.clone(), slot.clone());
@@ -102,7 +102,11 @@ impl Directory {
         if !is_copy(namespace) {
             return Ok(());
         }
-        Err(self.keeper.health().write_failure.map_or_else(request::stopping, Status::unavailable))
+        Err(self
+            .coordinator
+            .health()
+            .write_failure
+            .map_or_else(request::stopping, Status::unavailable))
     }
 
     /// The namespace, if this server is serving it.
@@ -120,7 +124,7 @@ impl Directory {
 
     /// Those that are stored, on any server, and those in use here.
     pub(crate) async fn names(&self) -> Result<BTreeSet<String>, Status> {
-        let stored = self.keeper.namespaces().await.map_err(request::unreadable)?;
+        let stored = self.coordinator.namespaces().await.map_err(request::unreadable)?;
         Ok(self.all().iter().map(|namespace| namespace.name.to_string()).chain(stored).collect())
     }
 
@@ -128,7 +132,7 @@ impl Directory {
     pub(crate) async fn close(&self) {
         self.tenures.close();
         self.tenures.wait().await;
-        self.keeper.close().await;
+        self.coordinator.close().await;
     }
 
     fn slot(self: &Arc<Self>, name: &str) -> Result<watch::Receiver<Phase>, Status> {
@@ -157,10 +161,11 @@ impl Directory {
     }
 
     async fn load(&self, name: &str) -> Result<Option<Arc<Namespace>>, StoreError> {
-        let Some(tenure) = self.keeper.claim(name).await? else { return Ok(None) };
+        let Some(tenure) = self.coordinator.claim(name).await? else { return Ok(None) };
         let epoch = tenure.meta.epoch;
         let loaded = async {
-            let host = Arc::new(Host::new(Arc::clone(&self.common), name, tenure).await?);
+            let host =
+                Arc::new(NamespaceContext::new(Arc::clone(&self.common), name, tenure).await?);
             let couriers = Couriers::load(Arc::clone(&host)).await?;
             let (log, live) = load::read(&host, name, host.store()).await?;
             if epoch != Self::READ_ONLY {
@@ -170,7 +175,7 @@ impl Directory {
         };
         let loaded = loaded.await;
         if loaded.is_err() {
-            self.keeper.release(name, epoch).await;
+            self.coordinator.release(name, epoch).await;
         }
         loaded
     }
@@ -208,7 +213,7 @@ impl Directory {
             if vacant && let Err(error) = host.shelf.unlist().await {
                 tracing::debug!(namespace = name, %error, "an empty namespace stays listed");
             }
-            self.keeper.release(&name, host.meta.epoch).await;
+            self.coordinator.release(&name, host.meta.epoch).await;
             break Phase::Gone;
         };
         self.slots.lock().remove(&name);

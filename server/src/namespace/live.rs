@@ -9,7 +9,7 @@ use fuseboard_core::registry::Registry;
 use fuseboard_core::{State, Time};
 use tokio_util::sync::CancellationToken;
 
-use super::Host;
+use super::NamespaceContext;
 use crate::agents::{Refusing, Roster};
 use crate::alerts::Incidents;
 use crate::clock::Clock;
@@ -18,7 +18,7 @@ use crate::registry::Feeds;
 use crate::states::{Action, EventLog, ForceBook, Watchers};
 use crate::store::stored::{Breaker, Meta};
 
-pub(crate) struct Live {
+pub(crate) struct NamespaceState {
     pub(crate) name: Arc<str>,
     pub(crate) clock: Clock,
     pub(crate) fleet: Fleet,
@@ -46,8 +46,8 @@ pub(crate) struct Live {
     pub(super) ticks_at: Time,
 }
 
-impl Live {
-    pub(super) fn new(host: &Host, name: &str) -> Self {
+impl NamespaceState {
+    pub(super) fn new(host: &NamespaceContext, name: &str) -> Self {
         Self {
             name: name.into(),
             clock: host.clock,

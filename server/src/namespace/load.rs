@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fuseboard_proto::v1::{Incident, StateEvent};
 
-use super::{Host, Live};
+use super::{NamespaceContext, NamespaceState};
 use crate::policies::Published;
 use crate::states::EventLog;
 use crate::store::revisions::Log;
@@ -13,11 +13,11 @@ use crate::store::{Store, records};
 use crate::{StoreError, registry};
 
 pub(crate) async fn read(
-    host: &Host,
+    host: &NamespaceContext,
     name: &str,
     store: &dyn Store,
-) -> Result<(Log, Live), StoreError> {
-    let (mut log, mut live) = (Log::default(), Live::new(host, name));
+) -> Result<(Log, NamespaceState), StoreError> {
+    let (mut log, mut live) = (Log::default(), NamespaceState::new(host, name));
     let mut changes = Vec::new();
     if let Some(number) = Log::head(store).await? {
         let content;

@@ -3,9 +3,9 @@
 //! The lock is never held across I/O. Every change goes through [`Namespace::step`], which passes
 //! on what the change caused before anybody else can look, so all see the same order.
 
+mod context;
+mod coordinator;
 mod directory;
-mod host;
-mod keeper;
 mod live;
 pub(crate) mod load;
 pub(crate) mod timeline;
@@ -14,11 +14,11 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
+pub(crate) use context::{NamespaceContext, ServerContext};
+pub(crate) use coordinator::{Coordinator, Ownership, Standalone};
 pub(crate) use directory::Directory;
 use fuseboard_core::Time;
-pub(crate) use host::{Common, Host};
-pub(crate) use keeper::{Alone, Keeper, Tenure};
-pub(crate) use live::Live;
+pub(crate) use live::NamespaceState;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedMutexGuard};
 use tonic::Status;
@@ -37,8 +37,8 @@ pub(crate) type Turn = OwnedMutexGuard<Log>;
 
 pub(crate) struct Namespace {
     pub(crate) name: Arc<str>,
-    pub(crate) host: Arc<Host>,
-    live: Mutex<Live>,
+    pub(crate) host: Arc<NamespaceContext>,
+    live: Mutex<NamespaceState>,
     log: Arc<tokio::sync::Mutex<Log>>,
     /// Held for the whole of a restore.
     pub(crate) restoring: tokio::sync::Mutex<()>,
@@ -47,7 +47,7 @@ pub(crate) struct Namespace {
 }
 
 impl Namespace {
-    fn start(host: &Arc<Host>, log: Log, live: Live) -> Arc<Self> {
+    fn start(host: &Arc<NamespaceContext>, log: Log, live: NamespaceState) -> Arc<Self> {
         let namespace = Arc::new(Self {
             name: Arc::clone(&live.name),
             host: Arc::clone(host),
@@ -82,7 +82,10 @@ impl Namespace {
     }
 
     /// Looks at or changes the live state, then tells agents, watchers and the store what is new.
-    pub(crate) fn step<T>(self: &Arc<Self>, change: impl FnOnce(&mut Live, Time) -> T) -> T {
+    pub(crate) fn step<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut NamespaceState, Time) -> T,
+    ) -> T {
         let mut live = self.live.lock();
         let now = self.host.clock.now();
         let result = change(&mut live, now);

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::forward::Forwarder;
 pub(crate) use self::origin::Origin;
-use crate::transport::{self, Patience};
+use crate::transport::{self, Timeouts};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -64,13 +64,13 @@ impl Proxy {
             let forwarder = Arc::clone(&forwarder);
             async move { Ok(forwarder.answer(request).await) }
         });
-        let patience = Patience {
+        let timeouts = Timeouts {
             keepalive_interval: KEEPALIVE_INTERVAL,
             keepalive_timeout: KEEPALIVE_TIMEOUT,
             idle: IDLE_TIMEOUT,
             grace,
         };
-        transport::serve(transport::connections(listener), || None, service, patience, stopping)
+        transport::serve(transport::connections(listener), || None, service, timeouts, stopping)
             .await;
     }
 }

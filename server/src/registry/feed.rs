@@ -14,7 +14,7 @@ use prost::Message;
 use super::refusal;
 use crate::access::Caller;
 use crate::clock::Clock;
-use crate::namespace::Live;
+use crate::namespace::NamespaceState;
 use crate::request::fill_page;
 
 /// The most answers that wait for an agent. Its next renewal asks again for any that are dropped.
@@ -34,7 +34,7 @@ impl Feeds {
     }
 }
 
-impl Live {
+impl NamespaceState {
     /// Does what an agent asks, and adds to the `answers` that it has yet to hear.
     pub(crate) fn serve_registry(
         &mut self,

@@ -17,18 +17,18 @@ use super::{not_found, parts, refusal, set_override, wire};
 use crate::access::Caller;
 use crate::namespace::Namespace;
 use crate::request::{self, Scope, fill_page, scoped};
-use crate::seats::Seats;
+use crate::stream_limit::StreamLimit;
 
 /// Agents watch over their own streams, and are not counted here.
 const MAX_WATCHERS: usize = 10_000;
 
 pub(crate) struct RegistryService {
-    watcher_seats: Seats,
+    watcher_seats: StreamLimit,
 }
 
 impl RegistryService {
     pub(crate) fn new() -> Self {
-        Self { watcher_seats: Seats::new(MAX_WATCHERS, "watchers") }
+        Self { watcher_seats: StreamLimit::new(MAX_WATCHERS, "watchers") }
     }
 }
 

@@ -14,10 +14,10 @@ use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use super::cut::{cut_request, cut_response};
-use super::{admission, naming};
+use super::{csrf, naming};
 use crate::Options;
 use crate::access::rules::{self, Naming, Rule};
-use crate::access::{Caller, Credentials, Doorman};
+use crate::access::{Authenticator, Caller, Credentials};
 use crate::cluster::{Cluster, Peer, is_forwarded};
 use crate::namespace::{Directory, Namespace};
 use crate::request::{self, Scope};
@@ -31,7 +31,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const RESTORE_WITHIN: Duration = Duration::from_mins(30);
 
 pub(crate) struct Gate {
-    pub(crate) doorman: Arc<Doorman>,
+    pub(crate) authenticator: Arc<Authenticator>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) hello_within: Duration,
@@ -44,10 +44,10 @@ enum Owner {
 }
 
 pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    if let Some(refusal) = admission::foreign_host(&gate.options, &request) {
+    if let Some(refusal) = csrf::foreign_host(&gate.options, &request) {
         return refusal.into_response();
     }
-    let (grpc, path) = (admission::is_grpc(&request), request.uri().path());
+    let (grpc, path) = (csrf::is_grpc(&request), request.uri().path());
     let rule = if grpc { rules::for_grpc(path) } else { rules::for_http(request.method(), path) };
     let limit =
         if path == "/fuseboard.v1.Backups/Restore" { RESTORE_WITHIN } else { ANSWER_WITHIN };
@@ -82,7 +82,7 @@ impl Gate {
         let certificate = self.client_certificate(&mut request).await?;
         let credentials =
             Credentials::new(request.headers(), certificate.as_ref().map(|it| &*it.0));
-        let caller = Arc::new(self.doorman.identify(&credentials)?);
+        let caller = Arc::new(self.authenticator.identify(&credentials)?);
         caller.check_role(roles)?;
         let credentials = Arc::new(credentials);
         let revocation = || self.revocation(Arc::clone(&credentials), Arc::clone(&caller));
@@ -143,9 +143,9 @@ impl Gate {
         credentials: Arc<Credentials>,
         caller: Arc<Caller>,
     ) -> impl Future<Output = Status> + use<> {
-        let doorman = Arc::clone(&self.doorman);
+        let authenticator = Arc::clone(&self.authenticator);
         async move {
-            doorman.revoked(&credentials, &caller).await;
+            authenticator.revoked(&credentials, &caller).await;
             Status::unauthenticated("the token or certificate has been revoked or changed")
         }
     }

@@ -1,6 +1,6 @@
 //! Everything that the port answers.
 
-mod admission;
+mod csrf;
 mod cut;
 mod gate;
 mod naming;
@@ -45,8 +45,9 @@ const SERVICES: [&str; 7] = [
 pub(crate) async fn router(gate: Gate) -> Router {
     let (reporter, health) = tonic_health::server::health_reporter();
     let (directory, cluster) = (Arc::clone(&gate.directory), gate.cluster.clone());
-    let (stopping, keeper) = (directory.common.stopping.clone(), Arc::clone(&directory.keeper));
-    let writable = move || keeper.health().write_failure.is_none();
+    let (stopping, coordinator) =
+        (directory.common.stopping.clone(), Arc::clone(&directory.coordinator));
+    let writable = move || coordinator.health().write_failure.is_none();
     let mut reported = Health { member: true, writable: writable() };
     reported.report(&reporter).await;
     tokio::spawn(async move {
@@ -85,13 +86,13 @@ pub(crate) async fn router(gate: Gate) -> Router {
         .add_service(RegistryServer::new(RegistryService::new()))
         .add_service(BackupsServer::new(BackupsService(Arc::clone(&directory))))
         .into_axum_router()
-        .layer(axum::Extension(Arc::clone(&directory.keeper)))
+        .layer(axum::Extension(Arc::clone(&directory.coordinator)))
         .merge(agents::router())
         .merge(dashboard::router(Arc::clone(&directory)))
         .merge(eureka::router())
         .merge(metrics::router(directory))
         .layer(from_fn_with_state(Arc::new(gate), gate::guard))
-        .layer(from_fn(admission::admit))
+        .layer(from_fn(csrf::admit))
         .with_state(())
 }
 

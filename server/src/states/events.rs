@@ -5,7 +5,7 @@ use fuseboard_core::fleet::{self, Transition, Trip};
 use fuseboard_core::policy::PolicySet;
 use fuseboard_proto::v1::{self, Cause, StateEvent, TripEvidence};
 
-use crate::namespace::Live;
+use crate::namespace::NamespaceState;
 use crate::request::Author;
 
 /// A force or a reset that an operator has just made.
@@ -18,7 +18,7 @@ pub(crate) struct Action<'a> {
     pub(super) at: Time,
 }
 
-impl Live {
+impl NamespaceState {
     fn tell(&mut self, event: StateEvent) {
         self.events.push(event.clone());
         self.watchers.send(event);

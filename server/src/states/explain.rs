@@ -9,12 +9,12 @@ use fuseboard_core::{State, Time};
 use fuseboard_proto::convert::remaining;
 use fuseboard_proto::v1::{self, CallerInfo, ExplainResponse, ForceInfo, ServiceTraffic};
 
-use crate::namespace::Live;
+use crate::namespace::NamespaceState;
 
 /// The most callers, and the most services, in one answer.
 const MAX_LISTED: usize = 200;
 
-impl Live {
+impl NamespaceState {
     pub(super) fn explain(&mut self, resource: &str, now: Time) -> ExplainResponse {
         let status = self.status(resource, now);
         let rules = self.published.revision.set().resolve(resource);

@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::Action;
 use crate::clock::Clock;
-use crate::namespace::{Live, Namespace, timeline};
+use crate::namespace::{Namespace, NamespaceState, timeline};
 use crate::request::{Author, store_failure};
 use crate::store::{records, stored};
 
@@ -142,7 +142,7 @@ fn act(
     resource: &str,
     cause: Cause,
     author: &Author,
-    change: impl FnOnce(&mut Live, Time),
+    change: impl FnOnce(&mut NamespaceState, Time),
 ) -> ResourceStatus {
     namespace.step(|live, now| {
         live.fleet.tick(now);

@@ -22,22 +22,22 @@ use prost::Message;
 use tonic::{Request, Response, Status};
 pub(crate) use watch::Watchers;
 
-use crate::namespace::{Keeper, Namespace};
+use crate::namespace::{Coordinator, Namespace};
 use crate::request::{self, fill_page, scoped};
-use crate::seats::Seats;
 use crate::store::StoreHealth;
+use crate::stream_limit::StreamLimit;
 
 const MAX_WATCHERS: usize = 1_000;
 const MAX_TRENDS: usize = 100;
 const LONGEST_FORCE: Duration = Duration::from_hours(366 * 24);
 
 pub(crate) struct StatesService {
-    watcher_seats: Seats,
+    watcher_seats: StreamLimit,
 }
 
 impl StatesService {
     pub(crate) fn new() -> Self {
-        Self { watcher_seats: Seats::new(MAX_WATCHERS, "watchers") }
+        Self { watcher_seats: StreamLimit::new(MAX_WATCHERS, "watchers") }
     }
 }
 
@@ -136,9 +136,12 @@ impl States for StatesService {
         &self,
         request: Request<v1::WarningsRequest>,
     ) -> Result<Response<v1::WarningsResponse>, Status> {
-        let keeper = request.extensions().get::<Arc<dyn Keeper>>().cloned();
-        let (keeper, (asked, _)) = (keeper.ok_or_else(request::unchecked)?, scoped(request)?);
-        Ok(Response::new(v1::WarningsResponse { warnings: warnings(&*keeper, &asked.namespace) }))
+        let coordinator = request.extensions().get::<Arc<dyn Coordinator>>().cloned();
+        let (coordinator, (asked, _)) =
+            (coordinator.ok_or_else(request::unchecked)?, scoped(request)?);
+        Ok(Response::new(v1::WarningsResponse {
+            warnings: warnings(&*coordinator, &asked.namespace),
+        }))
     }
 
     async fn force(
@@ -169,8 +172,8 @@ impl States for StatesService {
 }
 
 /// What is wrong with the store, and with agents that do not obey it.
-pub(crate) fn warnings(keeper: &dyn Keeper, namespace: &Arc<Namespace>) -> Vec<String> {
-    let StoreHealth { write_failure, not_compacted } = keeper.health();
+pub(crate) fn warnings(coordinator: &dyn Coordinator, namespace: &Arc<Namespace>) -> Vec<String> {
+    let StoreHealth { write_failure, not_compacted } = coordinator.health();
     let agents = namespace.step(|live, _| live.agent_warnings());
     write_failure.into_iter().chain(agents).chain(not_compacted).collect()
 }

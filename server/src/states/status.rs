@@ -5,9 +5,9 @@ use fuseboard_core::{State, Time};
 use fuseboard_proto::convert::duration;
 use fuseboard_proto::v1::{self, ForceInfo, ResourceStatus};
 
-use crate::namespace::Live;
+use crate::namespace::NamespaceState;
 
-impl Live {
+impl NamespaceState {
     pub(super) fn trend(&self, resource: &str, now: Time) -> v1::Trend {
         let points = self.fleet.trend(resource, now).into_iter().map(Into::into).collect();
         v1::Trend { step: Some(duration(TREND_STEP)), points }

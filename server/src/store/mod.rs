@@ -6,10 +6,10 @@ mod database;
 mod disk;
 mod folder;
 pub(crate) mod meta;
+pub(crate) mod namespace_store;
 pub(crate) mod records;
 pub(crate) mod revisions;
 mod seal;
-pub(crate) mod shelf;
 #[cfg(test)]
 mod tests;
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::namespace_store::{self, NamespaceStore};
 use super::revisions::{Log, Retention};
-use super::shelf::{self, Shelf};
 use super::stored::{Content, Meta, Revision, content};
 use super::*;
 use crate::cluster::tests::LocalEtcd;
@@ -99,7 +99,7 @@ contract! {
     }
 
     async fn a_namespace_sees_only_its_own_side_until_it_turns(store) {
-        let open = async |name| Shelf::open(store.clone(), name).await.unwrap();
+        let open = async |name| NamespaceStore::open(store.clone(), name).await.unwrap();
         let (own, other) = (open("a").await, open("a/b").await);
         for (shelf, key) in [(&own, "old"), (&own.spare(), "new"), (&other, "other")] {
             <dyn Store>::write_all(shelf, vec![put(key, "")]).await.unwrap();
@@ -111,7 +111,7 @@ contract! {
         own.unlist().await.unwrap();
         assert_eq!(keys(&open("a").await, "", "", 9).await, ["new"]);
         assert_eq!(keys(&*store, "data/", "", 9).await.len(), 2);
-        assert_eq!(shelf::namespaces(&*store).await.unwrap(), ["a", "a/b"]);
+        assert_eq!(namespace_store::namespaces(&*store).await.unwrap(), ["a", "a/b"]);
     }
 
     async fn a_closed_store_refuses_calls(store) {

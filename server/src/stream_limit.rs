@@ -5,14 +5,14 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
-pub(crate) struct Seats {
+pub(crate) struct StreamLimit {
     /// Who takes them, in the plural.
     takers: &'static str,
     total: usize,
     free: Arc<Semaphore>,
 }
 
-impl Seats {
+impl StreamLimit {
     pub(crate) fn new(total: usize, takers: &'static str) -> Self {
         let total = total.min(Semaphore::MAX_PERMITS);
         Self { takers, total, free: Arc::new(Semaphore::new(total)) }

@@ -19,7 +19,7 @@ pub(crate) async fn namespaces(store: &dyn Store) -> Result<Vec<String>, StoreEr
     Ok(store.scan::<Catalog>(CATALOG).await?.into_iter().map(|(name, _)| name).collect())
 }
 
-pub(crate) struct Shelf {
+pub(crate) struct NamespaceStore {
     whole: Arc<dyn Store>,
     namespace: String,
     side: Catalog,
@@ -30,7 +30,7 @@ pub(crate) struct Shelf {
     open: RwLock<bool>,
 }
 
-impl Shelf {
+impl NamespaceStore {
     pub(crate) async fn open(whole: Arc<dyn Store>, namespace: &str) -> Result<Self, StoreError> {
         let key = format!("{CATALOG}{namespace}");
         let entry = whole.get(&key).await?.map(|value| decode(&key, value)).transpose()?;
@@ -94,7 +94,7 @@ impl Shelf {
 }
 
 #[tonic::async_trait]
-impl Store for Shelf {
+impl Store for NamespaceStore {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         self.whole.get(&self.full(key)).await
     }

@@ -7,10 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::StoreError;
 use crate::store::stored::Meta;
-use crate::store::{Store, StoreHealth, begin_epoch, shelf};
+use crate::store::{Store, StoreHealth, begin_epoch, namespace_store};
 
 /// The sole right to serve and write one namespace.
-pub(crate) struct Tenure {
+pub(crate) struct Ownership {
     /// The whole store. It takes writes only for as long as the right lasts.
     pub(crate) store: Arc<dyn Store>,
     pub(crate) meta: Meta,
@@ -19,12 +19,12 @@ pub(crate) struct Tenure {
 }
 
 #[tonic::async_trait]
-pub(crate) trait Keeper: Send + Sync + 'static {
+pub(crate) trait Coordinator: Send + Sync + 'static {
     /// The namespaces that have stored anything.
     async fn namespaces(&self) -> Result<Vec<String>, StoreError>;
 
     /// `None` means that another server holds it.
-    async fn claim(&self, namespace: &str) -> Result<Option<Tenure>, StoreError>;
+    async fn claim(&self, namespace: &str) -> Result<Option<Ownership>, StoreError>;
 
     /// Gives up the tenure of this epoch.
     async fn release(&self, _namespace: &str, _epoch: u64) {}
@@ -44,13 +44,13 @@ pub(crate) trait Keeper: Send + Sync + 'static {
 }
 
 /// A server that has its store to itself.
-pub(crate) struct Alone {
+pub(crate) struct Standalone {
     store: Arc<dyn Store>,
     meta: Mutex<Meta>,
     stopping: CancellationToken,
 }
 
-impl Alone {
+impl Standalone {
     pub(crate) async fn new(
         store: Arc<dyn Store>,
         stopping: CancellationToken,
@@ -60,14 +60,14 @@ impl Alone {
 }
 
 #[tonic::async_trait]
-impl Keeper for Alone {
+impl Coordinator for Standalone {
     async fn namespaces(&self) -> Result<Vec<String>, StoreError> {
-        shelf::namespaces(&*self.store).await
+        namespace_store::namespaces(&*self.store).await
     }
 
-    async fn claim(&self, _: &str) -> Result<Option<Tenure>, StoreError> {
+    async fn claim(&self, _: &str) -> Result<Option<Ownership>, StoreError> {
         let (store, meta) = (Arc::clone(&self.store), self.meta.lock().await.clone());
-        Ok(Some(Tenure { store, meta, ends: self.stopping.child_token() }))
+        Ok(Some(Ownership { store, meta, ends: self.stopping.child_token() }))
     }
 
     async fn raise_epoch(&self) -> Result<(), StoreError> {

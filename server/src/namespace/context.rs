@@ -9,18 +9,18 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Tenure;
+use super::Ownership;
 use crate::alerts::Outbox;
 use crate::clock::Clock;
-use crate::seats::Seats;
-use crate::store::shelf::Shelf;
+use crate::store::namespace_store::NamespaceStore;
 use crate::store::stored::Meta;
+use crate::stream_limit::StreamLimit;
 use crate::{Options, Receiver, StoreError};
 
 /// One for each server.
-pub(crate) struct Common {
+pub(crate) struct ServerContext {
     /// One for each agent's stream, from before its hello until its last byte.
-    pub(crate) seats: Seats,
+    pub(crate) seats: StreamLimit,
     /// The URLs of the cluster's servers, as last heard.
     pub(crate) servers: watch::Sender<Arc<[String]>>,
     pub(crate) stopping: CancellationToken,
@@ -28,13 +28,13 @@ pub(crate) struct Common {
     pub(crate) receivers: watch::Sender<BTreeMap<String, Receiver>>,
 }
 
-impl Common {
+impl ServerContext {
     pub(crate) fn new(options: &Options) -> Self {
         // An eighth of the connections is left for operators.
         let most =
             usize::try_from(crate::transport::max_connections() / 8 * 7).unwrap_or(usize::MAX);
         Self {
-            seats: Seats::new(options.max_agents.min(most), "agents"),
+            seats: StreamLimit::new(options.max_agents.min(most), "agents"),
             servers: watch::Sender::default(),
             stopping: CancellationToken::new(),
             self_preservation: options.self_preservation,
@@ -44,9 +44,9 @@ impl Common {
 }
 
 /// One for each tenure of a namespace.
-pub(crate) struct Host {
-    pub(crate) common: Arc<Common>,
-    pub(crate) shelf: Arc<Shelf>,
+pub(crate) struct NamespaceContext {
+    pub(crate) common: Arc<ServerContext>,
+    pub(crate) shelf: Arc<NamespaceStore>,
     pub(crate) meta: Meta,
     pub(crate) clock: Clock,
     pub(crate) outbox: Arc<Outbox>,
@@ -58,13 +58,13 @@ pub(crate) struct Host {
     pub(super) restarted_at: Time,
 }
 
-impl Host {
+impl NamespaceContext {
     pub(super) async fn new(
-        common: Arc<Common>,
+        common: Arc<ServerContext>,
         namespace: &str,
-        Tenure { store, meta, ends }: Tenure,
+        Ownership { store, meta, ends }: Ownership,
     ) -> Result<Self, StoreError> {
-        let shelf = Arc::new(Shelf::open(store, namespace).await?);
+        let shelf = Arc::new(NamespaceStore::open(store, namespace).await?);
         Ok(Self {
             restarted_at: if shelf.is_listed() { Clock::START } else { Time::ZERO },
             outbox: Arc::new(Outbox::new(namespace, &common.receivers, meta.epoch)),
