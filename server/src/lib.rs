@@ -21,10 +21,14 @@ mod clock;
 mod cluster;
 mod dashboard;
 mod eureka;
+#[doc(hidden)]
+pub mod import;
 mod metrics;
 mod namespace;
 mod options;
 mod policies;
+#[doc(hidden)]
+pub mod proxy;
 mod registry;
 mod request;
 mod routes;

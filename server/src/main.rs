@@ -1,10 +1,6 @@
 //! The `fuseboard` command: the server, and everything that operates it.
 
 mod cli;
-mod import;
-mod proxy;
-mod transport;
-mod trust;
 
 use std::process::ExitCode;
 

@@ -1,7 +1,4 @@
 //! One port for HTTP/1.1 and HTTP/2, and an end to its connections that no client can put off.
-//!
-//! The library and the binary each include this module, so that the server and the proxy share it
-//! without its being public.
 
 use std::convert::Infallible;
 use std::io;

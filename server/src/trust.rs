@@ -1,6 +1,4 @@
 //! Certificates and authorities from PEM or from the system.
-//!
-//! Like [`transport`](crate::transport), it is a module of both the library and the binary.
 
 use std::sync::{Arc, LazyLock};
 

@@ -11,7 +11,6 @@ mod breaker;
 mod callers;
 mod concern;
 mod error_mix;
-mod explain;
 mod lately;
 mod namespace;
 mod outbox;

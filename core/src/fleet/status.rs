@@ -115,3 +115,16 @@ impl Resource {
         }
     }
 }
+
+impl Status {
+    /// How many callers must suffer for a trip.
+    pub fn quorum(&self, rules: &BreakerRules) -> usize {
+        ((rules.quorum * self.voters as f64 / 100.0) as usize + 1).max(2)
+    }
+
+    /// The percentage of failures that would trip the present window, with the margin for chance.
+    pub fn failure_rate_to_trip(&self, rules: &BreakerRules) -> f64 {
+        let locally_open = self.locally_open >= self.quorum(rules);
+        100.0 * super::outbox::bar(rules.failure_rate, self.window.calls, locally_open)
+    }
+}

@@ -7,7 +7,7 @@ use fuseboard_core::policy::MAX_BYTES;
 
 use super::output::{self, Format, Output, Safe};
 use super::{input, policy_files};
-use crate::import::{self, Environment, Syntax};
+use fuseboard::import::{self, Environment, Syntax};
 
 const EXAMPLES: &str = "\
 Examples:

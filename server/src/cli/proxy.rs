@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::connection::Location;
 use super::logging::Logging;
 use super::{output, policy_files, process, proxy_routes, values};
-use crate::proxy::{Origin, Proxy, Route};
+use fuseboard::proxy::{Origin, Proxy, Route};
 
 /// Long enough for a live server's policies to cover the first call, and no real delay without one.
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::input::{self, Input};
 use super::values;
-use crate::proxy::Route;
+use fuseboard::proxy::Route;
 
 const MAX_BYTES: usize = 1 << 20;
 

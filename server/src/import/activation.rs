@@ -20,7 +20,7 @@ const MAX_EXPRESSION_BYTES: usize = 1_000;
 
 /// What Spring would learn from outside the file. Each part replaces what the file says.
 #[derive(Default, clap::Args)]
-pub(crate) struct Environment {
+pub struct Environment {
     /// The active Spring profiles [default: the file's spring.profiles.active]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,

@@ -7,7 +7,7 @@ use java_properties::{LineContent, PropertiesIter};
 use super::source::is_library_key;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Syntax {
+pub enum Syntax {
     Yaml,
     Properties,
 }

@@ -18,12 +18,12 @@ mod zuul;
 use fuseboard_core::name::ALL;
 use fuseboard_core::policy::{PolicyFile, Switch};
 
-pub(crate) use activation::Environment;
-pub(crate) use documents::Syntax;
+pub use activation::Environment;
+pub use documents::Syntax;
 use source::Source;
 
 /// The policies in `text`, and the warnings.
-pub(crate) fn convert(
+pub fn convert(
     text: &str,
     origin: &str,
     syntax: Syntax,

@@ -19,7 +19,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::forward::Forwarder;
-pub(crate) use self::origin::Origin;
+pub use self::origin::Origin;
 use crate::transport::{self, Timeouts};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
@@ -28,26 +28,26 @@ const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
 const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// One dependency, and the address that stands for it.
-pub(crate) struct Route {
-    pub(crate) listen: SocketAddr,
-    pub(crate) to: Origin,
-    pub(crate) resource: String,
-    pub(crate) per_method: bool,
+pub struct Route {
+    pub listen: SocketAddr,
+    pub to: Origin,
+    pub resource: String,
+    pub per_method: bool,
     /// Authorities to trust beside the system's.
-    pub(crate) upstream_ca: Option<PathBuf>,
+    pub upstream_ca: Option<PathBuf>,
     /// Whether plain HTTP goes over HTTP/2 without negotiation, as gRPC always does.
-    pub(crate) upstream_http2: bool,
+    pub upstream_http2: bool,
 }
 
 /// A route whose port is open.
-pub(crate) struct Proxy {
+pub struct Proxy {
     listener: TcpListener,
     forwarder: Arc<Forwarder>,
-    pub(crate) addr: SocketAddr,
+    pub addr: SocketAddr,
 }
 
 impl Proxy {
-    pub(crate) fn bind(agent: &Agent, route: &Route) -> anyhow::Result<Self> {
+    pub fn bind(agent: &Agent, route: &Route) -> anyhow::Result<Self> {
         let forwarder = Arc::new(Forwarder::new(agent, route)?);
         let listener = transport::bind(route.listen)
             .with_context(|| format!("cannot listen on {}", route.listen))?;
@@ -58,7 +58,7 @@ impl Proxy {
     }
 
     /// Serves until `stopping` is cancelled, then gives the calls under way `grace` to finish.
-    pub(crate) async fn serve(self, grace: Duration, stopping: &CancellationToken) {
+    pub async fn serve(self, grace: Duration, stopping: &CancellationToken) {
         let Self { listener, forwarder, .. } = self;
         let service = tower::service_fn(move |request| {
             let forwarder = Arc::clone(&forwarder);

@@ -13,7 +13,7 @@ use http::{HeaderValue, Uri};
 const REGISTRY: &str = "fuseboard";
 
 #[derive(Clone)]
-pub(crate) struct Origin {
+pub struct Origin {
     scheme: Scheme,
     authority: Authority,
     /// Goes before every path, and has no `/` at its end.

@@ -23,7 +23,7 @@ impl NamespaceState {
         if rules.mode == Mode::Shadow {
             reasons.push("Its policy is in shadow mode, so no call is refused.".to_owned());
         }
-        reasons.extend(self.fleet.status(resource, now).reasons(now));
+        reasons.extend(super::reasons::reasons(&self.fleet.status(resource, now), now));
 
         let mut callers = self.fleet.callers(resource, now);
         let mut services = BTreeMap::<_, (u32, Tally)>::new();

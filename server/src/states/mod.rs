@@ -4,6 +4,7 @@ mod events;
 mod explain;
 mod forces;
 mod log;
+mod reasons;
 mod status;
 mod watch;
 

@@ -7,8 +7,8 @@ use fastrand::Rng;
 use fuseboard_core::policy::PolicySet;
 
 use crate::for_each_seed;
-use crate::import::{Environment, Syntax, convert};
 use crate::values::{pick, wild_float, wild_integer, wild_text};
+use fuseboard::import::{Environment, Syntax, convert};
 
 const FILES_PER_SEED: usize = 150;
 const EVERY_KEY: &str = "\

@@ -6,8 +6,6 @@
 mod agent;
 mod backups;
 mod files;
-#[path = "../../../server/src/import/mod.rs"]
-mod import;
 mod messages;
 mod raw;
 mod server;
