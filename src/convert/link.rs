@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fuseboard_core::latency::Histogram;
 use fuseboard_core::link::{
-    ByGuard, Counts, Divided, Force, Forced, Forces, Generation, GuardKind, Phase, Report, Share,
-    Traffic, Verdict,
+    ByGuard, Counts, Divided, Force, Forced, Forces, Generation, GuardKind, Phase, Position,
+    Report, Share, Traffic, Usage, Verdict,
 };
 use fuseboard_core::{State, Time};
 
@@ -247,6 +247,44 @@ impl v1::ForceList {
     }
 }
 
+impl From<&Position> for v1::Position {
+    fn from(position: &Position) -> Self {
+        let Position { store_id, epoch, revision, forces, changed_at } = position.clone();
+        Self { store_id, epoch, revision, forces, changed_at }
+    }
+}
+
+impl From<v1::Position> for Position {
+    fn from(v1::Position { store_id, epoch, revision, forces, changed_at }: v1::Position) -> Self {
+        Self { store_id, epoch, revision, forces, changed_at }
+    }
+}
+
+impl From<Share> for v1::Share {
+    fn from(Share { seat, serial, fraction, refunded, holders }: Share) -> Self {
+        Self { seat, serial, fraction, refunded, holders }
+    }
+}
+
+impl From<v1::Share> for Share {
+    fn from(v1::Share { seat, serial, fraction, refunded, holders }: v1::Share) -> Self {
+        let fraction = if fraction > 0.0 { fraction.min(1.0) } else { 0.0 };
+        Self { seat, serial, fraction, refunded, holders }
+    }
+}
+
+impl From<Usage> for v1::Usage {
+    fn from(Usage { asked, taken, held, leaving }: Usage) -> Self {
+        Self { asked, taken, held: held.map(Into::into), leaving }
+    }
+}
+
+impl From<v1::Usage> for Usage {
+    fn from(v1::Usage { asked, taken, held, leaving }: v1::Usage) -> Self {
+        Self { asked, taken, held: held.map(Into::into), leaving }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use fuseboard_core::link::Usage;
@@ -288,5 +326,11 @@ mod tests {
         let read = v1::ForceList::new(&forces, at(1_000)).into_forces(at(50));
         let want = [("timed".to_owned(), force(at(3_050))), ("lasting".into(), force(Time::NEVER))];
         assert_eq!(read, Forces(want.into()));
+    }
+
+    #[test]
+    fn a_fraction_that_makes_no_sense_is_brought_into_range() {
+        let read = |fraction| Share::from(v1::Share { fraction, ..Default::default() }).fraction;
+        assert_eq!([f64::NAN, -1.0, 0.25, f64::INFINITY].map(read), [0.0, 0.0, 0.25, 1.0]);
     }
 }

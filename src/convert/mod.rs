@@ -8,9 +8,7 @@ use std::time::Duration;
 
 mod link;
 mod policy;
-mod position;
 mod registry;
-mod share;
 mod status;
 
 /// A duration for the wire. One too long for it saturates.

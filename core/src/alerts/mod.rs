@@ -10,7 +10,6 @@ mod monitor;
 mod rule;
 #[cfg(test)]
 mod tests;
-mod window;
 
 use std::sync::Arc;
 

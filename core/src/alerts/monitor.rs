@@ -6,8 +6,8 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::evidence::Window;
 use super::rule::{BREAKER_MEMORY, Rule, Trigger};
-use super::window::Window;
 use super::{Evidence, Incident, MAX_INCIDENTS, Notice, Step, Subject};
 use crate::link::{GuardKind, OVERFLOW_RESOURCE, Traffic};
 use crate::policy::AlertRule;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::window::{SlidingSum, Window};
+use super::evidence::{SlidingSum, Window};
 use super::{Evidence, Incident};
 use crate::link::OVERFLOW_RESOURCE;
 use crate::policy::{AlertRule, Classes};

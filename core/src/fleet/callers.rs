@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use super::agent_id::ByAgent;
-use super::error_mix::ErrorMix;
-use super::lately::Lately;
+use super::stats::{ErrorMix, Lately};
 use super::window::Part;
-use super::{AgentId, CALLER_MEMORY};
+use super::{AgentId, ByAgent, CALLER_MEMORY};
 use crate::link::{Counts, Traffic};
 use crate::policy::BreakerRules;
 use crate::{State, Time};

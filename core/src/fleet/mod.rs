@@ -5,34 +5,397 @@
 //! and the time, and after each step passes on [`Fleet::drain_stale`], [`Fleet::take_transitions`]
 //! and [`Fleet::take_cut_offs`], and sleeps until [`Fleet::next_tick`].
 
-mod activity;
-mod agent_id;
 mod breaker;
 mod callers;
-mod concern;
-mod error_mix;
-mod lately;
-mod namespace;
-mod outbox;
+mod probes;
+mod quota;
 mod resource;
-mod round;
-mod shares;
+mod stats;
 mod status;
-mod trend;
 mod window;
 
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use activity::RECENT;
-pub use agent_id::AgentId;
-pub use concern::Concern;
-pub use lately::Tally;
-pub use namespace::Fleet;
-pub use outbox::{Cause, Transition, Trip};
-pub use status::{CallerStatus, Status};
-pub use trend::{TREND_STEP, TrendPoint};
+use rustc_hash::FxHashMap;
+
+pub use breaker::{Cause, Trip};
+use quota::Shares;
+pub use resource::Transition;
+use resource::{Outbox, Resource, fleet_rules};
+use stats::Trend;
+pub use stats::{RECENT, TREND_STEP, Tally, TrendPoint};
+pub use status::{CallerStatus, Concern, Status};
+
+use crate::link::{
+    Divided, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, RECONNECT_CAP, Report,
+    Share, Verdict,
+};
+use crate::policy::PolicySet;
+use crate::{Time, name};
 
 /// Resources that one namespace keeps apart. A name with a policy of its own always has room.
 pub const MAX_RESOURCES: usize = 50_000;
 /// How long an agent stays a caller after it last named or used a resource.
 pub const CALLER_MEMORY: Duration = Duration::from_secs(300);
+
+/// One stream of one agent. The owner of the [`Fleet`] chooses the numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AgentId(pub u64);
+
+/// Clients do not choose ids, so the hash need not resist collision attacks.
+type ByAgent<T> = FxHashMap<AgentId, T>;
+
+#[derive(Debug)]
+struct Agent {
+    service: Arc<str>,
+    instance: Arc<str>,
+    resources: Vec<Arc<str>>,
+    /// How many of them had no policy of their own when they were named.
+    unlisted: usize,
+}
+
+/// The fleet breakers of one namespace. Calls that name an unknown agent do nothing.
+#[derive(Debug)]
+pub struct Fleet {
+    epoch: u64,
+    started: Time,
+    /// The most agents since a crowd last began to come back, and when that was.
+    crowd: (usize, Time),
+    policies: Arc<PolicySet>,
+    forces: Forces,
+    /// When the next force expires.
+    forces_change: Time,
+    agents: ByAgent<Agent>,
+    resources: HashMap<Arc<str>, Resource>,
+    /// One entry for each resource that is open, half-open or ramping.
+    timers: BTreeSet<(Time, Arc<str>)>,
+    shares: Shares,
+    out: Outbox,
+}
+
+impl Fleet {
+    /// A namespace on a server that began to serve at `started`. Nothing trips for
+    /// [`RECONNECT_CAP`] after that, or the first two agents back would be a majority.
+    pub fn new(epoch: u64, started: Time) -> Self {
+        Self {
+            epoch,
+            started,
+            crowd: (0, started),
+            policies: Arc::default(),
+            forces: Forces::default(),
+            forces_change: Time::NEVER,
+            agents: ByAgent::default(),
+            resources: HashMap::new(),
+            timers: BTreeSet::new(),
+            shares: Shares::new(epoch, started),
+            out: Outbox::default(),
+        }
+    }
+
+    /// Replaces the policies. Every breaker that still has a policy keeps its state.
+    pub fn set_policies(&mut self, policies: Arc<PolicySet>, now: Time) {
+        self.policies = Arc::clone(&policies);
+        self.shares.configure(&policies);
+        for (name, resource) in &mut self.resources {
+            let for_all = (!policies.has_callers(name)).then(|| is_exempt(&policies, name, ""));
+            let mut by_service = HashMap::new();
+            resource.callers.update_all(|agent, member| {
+                if let Some(exempt) = for_all {
+                    member.exempt = exempt;
+                } else if let Some(Agent { service, .. }) = self.agents.get(&agent) {
+                    let exempt = || is_exempt(&policies, name, service);
+                    member.exempt = *by_service.entry(service).or_insert_with(exempt);
+                }
+            });
+        }
+        for name in self.known(name::ALL) {
+            self.change(&name, |resource, out| resource.configure(&policies, out, now));
+        }
+    }
+
+    /// Replaces the forces. They expire by themselves.
+    pub fn set_forces(&mut self, forces: Forces, now: Time) {
+        let live = || forces.0.iter().filter(|(_, force)| now < force.until);
+        self.forces_change = live().map(|(_, force)| force.until).min().unwrap_or(Time::NEVER);
+        self.forces = forces.clone();
+        live().for_each(|(name, _)| drop(self.ensure(name, now)));
+        // Watchers were shown the names with a policy too, whether or not anybody calls them.
+        let policies = Arc::clone(&self.policies);
+        for name in policies.as_map().keys().filter(|name| forces.ruling(name, now).is_some()) {
+            self.ensure(name, now);
+        }
+        for name in self.known(name::ALL) {
+            let forced = forces.ruling(&name, now).map(|(_, force)| force.state);
+            self.change(&name, |resource, out| resource.force(forced, out, now));
+        }
+    }
+
+    /// Opens a breaker that was stored as open or half-open. Set the policies first.
+    pub fn restore(&mut self, resource: &str, now: Time) {
+        self.ensure(resource, now);
+        self.change(resource, |resource, out| resource.restore(out, now));
+    }
+
+    /// Closes the fleet's and the agents' breakers for a name and all below it, and returns how
+    /// many resources that was. Remove a force after this, so that no old state shows in between.
+    pub fn reset(&mut self, name: &str, now: Time) -> usize {
+        let names = self.known(name);
+        for name in &names {
+            self.change(name, |resource, out| resource.reset(out, now));
+        }
+        names.len()
+    }
+
+    /// Adds an agent, in place of any with the same id.
+    pub fn connect(&mut self, agent: AgentId, service: &str, instance: &str, now: Time) {
+        self.disconnect(agent, now);
+        if self.agents.len() * 2 < self.crowd.0 {
+            // Most agents were lost, as in a partition, so this is as good as a restart.
+            self.crowd = (0, now);
+        }
+        self.crowd.0 = self.crowd.0.max(self.agents.len() + 1);
+        let (service, instance) = (service.into(), instance.into());
+        self.agents.insert(agent, Agent { service, instance, resources: Vec::new(), unlisted: 0 });
+    }
+
+    /// Removes an agent from every quorum, frees its leases and reserves its shares.
+    pub fn disconnect(&mut self, agent: AgentId, now: Time) {
+        for name in self.agents.remove(&agent).into_iter().flat_map(|gone| gone.resources) {
+            self.change(&name, |resource, out| resource.leave(agent, out, now));
+            self.shares.disconnect(agent, &name, now);
+            self.out.for_one.remove(&(agent, name));
+        }
+    }
+
+    /// Notes that the agent has a guard for a resource. Past the bounds on names, or if it is no
+    /// valid name, it counts as [`OVERFLOW_RESOURCE`].
+    pub fn name(&mut self, agent: AgentId, resource: &str, now: Time) {
+        self.join(agent, resource, now);
+    }
+
+    /// Takes in one resource's part of a report. It names the resource too.
+    ///
+    /// Returns the errors, by class, that its refusals by an open breaker stand for. The class is
+    /// `breaker_open` if the fleet has heard of no failure, as after a restart.
+    pub fn report(
+        &mut self,
+        agent: AgentId,
+        resource: &str,
+        report: &Report,
+        now: Time,
+    ) -> Vec<(String, u64)> {
+        let Some(name) = self.join(agent, resource, now) else { return Vec::new() };
+        let may_trip = now.since(self.crowd.1) >= RECONNECT_CAP;
+        let mut errors = Vec::new();
+        self.change(name, |resource, out| {
+            resource.report(agent, report, may_trip, out, now);
+            errors = resource.refused_errors(agent, report);
+        });
+        if !report.usage.is_empty()
+            && let Some(Resource { name, .. }) = self.resources.get(name)
+        {
+            self.shares.report((agent, name), &report.usage, &self.policies, &mut self.out, now);
+        }
+        errors
+    }
+
+    /// When [`Self::tick`] next has work, or [`Time::NEVER`]. Any other call may move it.
+    pub fn next_tick(&self) -> Time {
+        self.timers
+            .first()
+            .map_or(Time::NEVER, |&(at, _)| at)
+            .min(self.forces_change)
+            .min(self.shares.next_tick())
+    }
+
+    /// Does what is due: ends waits and forces, widens offers, renews verdicts and moves shares.
+    pub fn tick(&mut self, now: Time) {
+        self.shares.tick(&mut self.out, now);
+        if self.forces_change <= now {
+            self.set_forces(self.forces.clone(), now);
+        }
+        let due = self.timers.iter().take_while(|&&(at, _)| at <= now);
+        for name in due.map(|(_, name)| Arc::clone(name)).collect::<Vec<_>>() {
+            self.change(&name, |resource, out| resource.tick(out, now));
+        }
+    }
+
+    /// The fleet's word to one agent. It holds times that remain, so ask just before sending.
+    pub fn verdict(&self, agent: AgentId, resource: &str, now: Time) -> Verdict {
+        let generation = Generation { epoch: self.epoch, counter: 0 };
+        let known = self.resources.get(resource).map(|resource| resource.verdict(agent, now));
+        known.unwrap_or(Verdict { generation, ..Verdict::default() })
+    }
+
+    /// The agent's shares, which go with every verdict after the snapshot.
+    pub fn shares(&self, agent: AgentId, resource: &Arc<str>) -> Divided<Share> {
+        self.shares.of(agent, resource)
+    }
+
+    /// The verdicts of a snapshot: all that are not closed, and those that the agent has named.
+    pub fn snapshot(&mut self, agent: AgentId, now: Time) -> Vec<(Arc<str>, Verdict)> {
+        let named = self.agents.get(&agent).into_iter().flat_map(|agent| &agent.resources);
+        let names: BTreeSet<_> = named.chain(self.timers.iter().map(|(_, name)| name)).collect();
+        for &name in &names {
+            self.out.for_one.remove(&(agent, Arc::clone(name)));
+        }
+        names.into_iter().map(|name| (Arc::clone(name), self.verdict(agent, name, now))).collect()
+    }
+
+    /// Names, once each, every agent and resource whose [`Self::verdict`] must be sent afresh.
+    pub fn drain_stale(&mut self, mut stale: impl FnMut(AgentId, &Arc<str>)) {
+        let for_all = std::mem::take(&mut self.out.for_all);
+        for resource in for_all.iter().filter_map(|name| self.resources.get(name)) {
+            resource.callers.ids().for_each(|agent| stale(agent, &resource.name));
+        }
+        for (agent, name) in std::mem::take(&mut self.out.for_one) {
+            if !for_all.contains(&name) {
+                stale(agent, &name);
+            }
+        }
+    }
+
+    /// The transitions since the last call, in order. They pile up until they are taken.
+    pub fn take_transitions(&mut self) -> Vec<Transition> {
+        std::mem::take(&mut self.out.transitions)
+    }
+
+    /// The resources that their callers' own breakers have cut off since the last call, and with
+    /// `None`, those that they no longer do. Until the time given, healthy callers may only be
+    /// reconnecting.
+    pub fn take_cut_offs(&mut self) -> BTreeMap<Arc<str>, Option<Time>> {
+        std::mem::take(&mut self.out.cut_offs)
+    }
+
+    /// The resources that the agent has named.
+    pub fn named_by(&self, agent: AgentId) -> &[Arc<str>] {
+        self.agents.get(&agent).map_or(&[], |agent| &agent.resources)
+    }
+
+    /// In order, every name at or below `scope` that has an agent, a policy, a force or a breaker
+    /// that is not closed.
+    pub fn names(&self, scope: &str) -> Vec<Arc<str>> {
+        let listed = self.policies.as_map().keys().filter(|listed| name::covers(scope, listed));
+        let all: BTreeSet<_> = listed.map(|n| n.as_str().into()).chain(self.known(scope)).collect();
+        all.into_iter().collect()
+    }
+
+    /// Up to `most` of the resources in use, and how many there are. Those in trouble come first,
+    /// then those with policies.
+    pub fn foremost(&self, most: usize) -> (Vec<Arc<str>>, usize) {
+        let rank = |it: &Resource| {
+            let calm = it.state == crate::State::Closed && &*it.name != OVERFLOW_RESOURCE;
+            (calm, self.policies.get(&it.name).is_none(), !it.covered)
+        };
+        let mut all: Vec<_> = self.resources.values().map(|it| (rank(it), &it.name)).collect();
+        if all.len() > most {
+            all.select_nth_unstable(most);
+        }
+        (all.iter().take(most).map(|(_, name)| Arc::clone(name)).collect(), all.len())
+    }
+
+    /// What is known of a name, or would hold for it if it had callers.
+    pub fn status(&mut self, resource: &str, now: Time) -> Status {
+        if let Some(known) = self.resources.get_mut(resource) {
+            let held_until = Some(self.crowd.1 + RECONNECT_CAP).filter(|&until| now < until);
+            return Status { held_until, ..known.status(&self.forces, now) };
+        }
+        let mut unused = Resource::new(resource.into(), &self.policies, self.epoch, self.started);
+        let forced = self.forces.ruling(resource, now).map(|(_, force)| force.state);
+        unused.force(forced, &mut Outbox::default(), self.started);
+        unused.status(&self.forces, now)
+    }
+
+    /// A resource's traffic in each of the last steps, oldest first.
+    pub fn trend(&self, resource: &str, now: Time) -> Vec<TrendPoint> {
+        let known = self.resources.get(resource);
+        known.map_or(&Trend::default(), |known| &known.activity.trend).points(now)
+    }
+
+    /// The callers of a resource, by id.
+    pub fn callers(&mut self, resource: &str, now: Time) -> Vec<CallerStatus> {
+        let Some(resource) = self.resources.get_mut(resource) else { return Vec::new() };
+        resource.catch_up(now);
+        let callers = resource.callers.iter().filter(|(_, member)| member.is_caller());
+        let described = callers.filter_map(|(agent, member)| {
+            let Agent { service, instance, .. } = self.agents.get(&agent)?;
+            Some(CallerStatus {
+                agent,
+                service: Arc::clone(service),
+                instance: Arc::clone(instance),
+                votes: member.votes(),
+                lately: member.lately.total(now),
+                local_state: member.local_state,
+                suffering_since: member.suffering_since,
+                window: member.part.counts().unwrap_or_default(),
+            })
+        });
+        described.collect()
+    }
+
+    /// The resources at or below `scope`, in order, so that transitions come in a stable one.
+    fn known(&self, scope: &str) -> Vec<Arc<str>> {
+        let below = self.resources.keys().filter(|known| name::covers(scope, known));
+        let mut names: Vec<_> = below.cloned().collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// Makes the agent a member of the resource, and returns the name that its calls count under.
+    fn join<'a>(&mut self, id: AgentId, wanted: &'a str, now: Time) -> Option<&'a str> {
+        if self.resources.get(wanted).is_some_and(|known| known.callers.get(id).is_some()) {
+            return Some(wanted);
+        }
+        let agent = self.agents.get_mut(&id)?;
+        if wanted != OVERFLOW_RESOURCE && self.policies.get(wanted).is_none() {
+            let room = self.resources.len() < MAX_RESOURCES || self.resources.contains_key(wanted);
+            if !room || agent.unlisted >= MAX_RESOURCES_PER_AGENT || name::check(wanted).is_err() {
+                return self.join(id, OVERFLOW_RESOURCE, now);
+            }
+            agent.unlisted += 1;
+        }
+        let exempt = is_exempt(&self.policies, wanted, &agent.service);
+        let name = self.ensure(wanted, now);
+        self.agents.get_mut(&id)?.resources.push(Arc::clone(&name));
+        self.change(wanted, |resource, _| {
+            resource.callers.join(id, exempt);
+            resource.callers.touch(id, now);
+        });
+        self.out.for_one.insert((id, name));
+        Some(wanted)
+    }
+
+    /// Adds the resource if it is new, and returns the shared copy of its name.
+    fn ensure(&mut self, name: &str, now: Time) -> Arc<str> {
+        let resource = self.resources.entry(name.into()).or_insert_with_key(|name| {
+            Resource::new(Arc::clone(name), &self.policies, self.epoch, now)
+        });
+        let forced = self.forces.ruling(name, now).map(|(_, force)| force.state);
+        resource.force(forced, &mut self.out, now);
+        Arc::clone(&resource.name)
+    }
+
+    /// Changes one resource, then moves its timer, and forgets it if nothing is left to remember.
+    fn change(&mut self, name: &str, change: impl FnOnce(&mut Resource, &mut Outbox)) {
+        let Some(resource) = self.resources.get_mut(name) else { return };
+        let before = resource.wake();
+        change(resource, &mut self.out);
+        resource.review_cut_off(&mut self.out);
+        if resource.wake() != before {
+            if let Some(at) = before {
+                self.timers.remove(&(at, Arc::clone(&resource.name)));
+            }
+            self.timers.extend(resource.wake().map(|at| (at, Arc::clone(&resource.name))));
+        }
+        if resource.is_spent() {
+            self.resources.remove(name);
+        }
+    }
+}
+
+/// Whether the policy keeps this service's breaker, if it has one, apart from the fleet.
+fn is_exempt(policies: &PolicySet, resource: &str, service: &str) -> bool {
+    fleet_rules(&policies.resolve_for(resource, service, &PolicySet::default())).is_none()
+}

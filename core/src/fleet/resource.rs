@@ -1,14 +1,13 @@
 //! One name in a namespace: its callers, its traffic, its force and, if it has one, its breaker.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::activity::Activity;
-use super::breaker::Breaker;
+use super::breaker::{Breaker, Cause};
 use super::callers::Callers;
-use super::error_mix::ErrorMix;
-use super::outbox::Outbox;
-use super::{AgentId, CALLER_MEMORY, Cause, Transition};
+use super::stats::{Activity, ErrorMix};
+use super::{AgentId, CALLER_MEMORY};
 use crate::link::{
     Forced, Generation, GuardKind, OVERFLOW_RESOURCE, Phase, RECONNECT_CAP, Report, Verdict,
 };
@@ -17,6 +16,37 @@ use crate::{State, Time};
 
 /// How long a healthy caller may take to reconnect and send its first report of calls.
 const CALLER_RETURN: Duration = RECONNECT_CAP.saturating_add(Duration::from_secs(2));
+
+/// A change in a resource's state.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Transition {
+    /// The resource.
+    pub resource: Arc<str>,
+    /// When it changed.
+    pub at: Time,
+    /// The state before, forces included.
+    pub from: State,
+    /// The state after, forces included. It equals `from` if the breaker closed under a force.
+    pub to: State,
+    /// The fleet breaker beneath any force: what to store, and to restore unless it is closed.
+    pub breaker: State,
+    /// Why it changed.
+    pub cause: Cause,
+}
+
+/// What has not been passed on yet, and the counter that orders it all.
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    /// The latest generation of any resource, so that none repeats after being forgotten.
+    pub(super) counter: u64,
+    pub(super) transitions: Vec<Transition>,
+    /// See [`Fleet::take_cut_offs`](super::Fleet::take_cut_offs).
+    pub(super) cut_offs: BTreeMap<Arc<str>, Option<Time>>,
+    /// Resources whose verdict is stale for every agent.
+    pub(super) for_all: BTreeSet<Arc<str>>,
+    pub(super) for_one: BTreeSet<(AgentId, Arc<str>)>,
+}
 
 #[derive(Debug)]
 pub(super) struct Resource {
@@ -213,6 +243,14 @@ impl Resource {
             out.for_all.insert(Arc::clone(&self.name));
         }
         self.publish(cause, out, now);
+    }
+
+    /// Lets go of old calls and idle callers, which otherwise waits for the next report.
+    pub(super) fn catch_up(&mut self, now: Time) {
+        self.callers.expire(now);
+        if let Some(breaker) = &mut self.breaker {
+            breaker.age(&mut self.callers, now);
+        }
     }
 
     pub(super) fn reset(&mut self, out: &mut Outbox, now: Time) {

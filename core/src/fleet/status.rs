@@ -75,14 +75,6 @@ pub struct CallerStatus {
 }
 
 impl Resource {
-    /// Lets go of old calls and idle callers, which otherwise waits for the next report.
-    pub(super) fn catch_up(&mut self, now: Time) {
-        self.callers.expire(now);
-        if let Some(breaker) = &mut self.breaker {
-            breaker.age(&mut self.callers, now);
-        }
-    }
-
     pub(super) fn status(&mut self, forces: &Forces, now: Time) -> Status {
         self.catch_up(now);
         let breaker = self.breaker.as_ref();
@@ -125,6 +117,38 @@ impl Status {
     /// The percentage of failures that would trip the present window, with the margin for chance.
     pub fn failure_rate_to_trip(&self, rules: &BreakerRules) -> f64 {
         let locally_open = self.locally_open >= self.quorum(rules);
-        100.0 * super::outbox::bar(rules.failure_rate, self.window.calls, locally_open)
+        100.0 * super::breaker::bar(rules.failure_rate, self.window.calls, locally_open)
+    }
+}
+
+/// Why a resource wants attention. The worst sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Concern {
+    /// Its breaker is open or probing.
+    Tripped,
+    /// An operator overrules its breaker, so somebody already knows.
+    Forced,
+    /// Some callers suffer, or have opened their own breakers.
+    Suffering,
+    /// Some calls failed lately.
+    Failing,
+    /// A guard refused some calls lately.
+    Refusing,
+    /// It has no trouble.
+    Calm,
+}
+
+impl Concern {
+    /// The worst that holds. `callers_suffer` includes callers whose own breaker is not closed.
+    pub fn of(state: State, callers_suffer: bool, recent: &Traffic) -> Self {
+        match state {
+            State::Closed if callers_suffer => Self::Suffering,
+            State::Closed if recent.failed() > 0 => Self::Failing,
+            State::Closed if recent.refused.total() > 0 => Self::Refusing,
+            State::Closed => Self::Calm,
+            State::Open | State::HalfOpen => Self::Tripped,
+            State::ForcedOpen | State::Disabled => Self::Forced,
+        }
     }
 }

@@ -114,8 +114,8 @@ impl Pool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::agent_id::ByAgent;
     use super::*;
+    use crate::fleet::ByAgent;
 
     #[derive(Default)]
     struct Rig {

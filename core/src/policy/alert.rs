@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::PolicyError;
+use super::error::{Checked, refuse};
 use super::section::{Section, section};
 use super::value::Number::Percent;
-use super::value::{Checked, Text, Value, refuse};
+use super::value::{Text, Value};
+use super::{AlertState, PolicyError};
 
 section! {
     /// When to tell whom about trouble with a resource.
@@ -45,13 +46,6 @@ section! {
         /// Fewer refusals than this never fire, whatever their share. Absent means 10.
         minimum_refused: Option<u32> = 1..=1_000_000_000,
     }
-}
-
-/// The state of a breaker that an alert waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AlertState {
-    /// The fleet's breaker has tripped, or most callers' own breakers have.
-    Open,
 }
 
 impl AlertRule {

@@ -2,8 +2,13 @@
 
 use std::fmt;
 
-use super::tree;
 use crate::name;
+
+pub(super) type Checked<T = ()> = Result<T, PolicyError>;
+
+pub(super) fn refuse<T>(message: impl Into<String>) -> Checked<T> {
+    Err(PolicyError::new(message))
+}
 
 /// Why a policy, an alert rule or a file of them is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,17 +30,6 @@ impl PolicyError {
     pub fn within(mut self, key: &str) -> Self {
         self.path.insert(0, key.to_owned());
         self
-    }
-
-    /// Adds the file and line of the key at fault, if `text` is the file that defines its policy.
-    #[must_use]
-    pub fn locate(self, text: &str, origin: &str) -> Self {
-        let documents = tree::parse(text).unwrap_or_default();
-        match documents.iter().filter_map(|root| root.follow(&self.path)).max() {
-            // Two keys deep is the policy itself: `policies.NAME`.
-            Some((depth, line)) if depth >= 2 => self.on_line(line).in_file(origin),
-            _ => self,
-        }
     }
 
     /// The file at fault.

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::error::Checked;
 use super::section::{Section, check_count, section};
-use super::value::{Checked, Value};
-use super::{AlertRule, Policy, PolicyError, PolicySet, tree};
+use super::value::Value;
+use super::{AlertRule, Policy, PolicyError, PolicySet, yaml};
 
 section! {
     /// Policies and alert rules by name. Serializing one gives a text that [`Self::parse`] takes.
@@ -31,7 +32,7 @@ impl PolicyFile {
 
     fn read_documents(text: &str) -> Checked<Self> {
         let mut whole = Self::default();
-        for root in tree::parse(text)?.iter().filter(|root| !root.is_null()) {
+        for root in yaml::parse(text)?.iter().filter(|root| !root.is_null()) {
             let place = |error: PolicyError| {
                 let line = root.follow(error.path()).map_or(root.line, |(_, line)| line);
                 error.on_line(line)
@@ -66,5 +67,25 @@ impl PolicyFile {
     pub fn to_set(&self) -> Result<PolicySet, PolicyError> {
         let shared = |(name, policy): (&String, &Policy)| (name.clone(), Arc::new(policy.clone()));
         PolicySet::new(self.policies.iter().map(shared).collect())
+    }
+}
+
+impl PolicySet {
+    /// The policies of a file that must be complete by itself. Every error has its file and line.
+    pub fn parse(text: &str, origin: &str) -> Result<Self, PolicyError> {
+        PolicyFile::parse(text, origin)?.to_set().map_err(|error| error.locate(text, origin))
+    }
+}
+
+impl PolicyError {
+    /// Adds the file and line of the key at fault, if `text` is the file that defines its policy.
+    #[must_use]
+    pub fn locate(self, text: &str, origin: &str) -> Self {
+        let documents = yaml::parse(text).unwrap_or_default();
+        match documents.iter().filter_map(|root| root.follow(self.path())).max() {
+            // Two keys deep is the policy itself: `policies.NAME`.
+            Some((depth, line)) if depth >= 2 => self.on_line(line).in_file(origin),
+            _ => self,
+        }
     }
 }

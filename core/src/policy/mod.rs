@@ -7,31 +7,30 @@
 mod alert;
 mod error;
 mod file;
-mod flat;
 pub mod keys;
 mod merge;
 mod resolved;
 mod section;
 mod set;
-mod tree;
 mod value;
 mod written;
+mod yaml;
 
-pub use alert::{AlertRule, AlertState, ErrorCount, RefusedShare};
+pub use alert::{AlertRule, ErrorCount, RefusedShare};
 pub use error::PolicyError;
 pub use file::PolicyFile;
-pub use flat::{FlatKey, flatten_yaml};
 pub use resolved::{
     BreakerRules, Budget, BulkheadRules, Classes, FailureRules, HedgeRules, Judgement, Mode,
     RateLimitRules, Resolved, RetryRules, Scope, Window,
 };
 pub use section::Switch;
 pub use set::PolicySet;
-pub use value::parse_duration;
+pub use value::{AlertState, parse_duration};
 pub use written::{
     BreakerSection, BudgetSection, BulkheadSection, FailuresSection, HedgeSection, Policy,
     RateLimitSection, RetrySection,
 };
+pub use yaml::{FlatKey, flatten_yaml};
 
 /// The most bytes in a namespace's policies and alert rules, as protobuf.
 pub const MAX_BYTES: usize = 2 * 1024 * 1024;

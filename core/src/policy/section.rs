@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use serde::Serializer;
 
 use super::MAX_POLICIES;
-use super::error::advice;
-use super::tree::{Entry, Node};
-use super::value::{Checked, Text, Value, Written, refuse};
+use super::error::{Checked, advice, refuse};
+use super::value::{Text, Value, Written};
+use super::yaml::{Entry, Node};
 
 /// A setting that can be switched off. In an `Option`, `None` leaves it to be inherited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,9 +190,10 @@ macro_rules! section {
 
         const _: () = {
             use serde::ser::{Serialize, SerializeMap, Serializer};
+            use $crate::policy::error::Checked;
             use $crate::policy::section::{Section, unknown_key};
-            use $crate::policy::tree::Node;
-            use $crate::policy::value::{Checked, Value, Written};
+            use $crate::policy::yaml::Node;
+            use $crate::policy::value::{Value, Written};
 
             impl Value for $name {
                 type Rule = ();

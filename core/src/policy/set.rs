@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::error::Checked;
 use super::merge::{gaps, resolve};
 use super::section::{check_named, on};
-use super::value::Checked;
-use super::{Policy, PolicyError, PolicyFile, Resolved, Scope, Switch};
+use super::{Policy, PolicyError, Resolved, Scope, Switch};
 use crate::name::lineage;
 
 /// Policies by name. Cloning shares them.
@@ -21,11 +21,6 @@ impl PolicySet {
             .and_then(|()| set.check_merged())
             .map_err(|error| error.within("policies"))?;
         Ok(set)
-    }
-
-    /// The policies of a file that must be complete by itself. Every error has its file and line.
-    pub fn parse(text: &str, origin: &str) -> Result<Self, PolicyError> {
-        PolicyFile::parse(text, origin)?.to_set().map_err(|error| error.locate(text, origin))
     }
 
     /// The policy with exactly this name.

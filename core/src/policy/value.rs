@@ -9,12 +9,10 @@ use std::time::Duration;
 use humantime::format_duration;
 use serde::{Serialize, Serializer};
 
-use super::error::{advice, excerpt};
-use super::tree::Node;
-use super::{AlertState, Mode, PolicyError, Scope};
+use super::error::{Checked, advice, excerpt, refuse};
+use super::yaml::Node;
+use super::{Mode, PolicyError, Scope};
 use crate::{link, name};
-
-pub(super) type Checked<T = ()> = Result<T, PolicyError>;
 
 /// What can stand after a key.
 pub(super) trait Value: Clone {
@@ -51,10 +49,6 @@ impl<T: Value> Serialize for Written<'_, T> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         self.0.write(out)
     }
-}
-
-pub(super) fn refuse<T>(message: impl Into<String>) -> Checked<T> {
-    Err(PolicyError::new(message))
 }
 
 fn number(text: &str) -> Option<f64> {
@@ -231,6 +225,13 @@ impl Value for Vec<String> {
         }
         self.iter().try_for_each(|entry| entry.check(rule))
     }
+}
+
+/// The state of a breaker that an alert waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AlertState {
+    /// The fleet's breaker has tripped, or most callers' own breakers have.
+    Open,
 }
 
 /// Makes an enum a [`Value`] that is one of a few words, in any letter case.

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::error::{Checked, refuse};
 use super::section::{Section, Switch, section};
 use super::value::Number::{Percent, Plain};
-use super::value::{Checked, Text, Value, refuse};
+use super::value::{Text, Value};
 use super::{Mode, PolicyError, Scope};
 
 const MILLISECOND: Duration = Duration::from_millis(1);

@@ -1,22 +1,503 @@
-//! Where the instances of each service are, how long they stay listed, and who hears of a change.
+//! The service registry. [`Registry`] holds one namespace's instances, expires their leases and
+//! queues each change for watchers.
 
-mod absent;
-mod ids;
+mod indexes;
 mod instance;
 mod leases;
-mod recent;
-mod status_call;
-mod table;
 #[cfg(test)]
 mod tests;
 mod watchers;
 
-pub use absent::{MAX_ABSENT, OVERRIDE_KEPT_FOR};
-pub use ids::unescaped;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexes::{Absent, Ids, Recent, is_kept};
+pub use indexes::{MAX_ABSENT, OVERRIDE_KEPT_FOR, unescaped};
 pub use instance::{
-    DEFAULT_LEASE, Instance, Invalid, Key, MAX_BYTES, MAX_METADATA_KEYS, Override, Registration,
-    Status, service_name,
+    ANONYMOUS, DEFAULT_LEASE, Instance, Invalid, Key, MAX_BYTES, MAX_METADATA_KEYS, Override,
+    Registration, Status, StatusCaller, StatusEffect, service_name,
 };
-pub use status_call::{ANONYMOUS, StatusCaller, StatusEffect};
-pub use table::{Health, MAX_INSTANCES, MAX_INSTANCES_OF_A_SERVICE, Refused, Registry};
+use leases::{Lapse, Lease, Leases};
+use watchers::Watchers;
 pub use watchers::{MAX_WATCHED, News, WatcherId};
+
+use crate::Time;
+use crate::fleet::AgentId;
+use crate::link::RECONNECT_CAP;
+
+/// The most instances in a namespace.
+pub const MAX_INSTANCES: usize = 50_000;
+/// The most instances of one service.
+pub const MAX_INSTANCES_OF_A_SERVICE: usize = 5_000;
+
+/// Why a registration was not taken.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refused {
+    /// Something is wrong with it.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// Its service is full.
+    #[error("a service has at most {MAX_INSTANCES_OF_A_SERVICE} instances")]
+    ServiceFull,
+    /// The namespace is full.
+    #[error("a namespace has at most {MAX_INSTANCES} instances")]
+    NamespaceFull,
+}
+
+/// How a registry is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// All the instances.
+    pub instances: usize,
+    /// Those whose renewal is overdue.
+    pub late: usize,
+    /// Those kept past their lease.
+    pub stale: usize,
+    /// Whether eviction is paused.
+    pub self_preservation: bool,
+    /// The longest that an instance is kept past its lease.
+    pub limit: Duration,
+    /// Instances evicted since the registry was made.
+    pub evictions: u64,
+}
+
+/// One namespace's instances.
+#[derive(Debug)]
+pub struct Registry {
+    entries: BTreeMap<Key, Entry>,
+    ids: Ids,
+    absent: Absent,
+    sizes: HashMap<Arc<str>, usize>,
+    counts: HashMap<Status, usize>,
+    stale: usize,
+    evictions: u64,
+    /// What each agent's stream has registered.
+    held: HashMap<AgentId, HashSet<Key>>,
+    leases: Leases,
+    watchers: Watchers,
+    recent: Recent,
+    unsaved: BTreeSet<Key>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    instance: Arc<Instance>,
+    lease: Lease,
+    holder: Option<AgentId>,
+    /// The stream that `holder` took it from.
+    ousted: Option<AgentId>,
+}
+
+impl Registry {
+    /// An empty registry, whose self-preservation keeps an instance at most `limit` past its lease.
+    pub fn new(limit: Duration) -> Self {
+        Self {
+            entries: BTreeMap::new(),
+            ids: Ids::default(),
+            absent: Absent::default(),
+            sizes: HashMap::new(),
+            counts: HashMap::new(),
+            stale: 0,
+            evictions: 0,
+            held: HashMap::new(),
+            leases: Leases::new(limit),
+            watchers: Watchers::default(),
+            recent: Recent::default(),
+            unsaved: BTreeSet::new(),
+        }
+    }
+
+    /// Adds or replaces an instance, with a full lease. `holder` is the stream that it came by.
+    ///
+    /// A stream cannot take back what another took from it and still holds: the old process of a
+    /// restart may report `down` after the new one's hello.
+    pub fn register(
+        &mut self,
+        registration: Registration,
+        holder: Option<AgentId>,
+        now: Time,
+    ) -> Result<Arc<Instance>, Refused> {
+        registration.check()?;
+        if let Some(entry) = self.entries.get(&registration.key) {
+            if holder.is_some() && entry.holder.is_some() && entry.ousted == holder {
+                return Ok(Arc::clone(&entry.instance));
+            }
+        } else {
+            if self.sizes.get(registration.key.service()) >= Some(&MAX_INSTANCES_OF_A_SERVICE) {
+                return Err(Refused::ServiceFull);
+            }
+            if self.entries.len() >= MAX_INSTANCES {
+                return Err(Refused::NamespaceFull);
+            }
+        }
+        Ok(self.admit(Arc::new(registration), holder, now))
+    }
+
+    /// Puts back a stored instance. It could not renew meanwhile, so it has a full lease, which
+    /// begins once its agent has had the time to reconnect.
+    pub fn restore(
+        &mut self,
+        registration: Registration,
+        word: Option<Override>,
+        suspect: bool,
+        now: Time,
+    ) {
+        let key = registration.key.clone();
+        self.admit(Arc::new(registration), None, now);
+        if let Some(Entry { instance, lease, .. }) = self.entries.get_mut(&key) {
+            self.leases.end(&key, *lease);
+            *lease = self.leases.start(&instance.registration, RECONNECT_CAP, now);
+        }
+        self.set_override(&key, word, now);
+        self.change(&key, now, |it| it.suspect = suspect);
+        self.unsaved.remove(&key);
+    }
+
+    /// Puts back the stored override of an instance that was cancelled or evicted.
+    pub fn restore_absent(
+        &mut self,
+        registration: Registration,
+        word: Override,
+        until: Time,
+        now: Time,
+    ) {
+        let instance = Instance {
+            registration: Arc::new(registration),
+            status_override: Some(Arc::new(word)),
+            suspect: false,
+            stale: false,
+            removed: true,
+            override_until: Some(until.min(now + OVERRIDE_KEPT_FOR)),
+            registered_at: now,
+            changed_at: now,
+        };
+        self.absent.keep(&Arc::new(instance));
+        self.unsaved.extend(self.absent.trim(now));
+    }
+
+    /// Starts a full lease. False means that the instance must register again: it is unknown, or
+    /// the renewal came by a stream and no stream holds it.
+    pub fn renew(&mut self, key: &Key, by: Option<AgentId>, now: Time) -> bool {
+        let entry = self.entries.get(key).filter(|entry| by.is_none() || entry.holder.is_some());
+        let Some(entry) = entry else { return false };
+        self.admit(Arc::clone(&entry.instance.registration), entry.holder, now);
+        true
+    }
+
+    /// Changes a registration for somebody else, which is no sign of life. `Ok(false)` if unknown.
+    pub fn amend(
+        &mut self,
+        key: &Key,
+        amend: impl FnOnce(&mut Registration),
+        now: Time,
+    ) -> Result<bool, Invalid> {
+        let Some(instance) = self.get(key) else { return Ok(false) };
+        let mut registration = Registration::clone(&instance.registration);
+        amend(&mut registration);
+        registration.key = key.clone();
+        registration.check()?;
+        Ok(self.change(key, now, |it| it.registration = Arc::new(registration)).is_some())
+    }
+
+    /// Removes an instance, and says whether it did. A stream cannot remove what another holds:
+    /// the old process of a restart may say goodbye after the new one's hello.
+    pub fn cancel(&mut self, key: &Key, by: Option<AgentId>, now: Time) -> bool {
+        let may = |entry: &Entry| by.is_none() || entry.holder.is_none() || entry.holder == by;
+        let removes = self.entries.get(key).is_some_and(may);
+        if removes {
+            self.remove(key, now);
+        }
+        removes
+    }
+
+    /// Sets or clears an override, and returns the instance if it is [known](Self::known).
+    pub fn set_override(
+        &mut self,
+        key: &Key,
+        word: Option<Override>,
+        now: Time,
+    ) -> Option<Arc<Instance>> {
+        let word = word.map(Arc::new);
+        let Some(before) = self.absent.take(key) else {
+            return self.change(key, now, |it| it.status_override = word);
+        };
+        let word = word.filter(|word| is_kept(word));
+        let after = Arc::new(Instance {
+            override_until: before.override_until.filter(|_| word.is_some()),
+            status_override: word,
+            ..Arc::unwrap_or_clone(before)
+        });
+        self.absent.keep(&after);
+        self.unsaved.insert(key.clone());
+        Some(after)
+    }
+
+    /// Lets go of what an agent's stream had registered. If the stream `broke`, those instances
+    /// are suspect.
+    pub fn disconnect(&mut self, agent: AgentId, broke: bool, now: Time) {
+        for key in self.held.remove(&agent).unwrap_or_default() {
+            if let Some(entry) = self.entries.get_mut(&key) {
+                entry.holder = None;
+            }
+            self.change(&key, now, |it| it.suspect |= broke);
+        }
+    }
+
+    /// When [`Self::tick`] next has work.
+    pub fn next_tick(&self) -> Time {
+        self.leases.next_due().map_or(Time::NEVER, |&(due, _)| due).min(self.absent.next_expiry())
+    }
+
+    /// Evicts the instances whose leases have ended, or marks them stale under self-preservation.
+    pub fn tick(&mut self, now: Time) {
+        self.recent.trim(now);
+        self.unsaved.extend(self.absent.trim(now));
+        while let Some((_, key)) = self.leases.next_due().filter(|(due, _)| *due <= now).cloned()
+            && let Some(entry) = self.entries.get_mut(&key)
+        {
+            match self.leases.lapse(&entry.instance.registration, &mut entry.lease, now) {
+                Lapse::Late => {}
+                Lapse::Preserved => drop(self.change(&key, now, |it| it.stale = true)),
+                Lapse::Ended => {
+                    self.evictions += 1;
+                    self.remove(&key, now);
+                }
+            }
+        }
+    }
+
+    fn admit(
+        &mut self,
+        registration: Arc<Registration>,
+        holder: Option<AgentId>,
+        now: Time,
+    ) -> Arc<Instance> {
+        let key = registration.key.clone();
+        let ousted = (self.entries.get(&key))
+            .and_then(|entry| if entry.holder == holder { entry.ousted } else { entry.holder });
+        let before = self.take(&key);
+        if before.is_none() {
+            self.ids.insert(&key);
+        }
+        let earlier = before.clone().or_else(|| self.absent.take(&key));
+        let lease = self.leases.start(&registration, Duration::ZERO, now);
+        let mut instance = Arc::new(Instance {
+            registration,
+            status_override: earlier.and_then(|it| it.status_override.clone()),
+            suspect: false,
+            stale: false,
+            removed: false,
+            override_until: None,
+            registered_at: before.as_ref().map_or(now, |it| it.registered_at),
+            changed_at: before.as_ref().map_or(now, |it| it.changed_at),
+        });
+        if before.as_ref() != Some(&instance) {
+            Arc::make_mut(&mut instance).changed_at = now;
+            self.publish(before.as_deref(), &instance);
+        }
+        if let Some(holder) = holder {
+            self.held.entry(holder).or_default().insert(key.clone());
+        }
+        self.entries.insert(key, Entry { instance: Arc::clone(&instance), lease, holder, ousted });
+        instance
+    }
+
+    fn take(&mut self, key: &Key) -> Option<Arc<Instance>> {
+        let Entry { instance, lease, holder, .. } = self.entries.remove(key)?;
+        self.leases.end(key, lease);
+        if let Some(keys) = holder.and_then(|holder| self.held.get_mut(&holder)) {
+            keys.remove(key);
+        }
+        Some(instance)
+    }
+
+    fn remove(&mut self, key: &Key, now: Time) {
+        if let Some(before) = self.take(key) {
+            self.ids.remove(key);
+            let kept = before.status_override.as_deref().is_some_and(is_kept);
+            let gone = Arc::new(Instance {
+                removed: true,
+                override_until: kept.then(|| now + OVERRIDE_KEPT_FOR),
+                changed_at: now,
+                ..Instance::clone(&before)
+            });
+            self.publish(Some(&before), &gone);
+            self.absent.keep(&gone);
+            self.unsaved.extend(self.absent.trim(now));
+        }
+    }
+
+    fn change(
+        &mut self,
+        key: &Key,
+        now: Time,
+        change: impl FnOnce(&mut Instance),
+    ) -> Option<Arc<Instance>> {
+        let entry = self.entries.get_mut(key)?;
+        let mut after = Instance::clone(&entry.instance);
+        change(&mut after);
+        if after == *entry.instance {
+            return Some(Arc::clone(&entry.instance));
+        }
+        let after = Arc::new(Instance { changed_at: now, ..after });
+        let before = std::mem::replace(&mut entry.instance, Arc::clone(&after));
+        self.publish(Some(&before), &after);
+        Some(after)
+    }
+
+    /// Keeps the totals, and tells the watchers and the store.
+    fn publish(&mut self, before: Option<&Instance>, after: &Arc<Instance>) {
+        let key = after.key();
+        let size = self.sizes.entry(Arc::clone(&key.service)).or_default();
+        if let Some(before) = before {
+            *size -= 1;
+            *self.counts.entry(before.status()).or_default() -= 1;
+            self.stale -= usize::from(before.stale);
+        }
+        if !after.removed {
+            *size += 1;
+            *self.counts.entry(after.status()).or_default() += 1;
+            self.stale += usize::from(after.stale);
+        } else if *size == 0 {
+            self.sizes.remove(key.service());
+        }
+        let same_record = before.is_some_and(|before| {
+            before.registration == after.registration
+                && before.status_override == after.status_override
+                && before.suspect == after.suspect
+        });
+        if after.removed || !same_record {
+            self.unsaved.insert(key.clone());
+        }
+        self.recent.push(after);
+        self.watchers.tell(after);
+    }
+}
+
+/// Reading.
+impl Registry {
+    /// One instance.
+    pub fn get(&self, key: &Key) -> Option<&Arc<Instance>> {
+        self.entries.get(key).map(|entry| &entry.instance)
+    }
+
+    /// One instance that is registered, or absent with an override. This is what the store holds.
+    pub fn known(&self, key: &Key) -> Option<&Arc<Instance>> {
+        self.get(key).or_else(|| self.absent.instances().get(key))
+    }
+
+    /// The [known](Self::known) instances of a service, or of all for `""`, whose ids are `sent`
+    /// once [`unescaped`]. It looks at no other instance.
+    pub fn sent_as(&self, service: &str, sent: &str) -> impl Iterator<Item = &Key> + use<'_> {
+        self.ids.find(service, sent).chain(self.absent.ids().find(service, sent))
+    }
+
+    /// Whether it holds neither an instance nor the override of an absent one.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.absent.instances().is_empty()
+    }
+
+    /// When an instance last renewed or registered.
+    pub fn renewed_at(&self, key: &Key) -> Option<Time> {
+        self.entries.get(key).map(|entry| entry.lease.renewed_at)
+    }
+
+    /// In order, the instances of a service, or of all for `""`, that sort after `after`.
+    pub fn instances(
+        &self,
+        service: &str,
+        after: Option<Key>,
+    ) -> impl Iterator<Item = &Arc<Instance>> + use<'_> {
+        listed(&self.entries, service, after).map(|entry| &entry.instance)
+    }
+
+    /// As [`Self::instances`], for those that were removed and whose overrides are kept.
+    pub fn absent(
+        &self,
+        service: &str,
+        after: Option<Key>,
+    ) -> impl Iterator<Item = &Arc<Instance>> + use<'_> {
+        listed(self.absent.instances(), service, after)
+    }
+
+    /// How many instances have each status in force, if any do.
+    pub fn counts(&self) -> impl Iterator<Item = (Status, usize)> + use<'_> {
+        let counts = Status::ALL.into_iter().filter_map(|it| Some((it, *self.counts.get(&it)?)));
+        counts.filter(|&(_, count)| count > 0)
+    }
+
+    /// Rises with every change.
+    pub fn version(&self) -> u64 {
+        self.recent.version
+    }
+
+    /// The latest change of each instance that changed in the last three minutes, oldest first.
+    pub fn recent(&self) -> impl Iterator<Item = &Arc<Instance>> {
+        self.recent.iter()
+    }
+
+    /// How it is doing.
+    pub fn health(&self) -> Health {
+        Health {
+            instances: self.entries.len(),
+            late: self.leases.late,
+            stale: self.stale,
+            self_preservation: self.leases.is_preserving(),
+            limit: self.leases.limit,
+            evictions: self.evictions,
+        }
+    }
+
+    /// The instances whose stored records are out of date, for the caller to take.
+    pub fn unsaved(&mut self) -> &mut BTreeSet<Key> {
+        &mut self.unsaved
+    }
+}
+
+/// Watching. The service `""` stands for all.
+impl Registry {
+    /// Owes the watcher a snapshot of the service, and its changes from then on.
+    pub fn watch(&mut self, id: WatcherId, service: &str) {
+        self.watchers.watch(id, service_name(service));
+    }
+
+    /// Ends the watch of one service.
+    pub fn unwatch(&mut self, id: WatcherId, service: &str) {
+        self.watchers.unwatch(id, &service_name(service));
+    }
+
+    /// Ends all of a watcher's watches.
+    pub fn forget(&mut self, id: WatcherId) {
+        self.watchers.forget(id);
+    }
+
+    /// The watchers that have got news since the last call.
+    pub fn take_woken(&mut self) -> HashSet<WatcherId> {
+        std::mem::take(&mut self.watchers.woken)
+    }
+
+    /// What a watcher hears next, if anything.
+    pub fn news(&mut self, id: WatcherId) -> Option<News> {
+        self.watchers.next(id, |service| {
+            listed(&self.entries, service, None).map(|entry| Arc::clone(&entry.instance)).collect()
+        })
+    }
+}
+
+fn listed<'a, T>(
+    entries: &'a BTreeMap<Key, T>,
+    service: &str,
+    after: Option<Key>,
+) -> impl Iterator<Item = &'a T> + use<'a, T> {
+    // No id is empty, so this sorts just before the service's first instance.
+    let first = Key::new(service, "");
+    let service = Arc::clone(&first.service);
+    entries
+        .range((Bound::Excluded(after.into_iter().fold(first, Key::max)), Bound::Unbounded))
+        .take_while(move |(key, _)| service.is_empty() || key.service == service)
+        .map(|(_, entry)| entry)
+}

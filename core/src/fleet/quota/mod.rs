@@ -1,19 +1,19 @@
 //! The server's side of fleet limits: a divider for each rate limit and each retry floor in use.
 
+mod allocator;
 mod demand;
-mod divider;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::AgentId;
-use super::outbox::Outbox;
+use super::resource::Outbox;
 use crate::Time;
 use crate::link::{Divided, Share, Usage};
 use crate::policy::{PolicySet, Resolved, Scope};
 use crate::share::{RESERVED_FOR, Relief};
-use divider::Divider;
+use allocator::Divider;
 
 /// How often shares are worked out again.
 const ROUND: Duration = Duration::from_millis(500);

@@ -1,0 +1,299 @@
+//! Traffic statistics for status, charts and alerts. No breaker or quota decision reads them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::Time;
+use crate::latency::Histogram;
+use crate::link::Traffic;
+
+/// How far back recent traffic reaches.
+pub const RECENT: Duration = Duration::from_secs(10);
+const SLOT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Activity {
+    /// By start, at least [`SLOT`] apart and at most [`RECENT`] from first to last.
+    slots: VecDeque<(Time, Traffic)>,
+    /// Slots are added here as they leave, so that a report is merged only once.
+    older: Traffic,
+    pub(super) trend: Trend,
+}
+
+impl Activity {
+    pub(super) fn record(&mut self, traffic: &Traffic, now: Time) {
+        self.trend.record(traffic, now);
+        if self.slots.back().is_none_or(|(start, _)| now.since(*start) >= SLOT) {
+            while let Some((_, old)) = self.slots.pop_front_if(|(at, _)| now.since(*at) >= RECENT) {
+                self.older.merge(&old);
+            }
+            self.slots.push_back((now, Traffic::default()));
+        }
+        if let Some((_, slot)) = self.slots.back_mut() {
+            slot.merge(traffic);
+        }
+    }
+
+    pub(super) fn recent(&self, now: Time) -> Traffic {
+        let mut sum = Traffic::default();
+        let recent = self.slots.iter().filter(|(start, _)| now.since(*start) < RECENT);
+        recent.for_each(|(_, slot)| sum.merge(slot));
+        sum
+    }
+
+    pub(super) fn total(&self) -> Traffic {
+        let mut sum = self.older.clone();
+        self.slots.iter().for_each(|(_, slot)| sum.merge(slot));
+        sum
+    }
+}
+
+const HALF: Duration = Duration::from_secs(30);
+
+/// What became of a caller's attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Those that succeeded.
+    pub successes: u32,
+    /// Those that failed.
+    pub failures: u32,
+    /// Those that a guard refused.
+    pub refused: u32,
+    /// Those that shadow mode would have stopped.
+    pub shadowed: u32,
+}
+
+impl Tally {
+    /// Both together.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            successes: self.successes.saturating_add(other.successes),
+            failures: self.failures.saturating_add(other.failures),
+            refused: self.refused.saturating_add(other.refused),
+            shadowed: self.shadowed.saturating_add(other.shadowed),
+        }
+    }
+}
+
+/// The half minute that is under way, and the one before it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Lately {
+    half: u32,
+    tallies: [Tally; 2],
+}
+
+impl Lately {
+    fn at(self, now: Time) -> Self {
+        let half = (now.since(Time::ZERO).as_secs() / HALF.as_secs()) as u32;
+        let tallies = match half.wrapping_sub(self.half) {
+            0 => self.tallies,
+            1 => [Tally::default(), self.tallies[0]],
+            _ => Default::default(),
+        };
+        Self { half, tallies }
+    }
+
+    pub(super) fn record(&mut self, traffic: &Traffic, now: Time) {
+        let counts = [
+            traffic.successes,
+            traffic.failed(),
+            traffic.refused.total(),
+            traffic.shadowed.total(),
+        ];
+        let [successes, failures, refused, shadowed] =
+            counts.map(|count| count.try_into().unwrap_or(u32::MAX));
+        *self = self.at(now);
+        self.tallies[0] = self.tallies[0].plus(Tally { successes, failures, refused, shadowed });
+    }
+
+    pub(super) fn total(self, now: Time) -> Tally {
+        let [current, before] = self.at(now).tallies;
+        current.plus(before)
+    }
+}
+
+/// The class of a refusal by a breaker that slow calls opened.
+const SLOW_CALL: &str = "slow_call";
+/// The part of its weight that a failure keeps with each later call.
+const DECAY: f64 = 0.98;
+/// The most classes kept. The rarest make room.
+const MAX_CLASSES: usize = 8;
+/// A class with less than this part of the weight is forgotten.
+const LEAST_SHARE: f64 = 0.001;
+
+/// The share of each class among recent failures, as an EWMA over calls.
+#[derive(Debug, Default)]
+pub(super) struct ErrorMix {
+    weights: Vec<(String, f64)>,
+    /// Good calls whose decay is not yet applied, so that a healthy report costs one addition.
+    good_calls: u64,
+    /// From 0 to 1. It moves with each division, so that single refusals reach every class.
+    rounding: f64,
+}
+
+impl ErrorMix {
+    pub(super) fn is_empty(&self) -> bool {
+        self.weights.is_empty()
+    }
+
+    pub(super) fn record(&mut self, traffic: &Traffic) {
+        let failed = traffic.failed();
+        // A slow failure is in both counts, and has a class of its own.
+        let slow = traffic.slow.saturating_sub(failed);
+        if failed == 0 && slow == 0 {
+            self.good_calls = self.good_calls.saturating_add(traffic.successes);
+            return;
+        }
+        let calls = failed.saturating_add(traffic.successes.max(slow)) as f64;
+        let kept = DECAY.powf(calls + std::mem::take(&mut self.good_calls) as f64);
+        self.weights.iter_mut().for_each(|(_, weight)| *weight *= kept);
+        let each = (1.0 - DECAY.powf(calls)) / calls;
+        let failures = traffic.failures.iter().map(|(class, count)| (&**class, *count));
+        for (class, count) in failures.chain([(SLOW_CALL, slow)]).filter(|&(_, count)| count > 0) {
+            match self.weights.iter_mut().find(|(known, _)| known == class) {
+                Some((_, weight)) => *weight += each * count as f64,
+                None => self.weights.push((class.to_owned(), each * count as f64)),
+            }
+        }
+        let least = LEAST_SHARE * self.total();
+        self.weights.retain(|&(_, weight)| weight >= least);
+        self.weights.sort_by(|a, b| b.1.total_cmp(&a.1));
+        self.weights.truncate(MAX_CLASSES);
+        self.weights.shrink_to(MAX_CLASSES);
+    }
+
+    /// Divides `refused` calls among the classes by systematic sampling, so that none is lost.
+    pub(super) fn divide(&mut self, refused: u64) -> Vec<(String, u64)> {
+        // Steps of the golden ratio spread evenly, however few are taken.
+        self.rounding = (self.rounding + 0.618_033_988_749_895).fract();
+        let (total, mut weight_so_far, mut given) = (self.total(), 0.0, 0);
+        let parts = self.weights.iter().map(|(class, weight)| {
+            weight_so_far += weight;
+            let due = (weight_so_far / total * refused as f64 + self.rounding) as u64;
+            let part = due.clamp(given, refused) - given;
+            given += part;
+            (class.clone(), part)
+        });
+        parts.collect()
+    }
+
+    fn total(&self) -> f64 {
+        self.weights.iter().map(|(_, weight)| weight).sum()
+    }
+}
+
+/// The span of one point of a trend.
+pub const TREND_STEP: Duration = Duration::from_secs(5);
+const POINTS: u32 = 60;
+
+/// The traffic of one [`TREND_STEP`]. Figures saturate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TrendPoint {
+    /// Attempts that succeeded.
+    pub successes: u32,
+    /// Attempts that failed.
+    pub failures: u32,
+    /// Attempts that a guard refused.
+    pub refused: u32,
+    /// The median latency in microseconds, or 0 if no attempt was timed.
+    pub p50_micros: u32,
+    /// The 99th percentile, likewise.
+    pub p99_micros: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Trend {
+    /// Only the steps that had traffic, by number: at most [`POINTS`] and the one under way.
+    points: VecDeque<(u32, TrendPoint)>,
+    /// That of the last point, whose percentiles are worked out once it is over.
+    latency: Histogram,
+}
+
+fn step(now: Time) -> u32 {
+    narrow(now.as_millis() / TREND_STEP.as_millis() as u64)
+}
+
+fn narrow(number: impl TryInto<u32>) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
+
+impl TrendPoint {
+    fn timed(self, latency: &Histogram) -> Self {
+        let micros = |percent| narrow(latency.percentile(percent).unwrap_or_default().as_micros());
+        Self { p50_micros: micros(50.0), p99_micros: micros(99.0), ..self }
+    }
+}
+
+impl Trend {
+    pub(super) fn record(&mut self, traffic: &Traffic, now: Time) {
+        if traffic.attempts() == 0 {
+            return;
+        }
+        let step = step(now);
+        if self.points.back().is_none_or(|(last, _)| *last < step) {
+            if let Some((_, last)) = self.points.back_mut() {
+                *last = last.timed(&std::mem::take(&mut self.latency));
+            }
+            self.points.retain(|(at, _)| step - at <= POINTS);
+            self.points.push_back((step, TrendPoint::default()));
+        }
+        if let Some((_, point)) = self.points.back_mut() {
+            point.successes = point.successes.saturating_add(narrow(traffic.successes));
+            point.failures = point.failures.saturating_add(narrow(traffic.failed()));
+            point.refused = point.refused.saturating_add(narrow(traffic.refused.total()));
+            self.latency.merge(&traffic.latency);
+        }
+    }
+
+    /// The last whole steps, oldest first. The one under way would look like a drop in traffic.
+    pub(super) fn points(&self, now: Time) -> Vec<TrendPoint> {
+        let mut points = vec![TrendPoint::default(); POINTS as usize];
+        for (from_last, &(at, point)) in self.points.iter().rev().enumerate() {
+            if let age @ 1..=POINTS = step(now).saturating_sub(at) {
+                points[(POINTS - age) as usize] =
+                    if from_last == 0 { point.timed(&self.latency) } else { point };
+            }
+        }
+        points
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::latency::bucket;
+
+    fn at(second: u64) -> Time {
+        Time::from_millis(second * 1_000)
+    }
+
+    fn calls(successes: u64, millis: u64) -> Traffic {
+        let mut traffic = Traffic { successes, ..Traffic::default() };
+        traffic.latency.add(bucket(Duration::from_millis(millis)), successes);
+        traffic
+    }
+
+    #[test]
+    fn whole_steps_show_in_their_places_with_their_own_latency() {
+        let mut trend = Trend::default();
+        trend.record(&calls(90, 1), at(0));
+        trend.record(&calls(10, 900), at(4));
+        assert_eq!(trend.points(at(4)), [TrendPoint::default(); 60]);
+        trend.record(&calls(u64::MAX, 1), at(10));
+        let points = trend.points(at(15));
+        let last = points[57..].iter().map(|p| (p.successes, p.p50_micros, p.p99_micros));
+        assert!(last.eq([(100, 1_024, 917_504), (0, 0, 0), (u32::MAX, 1_024, 1_024)]));
+        assert_eq!(trend.points(at(315)), [TrendPoint::default(); 60]);
+    }
+
+    #[test]
+    fn an_hour_of_traffic_is_kept_in_a_kilobyte_and_a_half() {
+        let mut trend = Trend::default();
+        (0..=3_600).for_each(|second| trend.record(&calls(1, 1), at(second)));
+        assert!(trend.points(at(3_600)).iter().all(|point| point.successes == 5));
+        assert!(trend.points.capacity() * size_of::<(u32, TrendPoint)>() <= 1_536);
+    }
+}
