@@ -42,10 +42,10 @@ impl Evidence {
 /// The names with the most errors, by the space-saving algorithm: a newcomer takes the place and
 /// the weight of the lightest name, so one that matters gets in however late it comes.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ranking(Vec<Place>);
+pub struct Ranking(Vec<Counter>);
 
 #[derive(Clone, Debug, PartialEq)]
-struct Place {
+struct Counter {
     name: Arc<str>,
     /// Counted since the name took this place.
     errors: u64,
@@ -60,27 +60,28 @@ impl Ranking {
 
     /// The five largest, in order. Among very many names a count may be too low, never too high.
     pub fn top(&self) -> Vec<(&str, u64)> {
-        let mut all: Vec<_> = self.0.iter().map(|place| (&*place.name, place.errors)).collect();
+        let mut all: Vec<_> =
+            self.0.iter().map(|counter| (&*counter.name, counter.errors)).collect();
         all.sort_unstable_by_key(|&(name, errors)| (Reverse(errors), name));
         all.truncate(SHOWN);
         all
     }
 
     fn merge(&mut self, other: &Self) {
-        for Place { name, errors, .. } in &other.0 {
+        for Counter { name, errors, .. } in &other.0 {
             self.count(name, *errors, || Arc::clone(name));
         }
     }
 
     fn count(&mut self, name: &str, errors: u64, own: impl FnOnce() -> Arc<str>) {
-        if let Some(place) = self.0.iter_mut().find(|place| *place.name == *name) {
-            place.errors = place.errors.saturating_add(errors);
-            place.weight = place.weight.saturating_add(errors);
+        if let Some(counter) = self.0.iter_mut().find(|counter| *counter.name == *name) {
+            counter.errors = counter.errors.saturating_add(errors);
+            counter.weight = counter.weight.saturating_add(errors);
         } else if self.0.len() < TRACKED {
-            self.0.push(Place { name: own(), errors, weight: errors });
-        } else if let Some(lightest) = self.0.iter_mut().min_by_key(|place| place.weight) {
+            self.0.push(Counter { name: own(), errors, weight: errors });
+        } else if let Some(lightest) = self.0.iter_mut().min_by_key(|counter| counter.weight) {
             *lightest =
-                Place { name: own(), errors, weight: lightest.weight.saturating_add(errors) };
+                Counter { name: own(), errors, weight: lightest.weight.saturating_add(errors) };
         }
     }
 }
@@ -94,10 +95,10 @@ const NAME_SLOTS: u32 = 6;
 pub(super) struct SlidingSum(VecDeque<(Time, u64)>);
 
 impl SlidingSum {
-    pub(super) fn add(&mut self, fresh: u64, within: Duration, now: Time) {
+    pub(super) fn add(&mut self, pending: u64, within: Duration, now: Time) {
         expire(&mut self.0, within, now);
         let count = slot(&mut self.0, within / COUNT_SLOTS, now);
-        *count = count.saturating_add(fresh);
+        *count = count.saturating_add(pending);
     }
 
     pub(super) fn total(&mut self, within: Duration, now: Time) -> u64 {
@@ -107,17 +108,17 @@ impl SlidingSum {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Window {
+pub(super) struct ErrorWindow {
     counts: SlidingSum,
     /// A slot leaves after its last error, so every counted error has its names.
     names: VecDeque<(Time, Evidence)>,
 }
 
-impl Window {
-    pub(super) fn add(&mut self, fresh: &Evidence, within: Duration, now: Time) {
+impl ErrorWindow {
+    pub(super) fn add(&mut self, pending: &Evidence, within: Duration, now: Time) {
         self.expire_names(within, now);
-        self.counts.add(fresh.errors, within, now);
-        slot(&mut self.names, within / NAME_SLOTS, now).merge(fresh);
+        self.counts.add(pending.errors, within, now);
+        slot(&mut self.names, within / NAME_SLOTS, now).merge(pending);
     }
 
     pub(super) fn errors(&mut self, within: Duration, now: Time) -> u64 {

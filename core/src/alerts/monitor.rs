@@ -6,25 +6,25 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::evidence::Window;
-use super::rule::{BREAKER_MEMORY, Rule, Trigger};
+use super::evidence::ErrorWindow;
+use super::rule::{OPEN_RULE_WINDOW, Rule, Trigger};
 use super::{Evidence, Incident, MAX_INCIDENTS, Notice, Step, Subject};
 use crate::link::{GuardKind, OVERFLOW_RESOURCE, Traffic};
 use crate::policy::AlertRule;
 use crate::{Time, name};
 
 /// How often the rules are judged while anything is going on.
-const BEAT: Duration = Duration::from_millis(200);
+const EVALUATION_INTERVAL: Duration = Duration::from_millis(200);
 /// How often an incident's growing counts are offered for storing.
 const CHECKPOINT: Duration = Duration::from_secs(30);
 /// The classes kept apart under one watched name in one beat. Further ones count as `other`.
-const MAX_FRESH_CLASSES: usize = 256;
+const MAX_PENDING_CLASSES: usize = 256;
 /// The failing resources whose errors are remembered in case their breakers open.
-const MAX_TRACED: usize = 10_000;
+const MAX_FAILING_RESOURCES: usize = 10_000;
 
 /// The rules that watch one name.
 #[derive(Debug, Default)]
-struct Watchers {
+struct RulesByKind {
     of_errors: Vec<Arc<str>>,
     of_refusals: Vec<Arc<str>>,
     of_breakers: Vec<Arc<str>>,
@@ -32,14 +32,14 @@ struct Watchers {
 
 /// What was reported in this beat, at or below one watched name.
 #[derive(Debug, Default)]
-struct Fresh {
+struct PendingCounts {
     by_class: BTreeMap<String, Evidence>,
     /// With the guards as classes.
     refused: Evidence,
     attempts: u64,
 }
 
-impl Fresh {
+impl PendingCounts {
     /// What a rule counts of it, and out of how many attempts if that matters.
     fn counted_by(&self, trigger: &Trigger, firing: bool) -> (Evidence, u64) {
         let Trigger::Errors { classes, .. } = trigger else {
@@ -60,13 +60,13 @@ impl Fresh {
 #[derive(Debug, Default)]
 pub struct Monitor {
     rules: BTreeMap<Arc<str>, Rule>,
-    watchers: HashMap<Arc<str>, Watchers>,
+    watching: HashMap<Arc<str>, RulesByKind>,
     /// Whether any rule needs the reports that hold no errors.
     counts_attempts: bool,
     /// By watched name.
-    fresh: BTreeMap<Arc<str>, Fresh>,
+    pending: BTreeMap<Arc<str>, PendingCounts>,
     /// The errors of this beat and of the time before, by resource.
-    traced: HashMap<String, (Evidence, Window)>,
+    recent_errors: HashMap<String, (Evidence, ErrorWindow)>,
     /// The fleet breakers that are open.
     open: BTreeSet<Arc<str>>,
     /// The resources that their callers' own breakers have cut off.
@@ -89,29 +89,29 @@ impl Monitor {
         now: Time,
     ) {
         let mut earlier = take(&mut self.rules);
-        self.watchers.clear();
+        self.watching.clear();
         for (name, written) in rules {
             let (rule, name) = (Rule::new(written, earlier.remove(name)), Arc::<str>::from(name));
-            let watchers = self.watchers.entry(Arc::clone(&rule.resource)).or_default();
+            let watching = self.watching.entry(Arc::clone(&rule.resource)).or_default();
             let of_its_kind = match rule.trigger {
-                Trigger::Errors { .. } => &mut watchers.of_errors,
-                Trigger::Refused { .. } => &mut watchers.of_refusals,
-                Trigger::Open => &mut watchers.of_breakers,
+                Trigger::Errors { .. } => &mut watching.of_errors,
+                Trigger::Refused { .. } => &mut watching.of_refusals,
+                Trigger::Open => &mut watching.of_breakers,
             };
             of_its_kind.push(Arc::clone(&name));
             // A lower threshold may be passed already.
-            self.fresh.entry(Arc::clone(&rule.resource)).or_default();
+            self.pending.entry(Arc::clone(&rule.resource)).or_default();
             self.rules.insert(name, rule);
         }
-        self.counts_attempts = self.watchers.values().any(|all| !all.of_refusals.is_empty());
+        self.counts_attempts = self.watching.values().any(|all| !all.of_refusals.is_empty());
         self.opened.extend(self.open.union(&self.cut_off).cloned());
-        self.wake(now);
+        self.schedule(now);
     }
 
     /// Takes up a stored incident. Its time without trouble is counted afresh.
     pub fn restore(&mut self, subject: Subject, incident: Incident, now: Time) {
         self.incidents.insert(subject, Incident { quiet_since: None, ..incident });
-        self.wake(now);
+        self.schedule(now);
     }
 
     /// Counts the traffic that an agent of `service` has reported. `refused_errors` are the errors
@@ -130,38 +130,41 @@ impl Monitor {
             return;
         }
         let resource = if name::check(resource).is_ok() { resource } else { OVERFLOW_RESOURCE };
-        let (mut counted, mut trace) = (false, false);
-        for (scope, watchers) in
-            name::lineage(resource).filter_map(|above| self.watchers.get_key_value(above))
+        let (mut counted, mut keep_errors) = (false, false);
+        for (scope, watching) in
+            name::lineage(resource).filter_map(|above| self.watching.get_key_value(above))
         {
-            trace |= failed && !watchers.of_breakers.is_empty();
-            if failed && !watchers.of_errors.is_empty() {
+            keep_errors |= failed && !watching.of_breakers.is_empty();
+            if failed && !watching.of_errors.is_empty() {
                 counted = true;
-                let fresh = &mut self.fresh.entry(Arc::clone(scope)).or_default().by_class;
+                let pending = &mut self.pending.entry(Arc::clone(scope)).or_default().by_class;
                 for (class, errors) in failures() {
-                    let fits = fresh.len() < MAX_FRESH_CLASSES || fresh.contains_key(class);
+                    let fits = pending.len() < MAX_PENDING_CLASSES || pending.contains_key(class);
                     let class = if fits { class } else { "other" };
-                    fresh
+                    pending
                         .entry(class.to_owned())
                         .or_default()
                         .add(resource, service, class, *errors);
                 }
             }
-            if !watchers.of_refusals.is_empty() {
+            if !watching.of_refusals.is_empty() {
                 counted = true;
-                let fresh = self.fresh.entry(Arc::clone(scope)).or_default();
-                fresh.attempts = fresh.attempts.saturating_add(traffic.attempts());
+                let pending = self.pending.entry(Arc::clone(scope)).or_default();
+                pending.attempts = pending.attempts.saturating_add(traffic.attempts());
                 for guard in GuardKind::ALL.into_iter().filter(|&it| traffic.refused[it] > 0) {
-                    fresh.refused.add(resource, service, guard.as_str(), traffic.refused[guard]);
+                    pending.refused.add(resource, service, guard.as_str(), traffic.refused[guard]);
                 }
             }
         }
-        if trace && (self.traced.len() < MAX_TRACED || self.traced.contains_key(resource)) {
-            let (fresh, _) = self.traced.entry(resource.to_owned()).or_default();
-            failures().for_each(|(class, errors)| fresh.add(resource, service, class, *errors));
+        if keep_errors
+            && (self.recent_errors.len() < MAX_FAILING_RESOURCES
+                || self.recent_errors.contains_key(resource))
+        {
+            let (pending, _) = self.recent_errors.entry(resource.to_owned()).or_default();
+            failures().for_each(|(class, errors)| pending.add(resource, service, class, *errors));
         }
-        if counted || trace {
-            self.wake(now);
+        if counted || keep_errors {
+            self.schedule(now);
         }
     }
 
@@ -171,7 +174,7 @@ impl Monitor {
             self.open.remove(resource);
         } else if self.open.insert(resource.into()) {
             self.opened.insert(resource.into());
-            self.wake(now);
+            self.schedule(now);
         }
     }
 
@@ -179,7 +182,7 @@ impl Monitor {
     pub fn set_cut_off(&mut self, resource: &str, from: Option<Time>, now: Time) {
         if let Some(from) = from {
             self.cut_off_from.insert(resource.into(), from);
-            self.wake(now);
+            self.schedule(now);
         } else {
             self.cut_off_from.remove(resource);
             self.cut_off.remove(resource);
@@ -202,8 +205,8 @@ impl Monitor {
         if self.due.take_if(|due| *due <= now).is_none() {
             return notices;
         }
-        self.judge_counts(&mut notices, now);
-        self.judge_breakers(&mut notices, now);
+        self.evaluate_counts(&mut notices, now);
+        self.evaluate_breakers(&mut notices, now);
         self.end_incidents(&mut notices, now);
         if now >= self.checkpoint {
             self.checkpoint = now + CHECKPOINT;
@@ -216,24 +219,27 @@ impl Monitor {
                 }));
             }
         }
-        if !self.incidents.is_empty() || !self.traced.is_empty() || !self.cut_off_from.is_empty() {
-            self.wake(now);
+        if !self.incidents.is_empty()
+            || !self.recent_errors.is_empty()
+            || !self.cut_off_from.is_empty()
+        {
+            self.schedule(now);
         }
         notices
     }
 
-    fn wake(&mut self, now: Time) {
-        self.due.get_or_insert(now + BEAT);
+    fn schedule(&mut self, now: Time) {
+        self.due.get_or_insert(now + EVALUATION_INTERVAL);
     }
 
-    fn judge_counts(&mut self, notices: &mut Vec<Notice>, now: Time) {
-        for (resource, fresh) in take(&mut self.fresh) {
-            let Some(watchers) = self.watchers.get(&resource) else { continue };
-            for name in watchers.of_errors.iter().chain(&watchers.of_refusals) {
+    fn evaluate_counts(&mut self, notices: &mut Vec<Notice>, now: Time) {
+        for (resource, pending) in take(&mut self.pending) {
+            let Some(watching) = self.watching.get(&resource) else { continue };
+            for name in watching.of_errors.iter().chain(&watching.of_refusals) {
                 let Some(rule) = self.rules.get_mut(name) else { continue };
                 let subject = Subject { rule: Arc::clone(name), resource: Arc::clone(&resource) };
                 let incident = self.incidents.get_mut(&subject);
-                let (counted, attempts) = fresh.counted_by(&rule.trigger, incident.is_some());
+                let (counted, attempts) = pending.counted_by(&rule.trigger, incident.is_some());
                 rule.add(&counted, attempts, now);
                 if let Some(incident) = incident {
                     incident.evidence.merge(&counted);
@@ -248,29 +254,29 @@ impl Monitor {
         }
     }
 
-    fn judge_breakers(&mut self, notices: &mut Vec<Notice>, now: Time) {
+    fn evaluate_breakers(&mut self, notices: &mut Vec<Notice>, now: Time) {
         for (subject, incident) in &mut self.incidents {
-            if let Some((fresh, _)) = self.traced.get(&*subject.resource)
-                && fresh.errors > 0
+            if let Some((pending, _)) = self.recent_errors.get(&*subject.resource)
+                && pending.errors > 0
                 && self.rules.get(&subject.rule).is_some_and(|rule| rule.trigger == Trigger::Open)
             {
-                incident.evidence.merge(fresh);
+                incident.evidence.merge(pending);
                 self.grown.insert(subject.clone());
             }
         }
-        self.traced.retain(|_, (fresh, window)| {
-            if fresh.errors > 0 {
-                window.add(&take(fresh), BREAKER_MEMORY, now);
+        self.recent_errors.retain(|_, (pending, window)| {
+            if pending.errors > 0 {
+                window.add(&take(pending), OPEN_RULE_WINDOW, now);
             }
-            window.errors(BREAKER_MEMORY, now) > 0
+            window.errors(OPEN_RULE_WINDOW, now) > 0
         });
         for (resource, _) in self.cut_off_from.extract_if(.., |_, from| *from <= now) {
             self.cut_off.insert(Arc::clone(&resource));
             self.opened.insert(resource);
         }
         for resource in take(&mut self.opened) {
-            let watchers = name::lineage(&resource).filter_map(|above| self.watchers.get(above));
-            for name in watchers.flat_map(|all| &all.of_breakers) {
+            let watching = name::lineage(&resource).filter_map(|above| self.watching.get(above));
+            for name in watching.flat_map(|all| &all.of_breakers) {
                 let Some(rule) = self.rules.get(name) else { continue };
                 let mut subject =
                     Subject { rule: Arc::clone(name), resource: Arc::clone(&resource) };
@@ -281,8 +287,9 @@ impl Monitor {
                     incident.quiet_since = None;
                     continue;
                 }
-                let traced = self.traced.get_mut(&*resource);
-                let evidence = traced.map(|(_, window)| window.evidence(BREAKER_MEMORY, now));
+                let recent_errors = self.recent_errors.get_mut(&*resource);
+                let evidence =
+                    recent_errors.map(|(_, window)| window.evidence(OPEN_RULE_WINDOW, now));
                 let incident = rule.incident(evidence.unwrap_or_default());
                 self.incidents.insert(subject.clone(), incident.clone());
                 notices.push(Notice { subject, step: Step::Started, incident });

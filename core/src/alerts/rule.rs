@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::evidence::{SlidingSum, Window};
+use super::evidence::{ErrorWindow, SlidingSum};
 use super::{Evidence, Incident};
 use crate::link::OVERFLOW_RESOURCE;
 use crate::policy::{AlertRule, Classes};
 use crate::{Time, name};
 
 /// For `state: open`: how far back the errors are shown, and how long a breaker must stay closed.
-pub(super) const BREAKER_MEMORY: Duration = Duration::from_mins(1);
+pub(super) const OPEN_RULE_WINDOW: Duration = Duration::from_mins(1);
 /// The default of `refused.minimum_refused`.
 const MINIMUM_REFUSED: u32 = 10;
 
@@ -73,7 +73,7 @@ pub(super) struct Rule {
     pub(super) trigger: Trigger,
     pub(super) within: Duration,
     /// The errors, or for `refused` the refusals by guard.
-    pub(super) window: Window,
+    pub(super) window: ErrorWindow,
     /// For `refused`, all attempts.
     attempts: SlidingSum,
     pub(super) condition: Arc<str>,
@@ -85,7 +85,7 @@ impl Rule {
     pub(super) fn new(written: &AlertRule, earlier: Option<Self>) -> Self {
         let resource: Arc<str> = written.resource.as_deref().unwrap_or(name::ALL).into();
         let (trigger, within) = Trigger::of(written);
-        let within = within.unwrap_or(BREAKER_MEMORY);
+        let within = within.unwrap_or(OPEN_RULE_WINDOW);
         let same = earlier
             .filter(|old| old.resource == resource && trigger.counts_the_same_as(&old.trigger));
         let (window, attempts) = same.map(|old| (old.window, old.attempts)).unwrap_or_default();

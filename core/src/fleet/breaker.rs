@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use super::AgentId;
 use super::callers::Callers;
-use super::probes::{Rota, Round};
-use super::window::Pool;
+use super::probes::{ProbeRotation, ProbeRound};
+use super::window::FleetWindow;
 use crate::link::{Counts, Phase, Report};
 use crate::policy::BreakerRules;
 use crate::{State, Time};
 
 /// How long a verdict outlives the open wait, or its last renewal.
-const GRACE: Duration = Duration::from_secs(2);
+const VERDICT_GRACE: Duration = Duration::from_secs(2);
 /// How often a half-open breaker renews its verdicts and widens its offers.
-const BEAT: Duration = Duration::from_secs(1);
+const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 /// More calls than a real report holds, and few enough that the window's sums stay exact.
 const MAX_REPORTED_CALLS: u64 = u32::MAX as u64;
 
@@ -44,7 +44,8 @@ impl Trip {
             return None;
         }
         let passes = |bad: u64, percent| {
-            bad as f64 / window.calls as f64 >= bar(percent, window.calls, quorum(cut_off))
+            bad as f64 / window.calls as f64
+                >= trip_threshold(percent, window.calls, quorum(cut_off))
         };
         let (by_slow_calls, threshold) = if passes(window.failures, rules.failure_rate) {
             (false, rules.failure_rate)
@@ -61,7 +62,7 @@ impl Trip {
 ///
 /// The window is judged at every report, so chance alone would soon touch the threshold. But once a
 /// quorum is `cut_off` by its own breakers, it sends nothing that could lift the window past it.
-pub(super) fn bar(percent: f64, calls: u64, cut_off: bool) -> f64 {
+pub(super) fn trip_threshold(percent: f64, calls: u64, cut_off: bool) -> f64 {
     let p = percent / 100.0;
     if cut_off { p } else { (p + 2.0 * (p * (1.0 - p) / calls as f64).sqrt()).min(1.0) }
 }
@@ -111,41 +112,41 @@ impl Cause {
 }
 
 #[derive(Debug)]
-enum Stage {
+enum FleetBreakerState {
     Closed,
     Ramping { until: Time, total: Duration },
     Open { until: Time },
-    HalfOpen { round: Box<Round>, beat: Time },
+    HalfOpen { round: Box<ProbeRound>, renew_at: Time },
 }
 
 /// Each method that can change the state returns the cause if it did.
 #[derive(Debug)]
-pub(super) struct Breaker {
+pub(super) struct FleetBreaker {
     rules: BreakerRules,
-    stage: Stage,
-    pool: Pool,
-    rota: Rota,
+    state: FleetBreakerState,
+    window: FleetWindow,
+    rotation: ProbeRotation,
     /// The latest open wait.
     wait: Duration,
     /// A trip before this shows that the last round of probes passed by luck.
-    probation: Time,
+    relapse_until: Time,
     /// This outage has fooled a round before, so closing takes two in a row.
     relapsed: bool,
     /// What began this outage, unless it was restored.
     pub(super) trip: Option<Trip>,
 }
 
-impl Breaker {
+impl FleetBreaker {
     pub(super) fn new(rules: BreakerRules) -> Self {
-        let (pool, rota) = Default::default();
+        let (window, rotation) = Default::default();
         let wait = rules.open_for;
         Self {
             rules,
-            stage: Stage::Closed,
-            pool,
-            rota,
+            state: FleetBreakerState::Closed,
+            window,
+            rotation,
             wait,
-            probation: Time::ZERO,
+            relapse_until: Time::ZERO,
             relapsed: false,
             trip: None,
         }
@@ -155,47 +156,51 @@ impl Breaker {
         self.rules
     }
 
-    pub(super) fn pool(&self) -> &Pool {
-        &self.pool
+    pub(super) fn window(&self) -> &FleetWindow {
+        &self.window
     }
 
     pub(super) fn state(&self) -> State {
-        match self.stage {
-            Stage::Closed | Stage::Ramping { .. } => State::Closed,
-            Stage::Open { .. } => State::Open,
-            Stage::HalfOpen { .. } => State::HalfOpen,
+        match self.state {
+            FleetBreakerState::Closed | FleetBreakerState::Ramping { .. } => State::Closed,
+            FleetBreakerState::Open { .. } => State::Open,
+            FleetBreakerState::HalfOpen { .. } => State::HalfOpen,
         }
     }
 
     pub(super) fn phase(&self, agent: AgentId, now: Time) -> Phase {
-        match self.stage {
-            Stage::Ramping { until, total } if now < until => {
+        match self.state {
+            FleetBreakerState::Ramping { until, total } if now < until => {
                 Phase::Ramping { remaining: until.since(now), total }
             }
-            Stage::Closed | Stage::Ramping { .. } => Phase::Closed,
-            Stage::Open { until } => {
+            FleetBreakerState::Closed | FleetBreakerState::Ramping { .. } => Phase::Closed,
+            FleetBreakerState::Open { until } => {
                 let retry_after = until.since(now);
-                Phase::Open { retry_after, lifetime: retry_after + GRACE }
+                Phase::Open { retry_after, lifetime: retry_after + VERDICT_GRACE }
             }
-            Stage::HalfOpen { ref round, .. } => {
-                Phase::HalfOpen { leases: round.leases(agent), lifetime: GRACE }
+            FleetBreakerState::HalfOpen { ref round, .. } => {
+                Phase::HalfOpen { leases: round.allowed_probes(agent), lifetime: VERDICT_GRACE }
             }
         }
     }
 
     /// When [`Self::tick`] is due. Only a breaker that is closed and not ramping never is.
-    pub(super) fn wake(&self) -> Option<Time> {
-        match self.stage {
-            Stage::Closed => None,
-            Stage::Ramping { until, .. } | Stage::Open { until } => Some(until),
-            Stage::HalfOpen { ref round, beat } => Some(beat.min(round.deadline())),
+    pub(super) fn next_tick(&self) -> Option<Time> {
+        match self.state {
+            FleetBreakerState::Closed => None,
+            FleetBreakerState::Ramping { until, .. } | FleetBreakerState::Open { until } => {
+                Some(until)
+            }
+            FleetBreakerState::HalfOpen { ref round, renew_at } => {
+                Some(renew_at.min(round.deadline()))
+            }
         }
     }
 
     /// Agents whose leases have changed since the last call.
     pub(super) fn drain_changed(&mut self) -> impl Iterator<Item = AgentId> {
-        let changed = match &mut self.stage {
-            Stage::HalfOpen { round, .. } => Some(round.drain_changed()),
+        let changed = match &mut self.state {
+            FleetBreakerState::HalfOpen { round, .. } => Some(round.drain_changed()),
             _ => None,
         };
         changed.into_iter().flatten()
@@ -204,21 +209,21 @@ impl Breaker {
     /// Takes new rules, and keeps the state and as much of the window as still fits.
     pub(super) fn configure(&mut self, rules: BreakerRules, callers: &mut Callers, now: Time) {
         if discriminant(&rules.window) != discriminant(&self.rules.window) {
-            self.pool = Pool::default();
-            callers.update_all(|_, member| member.forget_calls());
+            self.window = FleetWindow::default();
+            callers.update_all(|_, caller| caller.forget_calls());
         }
         self.rules = rules;
-        callers.update_all(|_, member| member.judge(&rules, now));
+        callers.update_all(|_, caller| caller.update_suffering(&rules, now));
     }
 
     /// Drops what has left the window. The window of an open breaker stays as it was at the trip.
-    pub(super) fn age(&mut self, callers: &mut Callers, now: Time) {
+    pub(super) fn evict_old(&mut self, callers: &mut Callers, now: Time) {
         while self.state() == State::Closed
-            && let Some((serial, old)) = self.pool.evict(self.rules.window, now)
+            && let Some((serial, old)) = self.window.evict(self.rules.window, now)
         {
-            callers.update(old.agent, |member| {
-                member.part.remove(serial, &old);
-                member.judge(&self.rules, now);
+            callers.update(old.agent, |caller| {
+                caller.window.remove(serial, &old);
+                caller.update_suffering(&self.rules, now);
             });
         }
     }
@@ -233,36 +238,36 @@ impl Breaker {
     ) {
         let counts = report.evidence.at_most(MAX_REPORTED_CALLS);
         if counts.calls > 0 {
-            callers.update(agent, |member| {
-                self.pool.add((agent, &mut member.part), counts, self.rules.window, now);
-                member.latest = counts;
+            callers.update(agent, |caller| {
+                self.window.add((agent, &mut caller.window), counts, self.rules.window, now);
+                caller.latest = counts;
             });
         }
-        self.age(callers, now);
-        callers.update(agent, |member| member.judge(&self.rules, now));
+        self.evict_old(callers, now);
+        callers.update(agent, |caller| caller.update_suffering(&self.rules, now));
     }
 
     /// Opens a closed breaker if the evidence is enough.
     pub(super) fn try_trip(&mut self, callers: &Callers, now: Time) -> Option<Cause> {
-        let trip = Trip::judge(&self.rules, self.pool.total(), callers)?;
-        self.rota.suspects = callers.suspects();
+        let trip = Trip::judge(&self.rules, self.window.total(), callers)?;
+        self.rotation.suspects = callers.suspects();
         self.trip = Some(trip);
-        self.relapsed = now < self.probation;
+        self.relapsed = now < self.relapse_until;
         self.open(self.rules.open_for, now);
         Some(Cause::Tripped(trip))
     }
 
     /// Takes in what a report says of probes.
-    pub(super) fn probed(
+    pub(super) fn record_probes(
         &mut self,
         agent: AgentId,
         report: &Report,
         callers: &mut Callers,
         now: Time,
     ) -> Option<Cause> {
-        let Stage::HalfOpen { round, .. } = &mut self.stage else { return None };
+        let FleetBreakerState::HalfOpen { round, .. } = &mut self.state else { return None };
         round
-            .report(agent, report, &self.rota, &self.rules, now)
+            .report(agent, report, &self.rotation, &self.rules, now)
             .then(|| self.decide(callers, now))?
     }
 
@@ -272,34 +277,34 @@ impl Breaker {
         callers: &mut Callers,
         now: Time,
     ) -> Option<Cause> {
-        self.rota.suspects.remove(&agent);
-        let Stage::HalfOpen { round, .. } = &mut self.stage else { return None };
+        self.rotation.suspects.remove(&agent);
+        let FleetBreakerState::HalfOpen { round, .. } = &mut self.state else { return None };
         round.leave(agent).then(|| self.decide(callers, now))?
     }
 
     /// Nobody probes while `forced`, so unused offers are then no sign that they are too few.
     pub(super) fn tick(&mut self, callers: &mut Callers, forced: bool, now: Time) -> Option<Cause> {
-        match &mut self.stage {
-            Stage::Closed | Stage::Ramping { .. } => {
-                self.stage = Stage::Closed;
+        match &mut self.state {
+            FleetBreakerState::Closed | FleetBreakerState::Ramping { .. } => {
+                self.state = FleetBreakerState::Closed;
                 None
             }
-            Stage::Open { .. } => {
-                let mut round = Box::new(Round::new(&self.rules, now));
-                round.offer(callers, &mut self.rota, &self.rules, now);
-                self.stage = Stage::HalfOpen { round, beat: now + BEAT };
+            FleetBreakerState::Open { .. } => {
+                let mut round = Box::new(ProbeRound::new(&self.rules, now));
+                round.offer(callers, &mut self.rotation, &self.rules, now);
+                self.state = FleetBreakerState::HalfOpen { round, renew_at: now + RENEW_INTERVAL };
                 Some(Cause::WaitEnded)
             }
-            Stage::HalfOpen { round, beat } => {
-                if *beat <= now {
-                    *beat = now + BEAT;
+            FleetBreakerState::HalfOpen { round, renew_at } => {
+                if *renew_at <= now {
+                    *renew_at = now + RENEW_INTERVAL;
                     if forced {
                         round.pause(&self.rules, now);
                     } else {
                         round.widen();
                     }
                 }
-                round.time_out(&self.rota, &self.rules, now);
+                round.time_out(&self.rotation, &self.rules, now);
                 self.decide(callers, now)
             }
         }
@@ -307,15 +312,15 @@ impl Breaker {
 
     /// Ends the round if its result is certain, and otherwise brings its offers up to date.
     fn decide(&mut self, callers: &mut Callers, now: Time) -> Option<Cause> {
-        let Stage::HalfOpen { round, .. } = &mut self.stage else { return None };
+        let FleetBreakerState::HalfOpen { round, .. } = &mut self.state else { return None };
         let results = round.results();
-        match round.outcome(&self.rules) {
+        match round.passed(&self.rules) {
             None => {
-                round.offer(callers, &mut self.rota, &self.rules, now);
+                round.offer(callers, &mut self.rotation, &self.rules, now);
                 None
             }
             Some(true) if self.relapsed && round.confirm() => {
-                round.offer(callers, &mut self.rota, &self.rules, now);
+                round.offer(callers, &mut self.rotation, &self.rules, now);
                 None
             }
             Some(false) => {
@@ -325,9 +330,9 @@ impl Breaker {
             Some(true) => {
                 self.close(callers);
                 let total = self.rules.ramp;
-                self.probation = now + total + self.rules.open_for;
+                self.relapse_until = now + total + self.rules.open_for;
                 if !total.is_zero() {
-                    self.stage = Stage::Ramping { until: now + total, total };
+                    self.state = FleetBreakerState::Ramping { until: now + total, total };
                 }
                 Some(Cause::ProbesSucceeded(results))
             }
@@ -336,20 +341,20 @@ impl Breaker {
 
     pub(super) fn open(&mut self, wait: Duration, now: Time) {
         self.wait = wait;
-        self.stage = Stage::Open { until: now + wait };
+        self.state = FleetBreakerState::Open { until: now + wait };
     }
 
     /// Closes at once and starts afresh, as the local breakers that follow the fleet do.
     pub(super) fn close(&mut self, callers: &mut Callers) {
-        self.stage = Stage::Closed;
-        (self.probation, self.trip) = (Time::ZERO, None);
-        self.pool = Pool::default();
-        self.rota.suspects.clear();
-        callers.update_all(|_, member| {
-            member.forget_calls();
-            member.suffering_since = None;
-            if member.follows() {
-                member.local_state = State::Closed;
+        self.state = FleetBreakerState::Closed;
+        (self.relapse_until, self.trip) = (Time::ZERO, None);
+        self.window = FleetWindow::default();
+        self.rotation.suspects.clear();
+        callers.update_all(|_, caller| {
+            caller.forget_calls();
+            caller.suffering_since = None;
+            if caller.follows() {
+                caller.local_state = State::Closed;
             }
         });
     }

@@ -21,7 +21,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 pub use breaker::{Cause, Trip};
-use quota::Shares;
+use quota::Quotas;
 pub use resource::Transition;
 use resource::{Outbox, Resource, fleet_rules};
 use stats::Trend;
@@ -66,12 +66,12 @@ pub struct Fleet {
     policies: Arc<PolicySet>,
     forces: Forces,
     /// When the next force expires.
-    forces_change: Time,
+    next_force_expiry: Time,
     agents: ByAgent<Agent>,
     resources: HashMap<Arc<str>, Resource>,
     /// One entry for each resource that is open, half-open or ramping.
     timers: BTreeSet<(Time, Arc<str>)>,
-    shares: Shares,
+    quotas: Quotas,
     out: Outbox,
 }
 
@@ -85,11 +85,11 @@ impl Fleet {
             crowd: (0, started),
             policies: Arc::default(),
             forces: Forces::default(),
-            forces_change: Time::NEVER,
+            next_force_expiry: Time::NEVER,
             agents: ByAgent::default(),
             resources: HashMap::new(),
             timers: BTreeSet::new(),
-            shares: Shares::new(epoch, started),
+            quotas: Quotas::new(epoch, started),
             out: Outbox::default(),
         }
     }
@@ -97,20 +97,20 @@ impl Fleet {
     /// Replaces the policies. Every breaker that still has a policy keeps its state.
     pub fn set_policies(&mut self, policies: Arc<PolicySet>, now: Time) {
         self.policies = Arc::clone(&policies);
-        self.shares.configure(&policies);
+        self.quotas.configure(&policies);
         for (name, resource) in &mut self.resources {
             let for_all = (!policies.has_callers(name)).then(|| is_exempt(&policies, name, ""));
             let mut by_service = HashMap::new();
-            resource.callers.update_all(|agent, member| {
+            resource.callers.update_all(|agent, caller| {
                 if let Some(exempt) = for_all {
-                    member.exempt = exempt;
+                    caller.exempt = exempt;
                 } else if let Some(Agent { service, .. }) = self.agents.get(&agent) {
                     let exempt = || is_exempt(&policies, name, service);
-                    member.exempt = *by_service.entry(service).or_insert_with(exempt);
+                    caller.exempt = *by_service.entry(service).or_insert_with(exempt);
                 }
             });
         }
-        for name in self.known(name::ALL) {
+        for name in self.resources_under(name::ALL) {
             self.change(&name, |resource, out| resource.configure(&policies, out, now));
         }
     }
@@ -118,15 +118,15 @@ impl Fleet {
     /// Replaces the forces. They expire by themselves.
     pub fn set_forces(&mut self, forces: Forces, now: Time) {
         let live = || forces.0.iter().filter(|(_, force)| now < force.until);
-        self.forces_change = live().map(|(_, force)| force.until).min().unwrap_or(Time::NEVER);
+        self.next_force_expiry = live().map(|(_, force)| force.until).min().unwrap_or(Time::NEVER);
         self.forces = forces.clone();
-        live().for_each(|(name, _)| drop(self.ensure(name, now)));
+        live().for_each(|(name, _)| drop(self.get_or_add(name, now)));
         // Watchers were shown the names with a policy too, whether or not anybody calls them.
         let policies = Arc::clone(&self.policies);
         for name in policies.as_map().keys().filter(|name| forces.ruling(name, now).is_some()) {
-            self.ensure(name, now);
+            self.get_or_add(name, now);
         }
-        for name in self.known(name::ALL) {
+        for name in self.resources_under(name::ALL) {
             let forced = forces.ruling(&name, now).map(|(_, force)| force.state);
             self.change(&name, |resource, out| resource.force(forced, out, now));
         }
@@ -134,14 +134,14 @@ impl Fleet {
 
     /// Opens a breaker that was stored as open or half-open. Set the policies first.
     pub fn restore(&mut self, resource: &str, now: Time) {
-        self.ensure(resource, now);
+        self.get_or_add(resource, now);
         self.change(resource, |resource, out| resource.restore(out, now));
     }
 
     /// Closes the fleet's and the agents' breakers for a name and all below it, and returns how
     /// many resources that was. Remove a force after this, so that no old state shows in between.
     pub fn reset(&mut self, name: &str, now: Time) -> usize {
-        let names = self.known(name);
+        let names = self.resources_under(name);
         for name in &names {
             self.change(name, |resource, out| resource.reset(out, now));
         }
@@ -164,8 +164,8 @@ impl Fleet {
     pub fn disconnect(&mut self, agent: AgentId, now: Time) {
         for name in self.agents.remove(&agent).into_iter().flat_map(|gone| gone.resources) {
             self.change(&name, |resource, out| resource.leave(agent, out, now));
-            self.shares.disconnect(agent, &name, now);
-            self.out.for_one.remove(&(agent, name));
+            self.quotas.disconnect(agent, &name, now);
+            self.out.stale_for_one.remove(&(agent, name));
         }
     }
 
@@ -196,7 +196,7 @@ impl Fleet {
         if !report.usage.is_empty()
             && let Some(Resource { name, .. }) = self.resources.get(name)
         {
-            self.shares.report((agent, name), &report.usage, &self.policies, &mut self.out, now);
+            self.quotas.report((agent, name), &report.usage, &self.policies, &mut self.out, now);
         }
         errors
     }
@@ -206,14 +206,14 @@ impl Fleet {
         self.timers
             .first()
             .map_or(Time::NEVER, |&(at, _)| at)
-            .min(self.forces_change)
-            .min(self.shares.next_tick())
+            .min(self.next_force_expiry)
+            .min(self.quotas.next_tick())
     }
 
     /// Does what is due: ends waits and forces, widens offers, renews verdicts and moves shares.
     pub fn tick(&mut self, now: Time) {
-        self.shares.tick(&mut self.out, now);
-        if self.forces_change <= now {
+        self.quotas.tick(&mut self.out, now);
+        if self.next_force_expiry <= now {
             self.set_forces(self.forces.clone(), now);
         }
         let due = self.timers.iter().take_while(|&&(at, _)| at <= now);
@@ -231,7 +231,7 @@ impl Fleet {
 
     /// The agent's shares, which go with every verdict after the snapshot.
     pub fn shares(&self, agent: AgentId, resource: &Arc<str>) -> Divided<Share> {
-        self.shares.of(agent, resource)
+        self.quotas.of(agent, resource)
     }
 
     /// The verdicts of a snapshot: all that are not closed, and those that the agent has named.
@@ -239,18 +239,18 @@ impl Fleet {
         let named = self.agents.get(&agent).into_iter().flat_map(|agent| &agent.resources);
         let names: BTreeSet<_> = named.chain(self.timers.iter().map(|(_, name)| name)).collect();
         for &name in &names {
-            self.out.for_one.remove(&(agent, Arc::clone(name)));
+            self.out.stale_for_one.remove(&(agent, Arc::clone(name)));
         }
         names.into_iter().map(|name| (Arc::clone(name), self.verdict(agent, name, now))).collect()
     }
 
     /// Names, once each, every agent and resource whose [`Self::verdict`] must be sent afresh.
     pub fn drain_stale(&mut self, mut stale: impl FnMut(AgentId, &Arc<str>)) {
-        let for_all = std::mem::take(&mut self.out.for_all);
+        let for_all = std::mem::take(&mut self.out.stale_for_all);
         for resource in for_all.iter().filter_map(|name| self.resources.get(name)) {
             resource.callers.ids().for_each(|agent| stale(agent, &resource.name));
         }
-        for (agent, name) in std::mem::take(&mut self.out.for_one) {
+        for (agent, name) in std::mem::take(&mut self.out.stale_for_one) {
             if !for_all.contains(&name) {
                 stale(agent, &name);
             }
@@ -278,7 +278,8 @@ impl Fleet {
     /// that is not closed.
     pub fn names(&self, scope: &str) -> Vec<Arc<str>> {
         let listed = self.policies.as_map().keys().filter(|listed| name::covers(scope, listed));
-        let all: BTreeSet<_> = listed.map(|n| n.as_str().into()).chain(self.known(scope)).collect();
+        let all: BTreeSet<_> =
+            listed.map(|n| n.as_str().into()).chain(self.resources_under(scope)).collect();
         all.into_iter().collect()
     }
 
@@ -286,8 +287,8 @@ impl Fleet {
     /// then those with policies.
     pub fn foremost(&self, most: usize) -> (Vec<Arc<str>>, usize) {
         let rank = |it: &Resource| {
-            let calm = it.state == crate::State::Closed && &*it.name != OVERFLOW_RESOURCE;
-            (calm, self.policies.get(&it.name).is_none(), !it.covered)
+            let healthy = it.state == crate::State::Closed && &*it.name != OVERFLOW_RESOURCE;
+            (healthy, self.policies.get(&it.name).is_none(), !it.covered)
         };
         let mut all: Vec<_> = self.resources.values().map(|it| (rank(it), &it.name)).collect();
         if all.len() > most {
@@ -311,32 +312,32 @@ impl Fleet {
     /// A resource's traffic in each of the last steps, oldest first.
     pub fn trend(&self, resource: &str, now: Time) -> Vec<TrendPoint> {
         let known = self.resources.get(resource);
-        known.map_or(&Trend::default(), |known| &known.activity.trend).points(now)
+        known.map_or(&Trend::default(), |known| &known.stats.trend).points(now)
     }
 
     /// The callers of a resource, by id.
     pub fn callers(&mut self, resource: &str, now: Time) -> Vec<CallerStatus> {
         let Some(resource) = self.resources.get_mut(resource) else { return Vec::new() };
         resource.catch_up(now);
-        let callers = resource.callers.iter().filter(|(_, member)| member.is_caller());
-        let described = callers.filter_map(|(agent, member)| {
+        let callers = resource.callers.iter().filter(|(_, caller)| caller.is_active());
+        let described = callers.filter_map(|(agent, caller)| {
             let Agent { service, instance, .. } = self.agents.get(&agent)?;
             Some(CallerStatus {
                 agent,
                 service: Arc::clone(service),
                 instance: Arc::clone(instance),
-                votes: member.votes(),
-                lately: member.lately.total(now),
-                local_state: member.local_state,
-                suffering_since: member.suffering_since,
-                window: member.part.counts().unwrap_or_default(),
+                votes: caller.votes(),
+                lately: caller.recent.total(now),
+                local_state: caller.local_state,
+                suffering_since: caller.suffering_since,
+                window: caller.window.counts().unwrap_or_default(),
             })
         });
         described.collect()
     }
 
     /// The resources at or below `scope`, in order, so that transitions come in a stable one.
-    fn known(&self, scope: &str) -> Vec<Arc<str>> {
+    fn resources_under(&self, scope: &str) -> Vec<Arc<str>> {
         let below = self.resources.keys().filter(|known| name::covers(scope, known));
         let mut names: Vec<_> = below.cloned().collect();
         names.sort_unstable();
@@ -357,18 +358,18 @@ impl Fleet {
             agent.unlisted += 1;
         }
         let exempt = is_exempt(&self.policies, wanted, &agent.service);
-        let name = self.ensure(wanted, now);
+        let name = self.get_or_add(wanted, now);
         self.agents.get_mut(&id)?.resources.push(Arc::clone(&name));
         self.change(wanted, |resource, _| {
             resource.callers.join(id, exempt);
             resource.callers.touch(id, now);
         });
-        self.out.for_one.insert((id, name));
+        self.out.stale_for_one.insert((id, name));
         Some(wanted)
     }
 
     /// Adds the resource if it is new, and returns the shared copy of its name.
-    fn ensure(&mut self, name: &str, now: Time) -> Arc<str> {
+    fn get_or_add(&mut self, name: &str, now: Time) -> Arc<str> {
         let resource = self.resources.entry(name.into()).or_insert_with_key(|name| {
             Resource::new(Arc::clone(name), &self.policies, self.epoch, now)
         });
@@ -380,16 +381,16 @@ impl Fleet {
     /// Changes one resource, then moves its timer, and forgets it if nothing is left to remember.
     fn change(&mut self, name: &str, change: impl FnOnce(&mut Resource, &mut Outbox)) {
         let Some(resource) = self.resources.get_mut(name) else { return };
-        let before = resource.wake();
+        let before = resource.next_tick();
         change(resource, &mut self.out);
-        resource.review_cut_off(&mut self.out);
-        if resource.wake() != before {
+        resource.update_cut_off(&mut self.out);
+        if resource.next_tick() != before {
             if let Some(at) = before {
                 self.timers.remove(&(at, Arc::clone(&resource.name)));
             }
-            self.timers.extend(resource.wake().map(|at| (at, Arc::clone(&resource.name))));
+            self.timers.extend(resource.next_tick().map(|at| (at, Arc::clone(&resource.name))));
         }
-        if resource.is_spent() {
+        if resource.is_unused() {
             self.resources.remove(name);
         }
     }

@@ -12,11 +12,11 @@ use crate::link::{Counts, Report};
 use crate::policy::BreakerRules;
 
 /// How many times as many offers stand after each second that leases go unused.
-const WIDENING: u64 = 4;
+const OFFER_GROWTH: u64 = 4;
 
 /// What carries over from round to round of one outage.
 #[derive(Debug, Default)]
-pub(super) struct Rota {
+pub(super) struct ProbeRotation {
     /// The caller that got the latest offer.
     pub(super) last: AgentId,
     /// Callers whose failures say little about the dependency.
@@ -24,7 +24,7 @@ pub(super) struct Rota {
 }
 
 #[derive(Debug, Default)]
-struct Seat {
+struct ProbeGrant {
     /// Leases that the agent has reported taking.
     taken: u32,
     /// The most that it was ever allowed. It may take a lease while the withdrawal is on its way.
@@ -34,8 +34,8 @@ struct Seat {
 }
 
 #[derive(Debug)]
-pub(super) struct Round {
-    seats: BTreeMap<AgentId, Seat>,
+pub(super) struct ProbeRound {
+    grants: BTreeMap<AgentId, ProbeGrant>,
     /// Leases on offer and not yet taken. No entry is zero.
     offers: BTreeMap<AgentId, u32>,
     running: u64,
@@ -45,23 +45,23 @@ pub(super) struct Round {
     /// One set of results has passed, and these are to confirm it.
     confirming: bool,
     /// Offers for each free lease.
-    width: u64,
+    offers_per_probe: u64,
     /// When the suspects get offers too.
     suspects_from: Time,
     /// Agents whose number of leases has changed.
     changed: Vec<AgentId>,
 }
 
-impl Round {
+impl ProbeRound {
     pub(super) fn new(rules: &BreakerRules, now: Time) -> Self {
         Self {
-            seats: BTreeMap::new(),
+            grants: BTreeMap::new(),
             offers: BTreeMap::new(),
             running: 0,
             deadline: Time::NEVER,
             results: Counts::default(),
             confirming: false,
-            width: 1,
+            offers_per_probe: 1,
             suspects_from: now + rules.open_for,
             changed: Vec::new(),
         }
@@ -76,8 +76,8 @@ impl Round {
     }
 
     /// How many probes the agent may have started in this round, in all.
-    pub(super) fn leases(&self, agent: AgentId) -> u32 {
-        let taken = self.seats.get(&agent).map_or(0, |seat| seat.taken);
+    pub(super) fn allowed_probes(&self, agent: AgentId) -> u32 {
+        let taken = self.grants.get(&agent).map_or(0, |grant| grant.taken);
         taken.saturating_add(self.offers.get(&agent).copied().unwrap_or(0))
     }
 
@@ -86,7 +86,7 @@ impl Round {
     }
 
     /// Whether the dependency is back, once no further result could change the answer.
-    pub(super) fn outcome(&self, rules: &BreakerRules) -> Option<bool> {
+    pub(super) fn passed(&self, rules: &BreakerRules) -> Option<bool> {
         let missing = rules.round_size().saturating_sub(self.results.calls);
         let slow = if rules.slow_call.is_some() { missing } else { 0 };
         if rules.reached_by(self.results + Counts::good(missing)) {
@@ -114,27 +114,27 @@ impl Round {
         &mut self,
         agent: AgentId,
         report: &Report,
-        rota: &Rota,
+        rotation: &ProbeRotation,
         rules: &BreakerRules,
         now: Time,
     ) -> bool {
-        let Some(seat) = self.seats.get_mut(&agent) else { return false };
-        let taken = report.probes_taken.min(seat.granted - seat.taken);
-        seat.taken += taken;
-        seat.running.extend((0..taken).map(|_| now + rules.probe_timeout));
+        let Some(grant) = self.grants.get_mut(&agent) else { return false };
+        let taken = report.probes_taken.min(grant.granted - grant.taken);
+        grant.taken += taken;
+        grant.running.extend((0..taken).map(|_| now + rules.probe_timeout));
         self.running += u64::from(taken);
-        self.deadline = self.deadline.min(seat.running.front().copied().unwrap_or(Time::NEVER));
+        self.deadline = self.deadline.min(grant.running.front().copied().unwrap_or(Time::NEVER));
         match self.offers.get_mut(&agent) {
             Some(offered) if *offered > taken => *offered -= taken,
             _ => drop(self.offers.remove(&agent)),
         }
 
-        let results = report.evidence.at_most(seat.running.len() as u64);
+        let results = report.evidence.at_most(grant.running.len() as u64);
         let ended =
-            (results.calls + u64::from(report.probes_returned)).min(seat.running.len() as u64);
-        seat.running.drain(..ended as usize);
+            (results.calls + u64::from(report.probes_returned)).min(grant.running.len() as u64);
+        grant.running.drain(..ended as usize);
         self.running -= ended;
-        self.count(agent, results, rota, rules, now);
+        self.count(agent, results, rotation, rules, now);
         taken > 0 || ended > 0
     }
 
@@ -142,7 +142,7 @@ impl Round {
     /// for the next second, so that a whole fleet leaving is not a scan for each agent.
     pub(super) fn leave(&mut self, agent: AgentId) -> bool {
         self.offers.remove(&agent);
-        let freed = self.seats.remove(&agent).map_or(0, |seat| seat.running.len() as u64);
+        let freed = self.grants.remove(&agent).map_or(0, |grant| grant.running.len() as u64);
         self.running -= freed;
         freed > 0
     }
@@ -150,7 +150,7 @@ impl Round {
     /// A second has passed, so offers that still stand were too few.
     pub(super) fn widen(&mut self) {
         if !self.offers.is_empty() {
-            self.width = self.width.saturating_mul(WIDENING);
+            self.offers_per_probe = self.offers_per_probe.saturating_mul(OFFER_GROWTH);
         }
     }
 
@@ -160,18 +160,18 @@ impl Round {
     }
 
     /// Fails the probes that are overdue.
-    pub(super) fn time_out(&mut self, rota: &Rota, rules: &BreakerRules, now: Time) {
+    pub(super) fn time_out(&mut self, rotation: &ProbeRotation, rules: &BreakerRules, now: Time) {
         let mut overdue = Vec::new();
-        for (&agent, seat) in &mut self.seats {
-            while seat.running.pop_front_if(|deadline| *deadline <= now).is_some() {
+        for (&agent, grant) in &mut self.grants {
+            while grant.running.pop_front_if(|deadline| *deadline <= now).is_some() {
                 overdue.push(agent);
             }
         }
-        let deadlines = self.seats.values().filter_map(|seat| seat.running.front().copied());
+        let deadlines = self.grants.values().filter_map(|grant| grant.running.front().copied());
         self.deadline = deadlines.min().unwrap_or(Time::NEVER);
         for agent in overdue {
             self.running -= 1;
-            self.count(agent, Counts::one(true, false), rota, rules, now);
+            self.count(agent, Counts::one(true, false), rotation, rules, now);
         }
     }
 
@@ -179,11 +179,11 @@ impl Round {
         &mut self,
         agent: AgentId,
         results: Counts,
-        rota: &Rota,
+        rotation: &ProbeRotation,
         rules: &BreakerRules,
         now: Time,
     ) {
-        if results.any_bad() && rota.suspects.contains(&agent) {
+        if results.any_bad() && rotation.suspects.contains(&agent) {
             self.results += Counts::good(results.calls - results.failures.max(results.slow));
             self.suspects_from = now + rules.open_for;
         } else {
@@ -195,18 +195,18 @@ impl Round {
     pub(super) fn offer(
         &mut self,
         callers: &Callers,
-        rota: &mut Rota,
+        rotation: &mut ProbeRotation,
         rules: &BreakerRules,
         now: Time,
     ) {
         let used = self.results.calls + self.running;
         let free = u64::from(rules.probes).saturating_sub(used) as u32;
-        let Rota { last, suspects } = rota;
+        let ProbeRotation { last, suspects } = rotation;
         let suspects_too = self.suspects_from <= now;
         let eligible = |agent: &AgentId| suspects_too || !suspects.contains(agent);
 
         self.offers.retain(|&agent, offered| {
-            let stays = eligible(&agent) && callers.get(agent).is_some_and(|member| member.votes());
+            let stays = eligible(&agent) && callers.get(agent).is_some_and(|caller| caller.votes());
             let most = if stays { free } else { 0 };
             if *offered > most {
                 *offered = most;
@@ -216,7 +216,8 @@ impl Round {
         });
 
         let standing: u64 = self.offers.values().copied().map(u64::from).sum();
-        let mut missing = u64::from(free).saturating_mul(self.width).saturating_sub(standing);
+        let mut missing =
+            u64::from(free).saturating_mul(self.offers_per_probe).saturating_sub(standing);
         while missing > 0 {
             // One each while there are callers enough, so that probes come from distinct callers.
             let each = (missing / callers.voters().max(1) as u64).clamp(1, free.into()) as u32;
@@ -226,8 +227,8 @@ impl Round {
                 let more = each.min(free - *offered);
                 if more > 0 {
                     *offered += more;
-                    let seat = self.seats.entry(agent).or_default();
-                    seat.granted = seat.granted.max(seat.taken.saturating_add(*offered));
+                    let grant = self.grants.entry(agent).or_default();
+                    grant.granted = grant.granted.max(grant.taken.saturating_add(*offered));
                     self.changed.push(agent);
                     *last = agent;
                     missing = missing.saturating_sub(more.into());

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::breaker::{Breaker, Cause};
+use super::breaker::{Cause, FleetBreaker};
 use super::callers::Callers;
-use super::stats::{Activity, ErrorMix};
+use super::stats::{ErrorMix, ResourceStats};
 use super::{AgentId, CALLER_MEMORY};
 use crate::link::{
     Forced, Generation, GuardKind, OVERFLOW_RESOURCE, Phase, RECONNECT_CAP, Report, Verdict,
@@ -15,7 +15,7 @@ use crate::policy::{BreakerRules, PolicySet, Resolved, Scope};
 use crate::{State, Time};
 
 /// How long a healthy caller may take to reconnect and send its first report of calls.
-const CALLER_RETURN: Duration = RECONNECT_CAP.saturating_add(Duration::from_secs(2));
+const RECONNECT_GRACE: Duration = RECONNECT_CAP.saturating_add(Duration::from_secs(2));
 
 /// A change in a resource's state.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,17 +44,17 @@ pub(super) struct Outbox {
     /// See [`Fleet::take_cut_offs`](super::Fleet::take_cut_offs).
     pub(super) cut_offs: BTreeMap<Arc<str>, Option<Time>>,
     /// Resources whose verdict is stale for every agent.
-    pub(super) for_all: BTreeSet<Arc<str>>,
-    pub(super) for_one: BTreeSet<(AgentId, Arc<str>)>,
+    pub(super) stale_for_all: BTreeSet<Arc<str>>,
+    pub(super) stale_for_one: BTreeSet<(AgentId, Arc<str>)>,
 }
 
 #[derive(Debug)]
 pub(super) struct Resource {
     pub(super) name: Arc<str>,
     pub(super) covered: bool,
-    pub(super) breaker: Option<Breaker>,
+    pub(super) breaker: Option<FleetBreaker>,
     pub(super) callers: Callers,
-    pub(super) activity: Activity,
+    pub(super) stats: ResourceStats,
     /// The state last announced, forces included.
     pub(super) state: State,
     pub(super) since: Time,
@@ -63,7 +63,7 @@ pub(super) struct Resource {
     generation: Generation,
     reset_at: u64,
     /// When an agent last left, or the resource appeared.
-    left: Time,
+    last_left_at: Time,
     /// Of all callers together.
     errors: ErrorMix,
     /// Whether the callers' own breakers have cut it off, as last announced.
@@ -86,32 +86,32 @@ impl Resource {
         Self {
             name,
             covered: policy.covered,
-            breaker: fleet_rules(&policy).map(Breaker::new),
+            breaker: fleet_rules(&policy).map(FleetBreaker::new),
             callers: Callers::default(),
-            activity: Activity::default(),
+            stats: ResourceStats::default(),
             state: State::Closed,
             since: now,
             cause: None,
             forced: None,
             generation: Generation { epoch, counter: 0 },
             reset_at: 0,
-            left: now,
+            last_left_at: now,
             errors: ErrorMix::default(),
             cut_off: false,
         }
     }
 
     pub(super) fn breaker_state(&self) -> State {
-        self.breaker.as_ref().map_or(State::Closed, Breaker::state)
+        self.breaker.as_ref().map_or(State::Closed, FleetBreaker::state)
     }
 
-    pub(super) fn wake(&self) -> Option<Time> {
-        self.breaker.as_ref()?.wake()
+    pub(super) fn next_tick(&self) -> Option<Time> {
+        self.breaker.as_ref()?.next_tick()
     }
 
     /// Whether forgetting it would lose nothing that an agent or a watcher relies on.
-    pub(super) fn is_spent(&self) -> bool {
-        self.callers.is_empty() && self.state == State::Closed && self.wake().is_none()
+    pub(super) fn is_unused(&self) -> bool {
+        self.callers.is_empty() && self.state == State::Closed && self.next_tick().is_none()
     }
 
     pub(super) fn verdict(&self, agent: AgentId, now: Time) -> Verdict {
@@ -124,15 +124,15 @@ impl Resource {
         self.covered = policy.covered;
         match (&mut self.breaker, fleet_rules(&policy)) {
             (Some(breaker), Some(rules)) => breaker.configure(rules, &mut self.callers, now),
-            (None, rules) => self.breaker = rules.map(Breaker::new),
+            (None, rules) => self.breaker = rules.map(FleetBreaker::new),
             (Some(breaker), None) => {
-                let at_rest = breaker.wake().is_none();
+                let was_closed = breaker.next_tick().is_none();
                 self.breaker = None;
-                self.callers.update_all(|_, member| {
-                    member.forget_calls();
-                    member.suffering_since = None;
+                self.callers.update_all(|_, caller| {
+                    caller.forget_calls();
+                    caller.suffering_since = None;
                 });
-                self.publish((!at_rest).then_some(Cause::BreakerRemoved), out, now);
+                self.publish((!was_closed).then_some(Cause::BreakerRemoved), out, now);
             }
         }
     }
@@ -157,7 +157,7 @@ impl Resource {
         out: &mut Outbox,
         now: Time,
     ) {
-        self.activity.record(&report.traffic, now);
+        self.stats.record(&report.traffic, now);
         self.errors.record(&report.traffic);
         let callers = &mut self.callers;
         if report.traffic.attempts() > 0 || report.evidence.calls > 0 || report.probes_taken > 0 {
@@ -165,13 +165,13 @@ impl Resource {
         }
         callers.expire(now);
         let current = report.generation == self.generation;
-        let follows = callers.update(agent, |member| {
-            member.solo = report.solo;
-            member.record(&report.traffic, now);
-            if current || !member.follows() {
-                member.local_state = report.local_state;
+        let follows = callers.update(agent, |caller| {
+            caller.solo = report.solo;
+            caller.record(&report.traffic, now);
+            if current || !caller.follows() {
+                caller.local_state = report.local_state;
             }
-            member.follows()
+            caller.follows()
         });
         let Some(breaker) = self.breaker.as_mut().filter(|_| current && follows == Some(true))
         else {
@@ -182,7 +182,7 @@ impl Resource {
                 breaker.record(agent, report, callers, now);
                 may_trip.then(|| breaker.try_trip(callers, now)).flatten()
             }
-            _ => breaker.probed(agent, report, callers, now),
+            _ => breaker.record_probes(agent, report, callers, now),
         };
         self.publish(cause, out, now);
     }
@@ -198,11 +198,11 @@ impl Resource {
         }
         let by_fleet = self.breaker_state() != State::Closed;
         let by_agent = report.local_state != State::Closed;
-        let errors = self.callers.update(agent, |member| {
-            if !(by_agent || (by_fleet && member.follows())) {
+        let errors = self.callers.update(agent, |caller| {
+            if !(by_agent || (by_fleet && caller.follows())) {
                 Vec::new()
-            } else if by_agent && !member.errors.is_empty() {
-                member.errors.divide(refused)
+            } else if by_agent && !caller.errors.is_empty() {
+                caller.errors.divide(refused)
             } else if !self.errors.is_empty() {
                 self.errors.divide(refused)
             } else {
@@ -213,17 +213,17 @@ impl Resource {
     }
 
     /// Announces that the callers' own breakers have cut the resource off, or no longer do.
-    pub(super) fn review_cut_off(&mut self, out: &mut Outbox) {
+    pub(super) fn update_cut_off(&mut self, out: &mut Outbox) {
         if self.callers.mostly_open() == Some(!self.cut_off) && &*self.name != OVERFLOW_RESOURCE {
             self.cut_off = !self.cut_off;
-            let from = self.cut_off.then(|| self.left + CALLER_RETURN);
+            let from = self.cut_off.then(|| self.last_left_at + RECONNECT_GRACE);
             out.cut_offs.insert(Arc::clone(&self.name), from);
         }
     }
 
     pub(super) fn leave(&mut self, agent: AgentId, out: &mut Outbox, now: Time) {
         self.callers.leave(agent);
-        self.left = now;
+        self.last_left_at = now;
         let cause = self.breaker.as_mut().and_then(|b| b.leave(agent, &mut self.callers, now));
         self.publish(cause, out, now);
     }
@@ -231,7 +231,7 @@ impl Resource {
     pub(super) fn tick(&mut self, out: &mut Outbox, now: Time) {
         let Some(breaker) = &mut self.breaker else { return };
         self.callers.expire(now);
-        let unused = self.callers.is_empty() && now.since(self.left) >= CALLER_MEMORY;
+        let unused = self.callers.is_empty() && now.since(self.last_left_at) >= CALLER_MEMORY;
         let cause = if unused && breaker.state() == State::HalfOpen {
             breaker.close(&mut self.callers);
             Some(Cause::Unused)
@@ -240,7 +240,7 @@ impl Resource {
         };
         if breaker.state() == State::HalfOpen {
             // Renews the verdicts before they lapse.
-            out.for_all.insert(Arc::clone(&self.name));
+            out.stale_for_all.insert(Arc::clone(&self.name));
         }
         self.publish(cause, out, now);
     }
@@ -249,7 +249,7 @@ impl Resource {
     pub(super) fn catch_up(&mut self, now: Time) {
         self.callers.expire(now);
         if let Some(breaker) = &mut self.breaker {
-            breaker.age(&mut self.callers, now);
+            breaker.evict_old(&mut self.callers, now);
         }
     }
 
@@ -257,7 +257,7 @@ impl Resource {
         if let Some(breaker) = &mut self.breaker {
             breaker.close(&mut self.callers);
         }
-        self.callers.update_all(|_, member| member.local_state = State::Closed);
+        self.callers.update_all(|_, caller| caller.local_state = State::Closed);
         self.publish(Some(Cause::Reset), out, now);
         self.reset_at = self.generation.counter;
     }
@@ -279,13 +279,13 @@ impl Resource {
 
     /// Passes on changed leases and, if there is a cause, starts a new generation.
     fn publish(&mut self, cause: Option<Cause>, out: &mut Outbox, now: Time) {
-        for agent in self.breaker.iter_mut().flat_map(Breaker::drain_changed) {
-            out.for_one.insert((agent, Arc::clone(&self.name)));
+        for agent in self.breaker.iter_mut().flat_map(FleetBreaker::drain_changed) {
+            out.stale_for_one.insert((agent, Arc::clone(&self.name)));
         }
         if let Some(cause) = cause {
             out.counter += 1;
             self.generation.counter = out.counter;
-            out.for_all.insert(Arc::clone(&self.name));
+            out.stale_for_all.insert(Arc::clone(&self.name));
             self.announce(cause, out, now);
         }
     }

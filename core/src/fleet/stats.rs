@@ -12,7 +12,7 @@ pub const RECENT: Duration = Duration::from_secs(10);
 const SLOT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(super) struct Activity {
+pub(super) struct ResourceStats {
     /// By start, at least [`SLOT`] apart and at most [`RECENT`] from first to last.
     slots: VecDeque<(Time, Traffic)>,
     /// Slots are added here as they leave, so that a report is merged only once.
@@ -20,7 +20,7 @@ pub(super) struct Activity {
     pub(super) trend: Trend,
 }
 
-impl Activity {
+impl ResourceStats {
     pub(super) fn record(&mut self, traffic: &Traffic, now: Time) {
         self.trend.record(traffic, now);
         if self.slots.back().is_none_or(|(start, _)| now.since(*start) >= SLOT) {
@@ -48,7 +48,7 @@ impl Activity {
     }
 }
 
-const HALF: Duration = Duration::from_secs(30);
+const HALF_MINUTE: Duration = Duration::from_secs(30);
 
 /// What became of a caller's attempts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,14 +79,14 @@ impl Tally {
 
 /// The half minute that is under way, and the one before it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Lately {
+pub(super) struct RecentCounts {
     half: u32,
     tallies: [Tally; 2],
 }
 
-impl Lately {
+impl RecentCounts {
     fn at(self, now: Time) -> Self {
-        let half = (now.since(Time::ZERO).as_secs() / HALF.as_secs()) as u32;
+        let half = (now.since(Time::ZERO).as_secs() / HALF_MINUTE.as_secs()) as u32;
         let tallies = match half.wrapping_sub(self.half) {
             0 => self.tallies,
             1 => [Tally::default(), self.tallies[0]],
@@ -121,7 +121,7 @@ const DECAY: f64 = 0.98;
 /// The most classes kept. The rarest make room.
 const MAX_CLASSES: usize = 8;
 /// A class with less than this part of the weight is forgotten.
-const LEAST_SHARE: f64 = 0.001;
+const MIN_WEIGHT: f64 = 0.001;
 
 /// The share of each class among recent failures, as an EWMA over calls.
 #[derive(Debug, Default)]
@@ -157,7 +157,7 @@ impl ErrorMix {
                 None => self.weights.push((class.to_owned(), each * count as f64)),
             }
         }
-        let least = LEAST_SHARE * self.total();
+        let least = MIN_WEIGHT * self.total();
         self.weights.retain(|&(_, weight)| weight >= least);
         self.weights.sort_by(|a, b| b.1.total_cmp(&a.1));
         self.weights.truncate(MAX_CLASSES);
@@ -213,16 +213,17 @@ pub(super) struct Trend {
 }
 
 fn step(now: Time) -> u32 {
-    narrow(now.as_millis() / TREND_STEP.as_millis() as u64)
+    saturate(now.as_millis() / TREND_STEP.as_millis() as u64)
 }
 
-fn narrow(number: impl TryInto<u32>) -> u32 {
+fn saturate(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
 impl TrendPoint {
-    fn timed(self, latency: &Histogram) -> Self {
-        let micros = |percent| narrow(latency.percentile(percent).unwrap_or_default().as_micros());
+    fn with_latency(self, latency: &Histogram) -> Self {
+        let micros =
+            |percent| saturate(latency.percentile(percent).unwrap_or_default().as_micros());
         Self { p50_micros: micros(50.0), p99_micros: micros(99.0), ..self }
     }
 }
@@ -235,15 +236,15 @@ impl Trend {
         let step = step(now);
         if self.points.back().is_none_or(|(last, _)| *last < step) {
             if let Some((_, last)) = self.points.back_mut() {
-                *last = last.timed(&std::mem::take(&mut self.latency));
+                *last = last.with_latency(&std::mem::take(&mut self.latency));
             }
             self.points.retain(|(at, _)| step - at <= POINTS);
             self.points.push_back((step, TrendPoint::default()));
         }
         if let Some((_, point)) = self.points.back_mut() {
-            point.successes = point.successes.saturating_add(narrow(traffic.successes));
-            point.failures = point.failures.saturating_add(narrow(traffic.failed()));
-            point.refused = point.refused.saturating_add(narrow(traffic.refused.total()));
+            point.successes = point.successes.saturating_add(saturate(traffic.successes));
+            point.failures = point.failures.saturating_add(saturate(traffic.failed()));
+            point.refused = point.refused.saturating_add(saturate(traffic.refused.total()));
             self.latency.merge(&traffic.latency);
         }
     }
@@ -254,7 +255,7 @@ impl Trend {
         for (from_last, &(at, point)) in self.points.iter().rev().enumerate() {
             if let age @ 1..=POINTS = step(now).saturating_sub(at) {
                 points[(POINTS - age) as usize] =
-                    if from_last == 0 { point.timed(&self.latency) } else { point };
+                    if from_last == 0 { point.with_latency(&self.latency) } else { point };
             }
         }
         points

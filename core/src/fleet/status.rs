@@ -78,7 +78,7 @@ impl Resource {
     pub(super) fn status(&mut self, forces: &Forces, now: Time) -> Status {
         self.catch_up(now);
         let breaker = self.breaker.as_ref();
-        let callers = || self.callers.iter().filter(|(_, member)| member.is_caller());
+        let callers = || self.callers.iter().filter(|(_, caller)| caller.is_active());
         let (next_probe, ramp_until) = match self.verdict(AgentId::default(), now).phase {
             Phase::Open { retry_after, .. } => (Some(now + retry_after), None),
             Phase::Ramping { remaining, .. } => (None, Some(now + remaining)),
@@ -97,13 +97,13 @@ impl Resource {
             voters: self.callers.voters(),
             suffering: self.callers.suffering(),
             locally_open: callers().filter(|(_, m)| m.local_state != State::Closed).count(),
-            window: breaker.map(|breaker| breaker.pool().total()).unwrap_or_default(),
+            window: breaker.map(|breaker| breaker.window().total()).unwrap_or_default(),
             trip: breaker.and_then(|breaker| breaker.trip),
             held_until: None,
             next_probe,
             ramp_until,
-            recent: self.activity.recent(now),
-            total: self.activity.total(),
+            recent: self.stats.recent(now),
+            total: self.stats.total(),
         }
     }
 }
@@ -117,7 +117,7 @@ impl Status {
     /// The percentage of failures that would trip the present window, with the margin for chance.
     pub fn failure_rate_to_trip(&self, rules: &BreakerRules) -> f64 {
         let locally_open = self.locally_open >= self.quorum(rules);
-        100.0 * super::breaker::bar(rules.failure_rate, self.window.calls, locally_open)
+        100.0 * super::breaker::trip_threshold(rules.failure_rate, self.window.calls, locally_open)
     }
 }
 

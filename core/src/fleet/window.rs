@@ -10,7 +10,7 @@ use crate::link::{Counts, MIN_REPORT_GAP};
 use crate::policy::Window;
 
 /// A count window reaches back at least this far, or a busy fleet would trip on a blip.
-const SHORTEST: Duration = Duration::from_secs(1);
+const MIN_SPAN: Duration = Duration::from_secs(1);
 /// A caller's reports within this fraction of a time window share a bucket.
 const TIME_SLICES: u32 = 10;
 /// Enough for every slice of 20,000 callers. Past it the oldest buckets leave early.
@@ -34,18 +34,18 @@ pub(super) struct Bucket {
 
 /// One caller's part of the window.
 #[derive(Debug, Default)]
-pub(super) struct Part {
+pub(super) struct CallerWindow {
     counts: Counts,
     /// The serial numbers that its buckets lie among. It is empty if there are none.
     serials: Range<u64>,
 }
 
-impl Part {
+impl CallerWindow {
     pub(super) fn counts(&self) -> Option<Counts> {
         (!self.serials.is_empty()).then_some(self.counts)
     }
 
-    /// Takes out a bucket that [`Pool::evict`] gave, unless it dates from before the caller joined.
+    /// Takes out a bucket that [`FleetWindow::evict`] gave, unless it dates from before the caller joined.
     pub(super) fn remove(&mut self, serial: u64, bucket: &Bucket) {
         if self.serials.contains(&serial) {
             self.serials.start = serial + 1;
@@ -54,23 +54,23 @@ impl Part {
     }
 }
 
-/// Its owner keeps a [`Part`] for each caller, and starts them afresh with a new pool.
+/// Its owner keeps a [`CallerWindow`] for each caller, and starts them afresh with a new pool.
 #[derive(Debug, Default)]
-pub(super) struct Pool {
+pub(super) struct FleetWindow {
     buckets: VecDeque<Bucket>,
     /// The serial number of the oldest bucket.
     first: u64,
     total: Counts,
 }
 
-impl Pool {
+impl FleetWindow {
     pub(super) fn total(&self) -> Counts {
         self.total
     }
 
     pub(super) fn add(
         &mut self,
-        (agent, part): (AgentId, &mut Part),
+        (agent, caller): (AgentId, &mut CallerWindow),
         counts: Counts,
         window: Window,
         now: Time,
@@ -79,14 +79,14 @@ impl Pool {
             Window::Calls(_) => MIN_REPORT_GAP,
             Window::Time(length) => length / TIME_SLICES,
         };
-        part.counts += counts;
+        caller.counts += counts;
         self.total += counts;
         let next = self.first + self.buckets.len() as u64;
-        let newest = part.serials.clone().next_back();
+        let newest = caller.serials.clone().next_back();
         match newest.and_then(|serial| self.buckets.get_mut((serial - self.first) as usize)) {
             Some(bucket) if now.since(bucket.at) < slice => bucket.counts += counts,
             _ => {
-                part.serials = newest.map_or(next, |_| part.serials.start)..next + 1;
+                caller.serials = newest.map_or(next, |_| caller.serials.start)..next + 1;
                 self.buckets.push_back(Bucket { at: now, agent, counts });
             }
         }
@@ -102,7 +102,7 @@ impl Pool {
                 || match window {
                     Window::Time(length) => age >= length,
                     Window::Calls(size) => {
-                        age >= SHORTEST && total.saturating_sub(oldest.counts.calls) >= size.into()
+                        age >= MIN_SPAN && total.saturating_sub(oldest.counts.calls) >= size.into()
                     }
                 }
         })?;
@@ -119,22 +119,22 @@ mod tests {
 
     #[derive(Default)]
     struct Rig {
-        pool: Pool,
-        parts: ByAgent<Part>,
+        window: FleetWindow,
+        callers: ByAgent<CallerWindow>,
     }
 
     impl Rig {
         fn feed(&mut self, window: Window, agent: u64, calls: u64, millis: u64) {
             let (agent, now) = (AgentId(agent), Time::from_millis(millis));
-            let part = self.parts.entry(agent).or_default();
-            self.pool.add((agent, part), Counts::good(calls), window, now);
-            while let Some((serial, old)) = self.pool.evict(window, now) {
-                self.parts.get_mut(&old.agent).unwrap().remove(serial, &old);
+            let caller = self.callers.entry(agent).or_default();
+            self.window.add((agent, caller), Counts::good(calls), window, now);
+            while let Some((serial, old)) = self.window.evict(window, now) {
+                self.callers.get_mut(&old.agent).unwrap().remove(serial, &old);
             }
         }
 
         fn calls_of(&self, agent: u64) -> Option<u64> {
-            self.parts[&AgentId(agent)].counts().map(|counts| counts.calls)
+            self.callers[&AgentId(agent)].counts().map(|counts| counts.calls)
         }
     }
 
@@ -142,9 +142,9 @@ mod tests {
     fn a_count_window_holds_at_least_the_last_second() {
         let mut rig = Rig::default();
         (0..30).for_each(|n| rig.feed(Window::Calls(100), n, 60, n * 100));
-        assert_eq!(rig.pool.total().calls, 600);
+        assert_eq!(rig.window.total().calls, 600);
         rig.feed(Window::Calls(100), 0, 60, 60_000);
-        assert_eq!(rig.pool.total().calls, 120);
+        assert_eq!(rig.window.total().calls, 120);
         assert_eq!([0, 28, 29].map(|agent| rig.calls_of(agent)), [Some(60), None, Some(60)]);
     }
 
@@ -152,11 +152,11 @@ mod tests {
     fn a_long_window_stays_small_however_often_callers_report() {
         let (mut rig, hour) = (Rig::default(), Window::Time(Duration::from_secs(3_600)));
         (0..50_000).for_each(|n| rig.feed(hour, n % 2, 1, n * 100));
-        assert!(rig.pool.buckets.len() <= 22, "{}", rig.pool.buckets.len());
-        assert!((32_400..=36_000).contains(&rig.pool.total().calls));
+        assert!(rig.window.buckets.len() <= 22, "{}", rig.window.buckets.len());
+        assert!((32_400..=36_000).contains(&rig.window.total().calls));
         assert_eq!(
             (0..2).flat_map(|agent| rig.calls_of(agent)).sum::<u64>(),
-            rig.pool.total().calls
+            rig.window.total().calls
         );
     }
 
@@ -164,9 +164,9 @@ mod tests {
     fn a_caller_that_joins_again_loses_nothing_with_its_older_buckets() {
         let (mut rig, window) = (Rig::default(), Window::Time(Duration::from_secs(10)));
         rig.feed(window, 0, 5, 0);
-        rig.parts.clear();
+        rig.callers.clear();
         rig.feed(window, 0, 7, 5_000);
         rig.feed(window, 0, 1, 10_000);
-        assert_eq!((rig.calls_of(0), rig.pool.total().calls), (Some(8), 8));
+        assert_eq!((rig.calls_of(0), rig.window.total().calls), (Some(8), 8));
     }
 }

@@ -34,7 +34,7 @@ pub(super) fn resolve<'a>(layers: impl Iterator<Item = &'a Policy>) -> Resolved 
 
 /// For each section that has required keys: its name, and the first such key that `layers` leave
 /// out although they switch the section on.
-pub(super) fn gaps<'a>(
+pub(super) fn missing_keys<'a>(
     layers: impl Iterator<Item = &'a Policy>,
 ) -> [(&'static str, Option<&'static str>); 2] {
     let (mut hedge, mut rate_limit) = (None, None);

@@ -9,7 +9,7 @@ use serde::Serializer;
 
 use super::MAX_POLICIES;
 use super::error::{Checked, advice, refuse};
-use super::value::{Text, Value, Written};
+use super::value::{Serializable, Text, Value};
 use super::yaml::{Entry, Node};
 
 /// A setting that can be switched off. In an `Option`, `None` leaves it to be inherited.
@@ -146,7 +146,7 @@ impl<T: Value<Rule = ()>> Value for BTreeMap<String, T> {
     }
 
     fn write<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_map(self.iter().map(|(name, value)| (name, Written(value))))
+        out.collect_map(self.iter().map(|(name, value)| (name, Serializable(value))))
     }
 
     fn check(&self, (): &()) -> Checked {
@@ -172,7 +172,7 @@ pub(super) trait Section {
     }
 
     /// Drops the keys that `over` replaces under another name.
-    fn make_way(&mut self, _over: &Self) {}
+    fn clear_replaced(&mut self, _over: &Self) {}
 }
 
 pub(super) fn unknown_key(key: &str, valid: &[&str]) -> Checked {
@@ -193,7 +193,7 @@ macro_rules! section {
             use $crate::policy::error::Checked;
             use $crate::policy::section::{Section, unknown_key};
             use $crate::policy::yaml::Node;
-            use $crate::policy::value::{Value, Written};
+            use $crate::policy::value::{Value, Serializable};
 
             impl Value for $name {
                 type Rule = ();
@@ -217,7 +217,7 @@ macro_rules! section {
                     let keys = [$(shown(stringify!($key), self.$key.is_absent())),+];
                     let mut map = out.serialize_map(Some(keys.iter().filter(|&&k| k).count()))?;
                     $(if shown(stringify!($key), self.$key.is_absent()) {
-                        map.serialize_entry(stringify!($key), &Written(&self.$key))?;
+                        map.serialize_entry(stringify!($key), &Serializable(&self.$key))?;
                     })+
                     map.end()
                 }
@@ -228,7 +228,7 @@ macro_rules! section {
                 }
 
                 fn merge(&mut self, over: &Self) {
-                    self.make_way(over);
+                    self.clear_replaced(over);
                     $(Value::merge(&mut self.$key, &over.$key);)+
                 }
 

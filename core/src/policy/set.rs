@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::error::Checked;
-use super::merge::{gaps, resolve};
+use super::merge::{missing_keys, resolve};
 use super::section::{check_named, on};
 use super::{Policy, PolicyError, Resolved, Scope, Switch};
 use crate::name::lineage;
@@ -98,10 +98,12 @@ impl PolicySet {
     /// Checks that these policies and the `defaults` of `service` merge into valid rules.
     pub fn check_with(&self, defaults: &Self, service: &str) -> Result<(), PolicyError> {
         self.0.keys().chain(defaults.0.keys()).try_for_each(|name| {
-            complete(with_caller(&layers(name, &[defaults, self]), service)).map_err(|error| {
-                let advice = "this comes of merging with the service's defaults in code";
-                error.and(advice).within(name).within("policies")
-            })
+            check_required(with_caller(&layers(name, &[defaults, self]), service)).map_err(
+                |error| {
+                    let advice = "this comes of merging with the service's defaults in code";
+                    error.and(advice).within(name).within("policies")
+                },
+            )
         })
     }
 
@@ -111,28 +113,31 @@ impl PolicySet {
     fn check_merged(&self) -> Checked {
         let mut names: Vec<_> = self.0.iter().collect();
         names.sort_by_cached_key(|(name, _)| lineage(name).count());
-        let mut leaning = BTreeMap::<&str, [usize; 2]>::new();
+        let mut dependents = BTreeMap::<&str, [usize; 2]>::new();
         for (name, policy) in names {
             let layers = layers(name, &[self]);
-            complete(layers.iter().copied()).map_err(|error| error.within(name))?;
+            check_required(layers.iter().copied()).map_err(|error| error.within(name))?;
 
             let above = layers.split_last().map_or(&[][..], |(_, above)| above);
-            let inherited = lineage(name).rev().find_map(|above| leaning.get(above));
+            let inherited = lineage(name).rev().find_map(|above| dependents.get(above));
             let mut counts = inherited.copied().unwrap_or_default();
             for service in policy.callers.keys() {
-                complete(with_caller(&layers, service))
+                check_required(with_caller(&layers, service))
                     .map_err(|error| error.within(service).within("callers").within(name))?;
-                let (before, now) = (gaps(of(above, service)), gaps(of(&layers, service)));
+                let (before, now) = (
+                    missing_keys(caller_layers(above, service)),
+                    missing_keys(caller_layers(&layers, service)),
+                );
                 for ((count, (_, before)), (_, now)) in counts.iter_mut().zip(before).zip(now) {
                     *count = *count + usize::from(now.is_some()) - usize::from(before.is_some());
                 }
             }
-            leaning.insert(name, counts);
+            dependents.insert(name, counts);
 
             let off = [policy.hedge == Some(Switch::Off), policy.rate_limit == Some(Switch::Off)];
             if off.into_iter().zip(counts).any(|(off, count)| off && count > 0) {
                 for service in above.iter().flat_map(|layer| layer.callers.keys()) {
-                    complete(with_caller(&layers, service)).map_err(|error| {
+                    check_required(with_caller(&layers, service)).map_err(|error| {
                         let advice = format!("it is off here, but on for the caller `{service}`");
                         error.and(&advice).within(name)
                     })?;
@@ -150,16 +155,16 @@ fn layers<'a>(name: &str, sets: &[&'a PolicySet]) -> Vec<&'a Policy> {
 }
 
 /// What `layers` say under `callers` about `service`.
-fn of<'a>(layers: &[&'a Policy], service: &str) -> impl Iterator<Item = &'a Policy> {
+fn caller_layers<'a>(layers: &[&'a Policy], service: &str) -> impl Iterator<Item = &'a Policy> {
     layers.iter().filter_map(move |layer| layer.callers.get(service))
 }
 
 fn with_caller<'a>(layers: &[&'a Policy], service: &str) -> impl Iterator<Item = &'a Policy> {
-    layers.iter().copied().chain(of(layers, service))
+    layers.iter().copied().chain(caller_layers(layers, service))
 }
 
-fn complete<'a>(layers: impl Iterator<Item = &'a Policy>) -> Checked {
-    gaps(layers).into_iter().try_for_each(|(section, missing)| match missing {
+fn check_required<'a>(layers: impl Iterator<Item = &'a Policy>) -> Checked {
+    missing_keys(layers).into_iter().try_for_each(|(section, missing)| match missing {
         None => Ok(()),
         Some(key) => {
             let message = format!("`{key}` is required, and is neither set nor inherited");

@@ -43,9 +43,9 @@ pub(super) trait Value: Clone {
 }
 
 /// Hands a [`Value`] to serde.
-pub(super) struct Written<'a, T>(pub(super) &'a T);
+pub(super) struct Serializable<'a, T>(pub(super) &'a T);
 
-impl<T: Value> Serialize for Written<'_, T> {
+impl<T: Value> Serialize for Serializable<'_, T> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         self.0.write(out)
     }

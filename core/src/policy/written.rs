@@ -121,7 +121,7 @@ impl Section for BreakerSection {
         }
     }
 
-    fn make_way(&mut self, over: &Self) {
+    fn clear_replaced(&mut self, over: &Self) {
         if over.window.is_some() || over.window_calls.is_some() {
             (self.window, self.window_calls) = (None, None);
         }

@@ -108,19 +108,19 @@ impl Node {
 }
 
 /// A list or map whose end has not come yet. A map's children are its keys and values in turn.
-struct Open {
+struct OpenCollection {
     line: usize,
     anchor: usize,
     is_map: bool,
     children: Vec<Rc<Node>>,
 }
 
-impl Open {
+impl OpenCollection {
     fn close(self) -> Checked<Node> {
         let bytes = 1 + self.children.iter().map(|child| child.bytes).sum::<usize>();
         let depth = 1 + self.children.iter().map(|child| child.depth).max().unwrap_or(0);
         let kind = match self.is_map {
-            true => Kind::Map(pair_up(&self.children)?),
+            true => Kind::Map(map_entries(&self.children)?),
             false => Kind::List(self.children),
         };
         Ok(Node { line: self.line, kind, bytes, depth })
@@ -128,7 +128,7 @@ impl Open {
 }
 
 /// Refuses duplicate keys, and takes in the keys that `<<` brings and the map does not have.
-fn pair_up(children: &[Rc<Node>]) -> Checked<Vec<Entry>> {
+fn map_entries(children: &[Rc<Node>]) -> Checked<Vec<Entry>> {
     let (mut entries, mut lines, mut merged) = (Vec::new(), BTreeMap::new(), Vec::new());
     for [key, value] in children.as_chunks().0 {
         let (line, kind, key) = (key.line, &key.kind, key.spelling()?);
@@ -161,10 +161,11 @@ fn parse_as(text: &str, what: &str, max_bytes: usize) -> Checked<Vec<Rc<Node>>> 
         return refuse(format!("{what} is at most {} MiB", max_bytes >> 20));
     }
     let text = text.trim_start_matches('\u{feff}');
-    let (mut roots, mut open, mut anchors) = (Vec::new(), Vec::<Open>::new(), BTreeMap::new());
+    let (mut roots, mut open, mut anchors) =
+        (Vec::new(), Vec::<OpenCollection>::new(), BTreeMap::new());
     let (mut aliased, mut nodes) = (0, 0);
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| syntax(&error, text))?;
+        let (event, span) = event.map_err(|error| syntax_error(&error, text))?;
         let line = span.start.line();
         let here = |message: &str| PolicyError::new(message).on_line(line);
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
@@ -195,13 +196,13 @@ fn parse_as(text: &str, what: &str, max_bytes: usize) -> Checked<Vec<Rc<Node>>> 
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 let is_map = matches!(event, Event::MappingStart { .. });
-                open.push(Open { line, anchor: anchor_id, is_map, children: Vec::new() });
+                open.push(OpenCollection { line, anchor: anchor_id, is_map, children: Vec::new() });
                 continue;
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some(done) = open.pop() else { continue };
                 let anchor = done.anchor;
-                (Rc::new(done.close().map_err(|error| inside(&open, error))?), anchor)
+                (Rc::new(done.close().map_err(|error| with_key_path(&open, error))?), anchor)
             }
             _ => continue,
         };
@@ -222,12 +223,12 @@ fn parse_as(text: &str, what: &str, max_bytes: usize) -> Checked<Vec<Rc<Node>>> 
 }
 
 /// Places an error under the keys that are being read.
-fn inside(open: &[Open], error: PolicyError) -> PolicyError {
+fn with_key_path(open: &[OpenCollection], error: PolicyError) -> PolicyError {
     let maps = open.iter().rev().filter(|open| open.is_map);
     maps.filter_map(|map| map.children.last()?.text()).fold(error, PolicyError::within)
 }
 
-fn syntax(cause: &ScanError, text: &str) -> PolicyError {
+fn syntax_error(cause: &ScanError, text: &str) -> PolicyError {
     let line = cause.marker().line();
     let error = PolicyError::new(format!("not valid YAML or JSON: {}", cause.info())).on_line(line);
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
@@ -262,30 +263,32 @@ pub struct FlatKey {
 
 /// The values of each document in `text`, in order. Errors name the file as `origin`.
 pub fn flatten_yaml(text: &str, origin: &str) -> Result<Vec<Vec<FlatKey>>, PolicyError> {
-    let mut room = MAX_KEY_BYTES;
+    let mut bytes_left = MAX_KEY_BYTES;
     let roots =
         parse_as(text, "a file to import", MAX_BYTES).map_err(|error| error.in_file(origin))?;
     let documents = roots.iter().filter(|root| !root.is_null()).map(|root| {
         let mut found = Vec::new();
         root.entries("YAML keys and values").map_err(|error| error.on_line(root.line))?;
-        walk(root, "", &mut found, &mut room)?;
+        flatten(root, "", &mut found, &mut bytes_left)?;
         Ok(found)
     });
     documents.collect::<Checked<_>>().map_err(|error| error.in_file(origin))
 }
 
-fn walk(node: &Node, key: &str, found: &mut Vec<FlatKey>, room: &mut usize) -> Checked {
-    *room = room.checked_sub(key.len()).ok_or_else(|| {
+fn flatten(node: &Node, key: &str, found: &mut Vec<FlatKey>, bytes_left: &mut usize) -> Checked {
+    *bytes_left = bytes_left.checked_sub(key.len()).ok_or_else(|| {
         let message = format!("written out, the keys are over {} MiB", MAX_KEY_BYTES >> 20);
         PolicyError::new(message).on_line(node.line)
     })?;
     let (entries, items) = (node.entries("").unwrap_or_default(), node.items().unwrap_or_default());
     for entry in entries {
         let dot = if key.is_empty() || entry.key.starts_with('[') { "" } else { "." };
-        entry.read(|value| Ok(walk(value, &format!("{key}{dot}{}", entry.key), found, room)))??;
+        entry.read(|value| {
+            Ok(flatten(value, &format!("{key}{dot}{}", entry.key), found, bytes_left))
+        })??;
     }
     for (index, item) in items.iter().enumerate() {
-        walk(item, &format!("{key}[{index}]"), found, room)?;
+        flatten(item, &format!("{key}[{index}]"), found, bytes_left)?;
     }
     if entries.is_empty() && items.is_empty() {
         let value = node.text().unwrap_or_default().to_owned();

@@ -17,9 +17,9 @@ pub fn unescaped(id: &str) -> String {
 
 /// One entry for each instance of its owner.
 #[derive(Debug, Default)]
-pub(super) struct Ids(BTreeSet<(String, Key)>);
+pub(super) struct IdIndex(BTreeSet<(String, Key)>);
 
-impl Ids {
+impl IdIndex {
     pub(super) fn insert(&mut self, key: &Key) {
         self.0.insert(entry(key));
     }
@@ -51,23 +51,23 @@ pub const MAX_ABSENT: usize = 10_000;
 
 /// Whether an override outlasts its instance, which only one that takes it out of service does.
 /// `Unknown` is Eureka's word for no override.
-pub(super) fn is_kept(word: &Override) -> bool {
-    !matches!(word.status, Status::Up | Status::Unknown)
+pub(super) fn is_kept(status_override: &Override) -> bool {
+    !matches!(status_override.status, Status::Up | Status::Unknown)
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Absent {
+pub(super) struct AbsentInstances {
     instances: BTreeMap<Key, Arc<Instance>>,
     expiries: BTreeSet<(Time, Key)>,
-    ids: Ids,
+    ids: IdIndex,
 }
 
-impl Absent {
+impl AbsentInstances {
     pub(super) fn instances(&self) -> &BTreeMap<Key, Arc<Instance>> {
         &self.instances
     }
 
-    pub(super) fn ids(&self) -> &Ids {
+    pub(super) fn ids(&self) -> &IdIndex {
         &self.ids
     }
 
@@ -109,17 +109,17 @@ impl Absent {
 }
 
 /// As long as Eureka keeps a change in its delta.
-const KEPT_FOR: Duration = Duration::from_secs(180);
+const DELTA_RETENTION: Duration = Duration::from_secs(180);
 
 #[derive(Debug, Default)]
-pub(super) struct Recent {
+pub(super) struct RecentChanges {
     /// Counts every change.
     pub(super) version: u64,
     changes: BTreeMap<u64, Arc<Instance>>,
     versions: HashMap<Key, u64>,
 }
 
-impl Recent {
+impl RecentChanges {
     pub(super) fn push(&mut self, instance: &Arc<Instance>) {
         self.version += 1;
         if let Some(earlier) = self.versions.insert(instance.key().clone(), self.version) {
@@ -131,7 +131,8 @@ impl Recent {
 
     pub(super) fn trim(&mut self, now: Time) {
         while let Some(oldest) = self.changes.first_entry()
-            && (oldest.get().changed_at + KEPT_FOR < now || self.versions.len() > MAX_INSTANCES)
+            && (oldest.get().changed_at + DELTA_RETENTION < now
+                || self.versions.len() > MAX_INSTANCES)
         {
             self.versions.remove(oldest.remove().key());
         }

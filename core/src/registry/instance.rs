@@ -245,7 +245,9 @@ impl Instance {
 
     /// The status in force.
     pub fn status(&self) -> Status {
-        self.registration.status.overridden(self.status_override.as_ref().map(|word| word.status))
+        self.registration
+            .status
+            .overridden(self.status_override.as_ref().map(|status_override| status_override.status))
     }
 }
 
@@ -278,7 +280,7 @@ pub enum StatusEffect {
 impl StatusCaller {
     /// What its call does to this instance.
     pub fn effect(self, instance: &Instance) -> StatusEffect {
-        let by_operator = |word: &Override| word.who != ANONYMOUS;
+        let by_operator = |status_override: &Override| status_override.who != ANONYMOUS;
         match (self, instance.status_override.as_deref().map(by_operator)) {
             (Self::Instance, _) => StatusEffect::Report,
             (Self::Anonymous, Some(true)) => StatusEffect::Refuse,

@@ -19,10 +19,10 @@ pub(super) struct Lease {
 }
 
 /// What became of a lease that was due.
-pub(super) enum Lapse {
+pub(super) enum LeaseState {
     Late,
     Preserved,
-    Ended,
+    Expired,
 }
 
 #[derive(Debug)]
@@ -41,11 +41,21 @@ impl Leases {
 
     /// Each instance is measured by its own interval, so that mixed intervals skew nothing.
     /// The lease only begins to run once `grace` has passed.
-    pub(super) fn start(&mut self, of: &Registration, grace: Duration, now: Time) -> Lease {
-        let due = now + grace + of.renew_every + of.renew_every / 2;
-        self.timers.insert((due, of.key.clone()));
+    pub(super) fn start(
+        &mut self,
+        registration: &Registration,
+        grace: Duration,
+        now: Time,
+    ) -> Lease {
+        let due = now + grace + registration.renew_every + registration.renew_every / 2;
+        self.timers.insert((due, registration.key.clone()));
         self.total += 1;
-        Lease { renewed_at: now, expiry: now + grace + of.expires_after(), late: false, due }
+        Lease {
+            renewed_at: now,
+            expiry: now + grace + registration.expires_after(),
+            late: false,
+            due,
+        }
     }
 
     pub(super) fn end(&mut self, key: &Key, lease: Lease) {
@@ -66,20 +76,25 @@ impl Leases {
     }
 
     /// Moves a lease that is due on to its next stage.
-    pub(super) fn lapse(&mut self, of: &Registration, lease: &mut Lease, now: Time) -> Lapse {
+    pub(super) fn advance(
+        &mut self,
+        registration: &Registration,
+        lease: &mut Lease,
+        now: Time,
+    ) -> LeaseState {
         let expiry = lease.expiry;
-        let (lapse, due) = if !lease.late {
+        let (state, due) = if !lease.late {
             self.late += 1;
             // A moment later at least, so that all who fall late together are counted first.
-            (Lapse::Late, expiry.max(now + Duration::from_millis(1)))
+            (LeaseState::Late, expiry.max(now + Duration::from_millis(1)))
         } else if self.is_preserving() && now < expiry + self.limit {
-            (Lapse::Preserved, (now + of.expires_after()).min(expiry + self.limit))
+            (LeaseState::Preserved, (now + registration.expires_after()).min(expiry + self.limit))
         } else {
-            return Lapse::Ended;
+            return LeaseState::Expired;
         };
-        self.timers.remove(&(lease.due, of.key.clone()));
-        self.timers.insert((due, of.key.clone()));
+        self.timers.remove(&(lease.due, registration.key.clone()));
+        self.timers.insert((due, registration.key.clone()));
         (lease.late, lease.due) = (true, due);
-        lapse
+        state
     }
 }

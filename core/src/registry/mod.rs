@@ -13,13 +13,13 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexes::{Absent, Ids, Recent, is_kept};
+use indexes::{AbsentInstances, IdIndex, RecentChanges, is_kept};
 pub use indexes::{MAX_ABSENT, OVERRIDE_KEPT_FOR, unescaped};
 pub use instance::{
     ANONYMOUS, DEFAULT_LEASE, Instance, Invalid, Key, MAX_BYTES, MAX_METADATA_KEYS, Override,
     Registration, Status, StatusCaller, StatusEffect, service_name,
 };
-use leases::{Lapse, Lease, Leases};
+use leases::{Lease, LeaseState, Leases};
 use watchers::Watchers;
 pub use watchers::{MAX_WATCHED, News, WatcherId};
 
@@ -69,8 +69,8 @@ pub struct Health {
 #[derive(Debug)]
 pub struct Registry {
     entries: BTreeMap<Key, Entry>,
-    ids: Ids,
-    absent: Absent,
+    ids: IdIndex,
+    absent: AbsentInstances,
     sizes: HashMap<Arc<str>, usize>,
     counts: HashMap<Status, usize>,
     stale: usize,
@@ -79,7 +79,7 @@ pub struct Registry {
     held: HashMap<AgentId, HashSet<Key>>,
     leases: Leases,
     watchers: Watchers,
-    recent: Recent,
+    recent: RecentChanges,
     unsaved: BTreeSet<Key>,
 }
 
@@ -89,7 +89,7 @@ struct Entry {
     lease: Lease,
     holder: Option<AgentId>,
     /// The stream that `holder` took it from.
-    ousted: Option<AgentId>,
+    previous_holder: Option<AgentId>,
 }
 
 impl Registry {
@@ -97,8 +97,8 @@ impl Registry {
     pub fn new(limit: Duration) -> Self {
         Self {
             entries: BTreeMap::new(),
-            ids: Ids::default(),
-            absent: Absent::default(),
+            ids: IdIndex::default(),
+            absent: AbsentInstances::default(),
             sizes: HashMap::new(),
             counts: HashMap::new(),
             stale: 0,
@@ -106,7 +106,7 @@ impl Registry {
             held: HashMap::new(),
             leases: Leases::new(limit),
             watchers: Watchers::default(),
-            recent: Recent::default(),
+            recent: RecentChanges::default(),
             unsaved: BTreeSet::new(),
         }
     }
@@ -123,7 +123,7 @@ impl Registry {
     ) -> Result<Arc<Instance>, Refused> {
         registration.check()?;
         if let Some(entry) = self.entries.get(&registration.key) {
-            if holder.is_some() && entry.holder.is_some() && entry.ousted == holder {
+            if holder.is_some() && entry.holder.is_some() && entry.previous_holder == holder {
                 return Ok(Arc::clone(&entry.instance));
             }
         } else {
@@ -134,7 +134,7 @@ impl Registry {
                 return Err(Refused::NamespaceFull);
             }
         }
-        Ok(self.admit(Arc::new(registration), holder, now))
+        Ok(self.upsert(Arc::new(registration), holder, now))
     }
 
     /// Puts back a stored instance. It could not renew meanwhile, so it has a full lease, which
@@ -142,17 +142,17 @@ impl Registry {
     pub fn restore(
         &mut self,
         registration: Registration,
-        word: Option<Override>,
+        status_override: Option<Override>,
         suspect: bool,
         now: Time,
     ) {
         let key = registration.key.clone();
-        self.admit(Arc::new(registration), None, now);
+        self.upsert(Arc::new(registration), None, now);
         if let Some(Entry { instance, lease, .. }) = self.entries.get_mut(&key) {
             self.leases.end(&key, *lease);
             *lease = self.leases.start(&instance.registration, RECONNECT_CAP, now);
         }
-        self.set_override(&key, word, now);
+        self.set_override(&key, status_override, now);
         self.change(&key, now, |it| it.suspect = suspect);
         self.unsaved.remove(&key);
     }
@@ -161,13 +161,13 @@ impl Registry {
     pub fn restore_absent(
         &mut self,
         registration: Registration,
-        word: Override,
+        status_override: Override,
         until: Time,
         now: Time,
     ) {
         let instance = Instance {
             registration: Arc::new(registration),
-            status_override: Some(Arc::new(word)),
+            status_override: Some(Arc::new(status_override)),
             suspect: false,
             stale: false,
             removed: true,
@@ -184,7 +184,7 @@ impl Registry {
     pub fn renew(&mut self, key: &Key, by: Option<AgentId>, now: Time) -> bool {
         let entry = self.entries.get(key).filter(|entry| by.is_none() || entry.holder.is_some());
         let Some(entry) = entry else { return false };
-        self.admit(Arc::clone(&entry.instance.registration), entry.holder, now);
+        self.upsert(Arc::clone(&entry.instance.registration), entry.holder, now);
         true
     }
 
@@ -218,17 +218,17 @@ impl Registry {
     pub fn set_override(
         &mut self,
         key: &Key,
-        word: Option<Override>,
+        status_override: Option<Override>,
         now: Time,
     ) -> Option<Arc<Instance>> {
-        let word = word.map(Arc::new);
+        let status_override = status_override.map(Arc::new);
         let Some(before) = self.absent.take(key) else {
-            return self.change(key, now, |it| it.status_override = word);
+            return self.change(key, now, |it| it.status_override = status_override);
         };
-        let word = word.filter(|word| is_kept(word));
+        let status_override = status_override.filter(|status_override| is_kept(status_override));
         let after = Arc::new(Instance {
-            override_until: before.override_until.filter(|_| word.is_some()),
-            status_override: word,
+            override_until: before.override_until.filter(|_| status_override.is_some()),
+            status_override,
             ..Arc::unwrap_or_clone(before)
         });
         self.absent.keep(&after);
@@ -259,10 +259,10 @@ impl Registry {
         while let Some((_, key)) = self.leases.next_due().filter(|(due, _)| *due <= now).cloned()
             && let Some(entry) = self.entries.get_mut(&key)
         {
-            match self.leases.lapse(&entry.instance.registration, &mut entry.lease, now) {
-                Lapse::Late => {}
-                Lapse::Preserved => drop(self.change(&key, now, |it| it.stale = true)),
-                Lapse::Ended => {
+            match self.leases.advance(&entry.instance.registration, &mut entry.lease, now) {
+                LeaseState::Late => {}
+                LeaseState::Preserved => drop(self.change(&key, now, |it| it.stale = true)),
+                LeaseState::Expired => {
                     self.evictions += 1;
                     self.remove(&key, now);
                 }
@@ -270,15 +270,16 @@ impl Registry {
         }
     }
 
-    fn admit(
+    fn upsert(
         &mut self,
         registration: Arc<Registration>,
         holder: Option<AgentId>,
         now: Time,
     ) -> Arc<Instance> {
         let key = registration.key.clone();
-        let ousted = (self.entries.get(&key))
-            .and_then(|entry| if entry.holder == holder { entry.ousted } else { entry.holder });
+        let previous_holder = (self.entries.get(&key)).and_then(|entry| {
+            if entry.holder == holder { entry.previous_holder } else { entry.holder }
+        });
         let before = self.take(&key);
         if before.is_none() {
             self.ids.insert(&key);
@@ -302,7 +303,8 @@ impl Registry {
         if let Some(holder) = holder {
             self.held.entry(holder).or_default().insert(key.clone());
         }
-        self.entries.insert(key, Entry { instance: Arc::clone(&instance), lease, holder, ousted });
+        self.entries
+            .insert(key, Entry { instance: Arc::clone(&instance), lease, holder, previous_holder });
         instance
     }
 
@@ -374,7 +376,7 @@ impl Registry {
             self.unsaved.insert(key.clone());
         }
         self.recent.push(after);
-        self.watchers.tell(after);
+        self.watchers.notify(after);
     }
 }
 

@@ -156,12 +156,13 @@ fn an_evicted_instance_gets_its_override_back_for_a_day() {
 #[test]
 fn only_an_override_that_takes_an_instance_out_of_service_outlasts_it() {
     for status in Status::ALL {
-        let word = out_of_service().map(|word| Override { status, ..word });
+        let status_override =
+            out_of_service().map(|status_override| Override { status, ..status_override });
         let mut registry = registry_of(2);
-        registry.set_override(&key(0), word.clone(), at(0));
+        registry.set_override(&key(0), status_override.clone(), at(0));
         registry.set_override(&key(1), out_of_service(), at(0));
         (0..2).for_each(|number| assert!(registry.cancel(&key(number), None, at(0))));
-        registry.set_override(&key(1), word, at(0));
+        registry.set_override(&key(1), status_override, at(0));
         let kept = if [Status::Up, Status::Unknown].contains(&status) { 0 } else { 2 };
         assert_eq!(registry.absent("", None).count(), kept, "{status:?}");
     }

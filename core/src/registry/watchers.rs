@@ -28,7 +28,7 @@ pub struct News {
 
 #[derive(Debug, Default)]
 pub(super) struct Watchers {
-    each: HashMap<WatcherId, Watcher>,
+    by_id: HashMap<WatcherId, Watcher>,
     /// Those who watch everything are under `""`.
     by_service: HashMap<Arc<str>, HashSet<WatcherId>>,
     pub(super) woken: HashSet<WatcherId>,
@@ -38,25 +38,25 @@ pub(super) struct Watchers {
 struct Watcher {
     services: HashSet<Arc<str>>,
     /// A snapshot is made when it is sent, so changes before that need no place in the queue.
-    owed_snapshots: BTreeSet<Arc<str>>,
+    pending_snapshots: BTreeSet<Arc<str>>,
     queue: Vec<(Arc<str>, Arc<Instance>)>,
 }
 
 impl Watchers {
     pub(super) fn watch(&mut self, id: WatcherId, service: Arc<str>) {
-        let watcher = self.each.entry(id).or_default();
+        let watcher = self.by_id.entry(id).or_default();
         if watcher.services.len() < MAX_WATCHED || watcher.services.contains(&service) {
             watcher.services.insert(Arc::clone(&service));
-            watcher.owed_snapshots.insert(Arc::clone(&service));
+            watcher.pending_snapshots.insert(Arc::clone(&service));
             self.by_service.entry(service).or_default().insert(id);
             self.woken.insert(id);
         }
     }
 
     pub(super) fn unwatch(&mut self, id: WatcherId, service: &str) {
-        if let Some(watcher) = self.each.get_mut(&id) {
+        if let Some(watcher) = self.by_id.get_mut(&id) {
             watcher.services.remove(service);
-            watcher.owed_snapshots.remove(service);
+            watcher.pending_snapshots.remove(service);
             watcher.queue.retain(|(watched, _)| **watched != *service);
         }
         if let Some(ids) = self.by_service.get_mut(service)
@@ -68,23 +68,25 @@ impl Watchers {
     }
 
     pub(super) fn forget(&mut self, id: WatcherId) {
-        for service in self.each.remove(&id).unwrap_or_default().services {
+        for service in self.by_id.remove(&id).unwrap_or_default().services {
             self.unwatch(id, &service);
         }
     }
 
-    pub(super) fn tell(&mut self, instance: &Arc<Instance>) {
+    pub(super) fn notify(&mut self, instance: &Arc<Instance>) {
         for watched in [instance.key().service(), ""] {
             let Some((watched, ids)) = self.by_service.get_key_value(watched) else { continue };
             for id in ids {
-                let Some(watcher) = self.each.get_mut(id) else { continue };
-                if watcher.owed_snapshots.contains(watched) {
+                let Some(watcher) = self.by_id.get_mut(id) else { continue };
+                if watcher.pending_snapshots.contains(watched) {
                     continue;
                 }
                 watcher.queue.push((Arc::clone(watched), Arc::clone(instance)));
                 if watcher.queue.len() > MAX_QUEUED {
                     let missed = std::mem::take(&mut watcher.queue);
-                    watcher.owed_snapshots.extend(missed.into_iter().map(|(watched, _)| watched));
+                    watcher
+                        .pending_snapshots
+                        .extend(missed.into_iter().map(|(watched, _)| watched));
                 }
                 self.woken.insert(*id);
             }
@@ -96,8 +98,8 @@ impl Watchers {
         id: WatcherId,
         all_of: impl FnOnce(&str) -> Vec<Arc<Instance>>,
     ) -> Option<News> {
-        let watcher = self.each.get_mut(&id)?;
-        if let Some(service) = watcher.owed_snapshots.pop_first() {
+        let watcher = self.by_id.get_mut(&id)?;
+        if let Some(service) = watcher.pending_snapshots.pop_first() {
             watcher.queue.retain(|(watched, _)| *watched != service);
             return Some(News { instances: all_of(&service), snapshot_of: Some(service) });
         }

@@ -46,10 +46,10 @@ impl Revision {
             });
             for (service, pair) in [(None, common.clone())].into_iter().chain(own) {
                 comparisons += 1;
-                let news = pair[0] != pair[1] && (service.is_none() || pair != common);
+                let differs = pair[0] != pair[1] && (service.is_none() || pair != common);
                 let [before, after] = pair;
                 if comparisons > MAX_COMPARISONS
-                    || (news && !keep(Reached { name, service, before, after }))
+                    || (differs && !keep(Reached { name, service, before, after }))
                 {
                     return false;
                 }

@@ -8,8 +8,8 @@ use crate::Time;
 use crate::link::REPORT_TICK;
 
 /// The seconds over which the two averages forget.
-const STEADY: f64 = 60.0;
-const LATELY: f64 = 3.0;
+const LONG_TERM_SECS: f64 = 60.0;
+const SHORT_TERM_SECS: f64 = 3.0;
 /// Agents without demand do not report, so a silence this long is a report of none.
 const SILENCE: Duration = Duration::from_secs(2);
 
@@ -20,14 +20,14 @@ struct Sample {
 }
 
 impl Sample {
-    fn add(&mut self, next: Self, memory: f64) {
-        let kept = (-next.seconds / memory).exp();
+    fn add(&mut self, next: Self, time_constant: f64) {
+        let kept = (-next.seconds / time_constant).exp();
         self.calls = self.calls * kept + next.calls;
         self.seconds = self.seconds * kept + next.seconds;
     }
 
     /// Whether chance would hardly give these calls at that rate.
-    fn belies(self, rate: f64) -> bool {
+    fn contradicts(self, rate: f64) -> bool {
         let expected = rate * self.seconds;
         (self.calls - expected).abs() > 4.0 * expected.sqrt() + 2.0
     }
@@ -35,8 +35,8 @@ impl Sample {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Demand {
-    steady: Sample,
-    lately: Sample,
+    long_term: Sample,
+    short_term: Sample,
     /// Calls reported since `counted_to`.
     pending: f64,
     counted_to: Time,
@@ -49,7 +49,7 @@ impl Demand {
     }
 
     pub(super) fn per_second(&self) -> f64 {
-        self.steady.calls / self.steady.seconds.max(0.5)
+        self.long_term.calls / self.long_term.seconds.max(0.5)
     }
 
     pub(super) fn record(&mut self, calls: u64, now: Time) {
@@ -69,26 +69,28 @@ impl Demand {
         let next = Sample { calls: std::mem::take(&mut self.pending), seconds: time.as_secs_f64() };
         let rate = self.per_second();
         self.counted_to += time;
-        self.steady.add(next, STEADY);
-        self.lately.add(next, LATELY);
-        if let Some(moved) = [next, self.lately].into_iter().find(|sample| sample.belies(rate)) {
-            (self.steady, self.lately) = (moved, moved);
+        self.long_term.add(next, LONG_TERM_SECS);
+        self.short_term.add(next, SHORT_TERM_SECS);
+        if let Some(moved) =
+            [next, self.short_term].into_iter().find(|sample| sample.contradicts(rate))
+        {
+            (self.long_term, self.short_term) = (moved, moved);
         }
     }
 }
 
-/// Splits `whole` max-min fairly among these wants, and what nobody wants evenly.
-pub(super) fn split(whole: f64, wants: &[f64]) -> impl Iterator<Item = f64> {
-    let mut sorted = wants.to_vec();
+/// Splits `capacity` max-min fairly among these wants, and what nobody wants evenly.
+pub(super) fn max_min_fair(capacity: f64, demands: &[f64]) -> impl Iterator<Item = f64> {
+    let mut sorted = demands.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
-    let (mut left, mut level) = (whole, f64::INFINITY);
-    for (served, &want) in sorted.iter().enumerate() {
+    let (mut left, mut level) = (capacity, f64::INFINITY);
+    for (served, &demand) in sorted.iter().enumerate() {
         let even = left / (sorted.len() - served) as f64;
-        if want > even {
+        if demand > even {
             (left, level) = (0.0, even);
             break;
         }
-        left -= want;
+        left -= demand;
     }
-    wants.iter().map(move |want| want.min(level) + left / wants.len() as f64)
+    demands.iter().map(move |demand| demand.min(level) + left / demands.len() as f64)
 }

@@ -13,44 +13,44 @@ use crate::Time;
 use crate::link::{Divided, Share, Usage};
 use crate::policy::{PolicySet, Resolved, Scope};
 use crate::share::{RESERVED_FOR, Relief};
-use allocator::Divider;
+use allocator::QuotaAllocator;
 
 /// How often shares are worked out again.
-const ROUND: Duration = Duration::from_millis(500);
+const REBALANCE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Kind {
-    Rate,
-    Floor,
+    RateLimit,
+    RetryFloor,
 }
 
 /// What is divided, and how carefully.
 #[derive(Clone, Copy, Debug)]
-struct Terms {
+struct QuotaConfig {
     calls: f64,
     per: Duration,
     strict: bool,
     /// How long a share that is given up goes to nobody else.
-    hold: Duration,
+    cooldown: Duration,
     refunds: bool,
 }
 
-impl Terms {
+impl QuotaConfig {
     fn of(kind: Kind, policy: &Resolved) -> Option<Self> {
-        let (per, hold) = (Duration::from_secs(1), Duration::ZERO);
+        let (per, cooldown) = (Duration::from_secs(1), Duration::ZERO);
         match kind {
-            Kind::Floor => {
+            Kind::RetryFloor => {
                 let calls = policy.budget()?.min_per_second;
-                Some(Self { calls, per, strict: false, hold, refunds: false })
+                Some(Self { calls, per, strict: false, cooldown, refunds: false })
             }
-            Kind::Rate => {
+            Kind::RateLimit => {
                 let rules = policy.rate_limit.filter(|rules| rules.scope == Scope::Fleet)?;
                 let relief = Relief::of(rules.per);
                 Some(Self {
                     calls: rules.limit.into(),
                     per: rules.per,
                     strict: rules.strict,
-                    hold: if relief == Relief::Window { rules.per } else { hold },
+                    cooldown: if relief == Relief::Window { rules.per } else { cooldown },
                     refunds: relief == Relief::Refund,
                 })
             }
@@ -65,24 +65,25 @@ impl Terms {
 type Key = (Arc<str>, Kind);
 
 #[derive(Debug)]
-pub(super) struct Shares {
+pub(super) struct Quotas {
     epoch: u64,
     started: Time,
-    dividers: HashMap<Key, Divider>,
+    allocators: HashMap<Key, QuotaAllocator>,
     /// The next round of each divider.
-    rounds: BTreeSet<(Time, Key)>,
+    timers: BTreeSet<(Time, Key)>,
 }
 
-impl Shares {
+impl Quotas {
     pub(super) fn new(epoch: u64, started: Time) -> Self {
-        Self { epoch, started, dividers: HashMap::new(), rounds: BTreeSet::new() }
+        Self { epoch, started, allocators: HashMap::new(), timers: BTreeSet::new() }
     }
 
     /// Shares are fractions, so they outlive a change of what they divide. They outlive its removal
     /// too, until their agents have heard of that: it may be rolled back before they do.
     pub(super) fn configure(&mut self, policies: &PolicySet) {
-        for ((name, kind), divider) in &mut self.dividers {
-            divider.terms = Terms::of(*kind, &policies.resolve(name)).unwrap_or(divider.terms);
+        for ((name, kind), allocator) in &mut self.allocators {
+            allocator.config =
+                QuotaConfig::of(*kind, &policies.resolve(name)).unwrap_or(allocator.config);
         }
     }
 
@@ -94,58 +95,58 @@ impl Shares {
         out: &mut Outbox,
         now: Time,
     ) {
-        for (kind, usage) in [(Kind::Rate, &usage.rate), (Kind::Floor, &usage.floor)] {
+        for (kind, usage) in [(Kind::RateLimit, &usage.rate), (Kind::RetryFloor, &usage.floor)] {
             let Some(usage) = usage else { continue };
             let key = (Arc::clone(name), kind);
-            if !self.dividers.contains_key(&key)
-                && let Some(terms) = Terms::of(kind, &policies.resolve(name))
+            if !self.allocators.contains_key(&key)
+                && let Some(config) = QuotaConfig::of(kind, &policies.resolve(name))
             {
                 let restarted = (self.epoch > 1).then_some(self.started);
-                self.dividers.insert(key.clone(), Divider::new(terms, restarted, now));
-                self.rounds.insert((now, key.clone()));
+                self.allocators.insert(key.clone(), QuotaAllocator::new(config, restarted, now));
+                self.timers.insert((now, key.clone()));
             }
-            if let Some(divider) = self.dividers.get_mut(&key) {
+            if let Some(allocator) = self.allocators.get_mut(&key) {
                 // Streams are numbered afresh in each epoch.
-                divider.report(agent, self.epoch.rotate_right(24) ^ agent.0, usage, now);
-                pass_on(divider, name, out);
+                allocator.report(agent, self.epoch.rotate_right(24) ^ agent.0, usage, now);
+                mark_stale(allocator, name, out);
             }
         }
     }
 
     pub(super) fn disconnect(&mut self, agent: AgentId, name: &Arc<str>, now: Time) {
-        for kind in [Kind::Rate, Kind::Floor] {
-            if let Some(divider) = self.dividers.get_mut(&(Arc::clone(name), kind)) {
-                divider.leave(agent, RESERVED_FOR, now);
+        for kind in [Kind::RateLimit, Kind::RetryFloor] {
+            if let Some(allocator) = self.allocators.get_mut(&(Arc::clone(name), kind)) {
+                allocator.leave(agent, RESERVED_FOR, now);
             }
         }
     }
 
     pub(super) fn of(&self, agent: AgentId, name: &Arc<str>) -> Divided<Share> {
-        let share = |kind| self.dividers.get(&(Arc::clone(name), kind))?.share(agent);
-        Divided { rate: share(Kind::Rate), floor: share(Kind::Floor) }
+        let share = |kind| self.allocators.get(&(Arc::clone(name), kind))?.share(agent);
+        Divided { rate: share(Kind::RateLimit), floor: share(Kind::RetryFloor) }
     }
 
     pub(super) fn next_tick(&self) -> Time {
-        self.rounds.first().map_or(Time::NEVER, |&(at, _)| at)
+        self.timers.first().map_or(Time::NEVER, |&(at, _)| at)
     }
 
     pub(super) fn tick(&mut self, out: &mut Outbox, now: Time) {
         while self.next_tick() <= now
-            && let Some((_, key)) = self.rounds.pop_first()
+            && let Some((_, key)) = self.timers.pop_first()
         {
-            let Some(divider) = self.dividers.get_mut(&key) else { continue };
-            divider.round(now);
-            pass_on(divider, &key.0, out);
-            if divider.is_spent() {
-                self.dividers.remove(&key);
+            let Some(allocator) = self.allocators.get_mut(&key) else { continue };
+            allocator.tick(now);
+            mark_stale(allocator, &key.0, out);
+            if allocator.is_unused() {
+                self.allocators.remove(&key);
             } else {
-                self.rounds.insert((divider.next_round(now), key));
+                self.timers.insert((allocator.next_tick(now), key));
             }
         }
     }
 }
 
-fn pass_on(divider: &mut Divider, name: &Arc<str>, out: &mut Outbox) {
-    let stale = std::mem::take(&mut divider.stale);
-    out.for_one.extend(stale.into_iter().map(|agent| (agent, Arc::clone(name))));
+fn mark_stale(allocator: &mut QuotaAllocator, name: &Arc<str>, out: &mut Outbox) {
+    let stale = std::mem::take(&mut allocator.stale);
+    out.stale_for_one.extend(stale.into_iter().map(|agent| (agent, Arc::clone(name))));
 }
