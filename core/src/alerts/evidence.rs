@@ -55,7 +55,18 @@ struct Counter {
 impl Ranking {
     /// Counts errors under a name.
     pub fn add(&mut self, name: &str, errors: u64) {
-        self.count(name, errors, || name.into());
+        if let Some(counter) = self.0.iter_mut().find(|counter| *counter.name == *name) {
+            counter.errors = counter.errors.saturating_add(errors);
+            counter.weight = counter.weight.saturating_add(errors);
+        } else if self.0.len() < TRACKED {
+            self.0.push(Counter { name: name.into(), errors, weight: errors });
+        } else if let Some(lightest) = self.0.iter_mut().min_by_key(|counter| counter.weight) {
+            *lightest = Counter {
+                name: name.into(),
+                errors,
+                weight: lightest.weight.saturating_add(errors),
+            };
+        }
     }
 
     /// The five largest, in order. Among very many names a count may be too low, never too high.
@@ -68,21 +79,7 @@ impl Ranking {
     }
 
     fn merge(&mut self, other: &Self) {
-        for Counter { name, errors, .. } in &other.0 {
-            self.count(name, *errors, || Arc::clone(name));
-        }
-    }
-
-    fn count(&mut self, name: &str, errors: u64, own: impl FnOnce() -> Arc<str>) {
-        if let Some(counter) = self.0.iter_mut().find(|counter| *counter.name == *name) {
-            counter.errors = counter.errors.saturating_add(errors);
-            counter.weight = counter.weight.saturating_add(errors);
-        } else if self.0.len() < TRACKED {
-            self.0.push(Counter { name: own(), errors, weight: errors });
-        } else if let Some(lightest) = self.0.iter_mut().min_by_key(|counter| counter.weight) {
-            *lightest =
-                Counter { name: own(), errors, weight: lightest.weight.saturating_add(errors) };
-        }
+        other.0.iter().for_each(|counter| self.add(&counter.name, counter.errors));
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem::discriminant;
 use std::time::Duration;
 
 use super::AgentId;
-use super::callers::Callers;
+use super::callers::{CallerCounts, Callers};
 use super::probes::{ProbeRotation, ProbeRound};
 use super::window::FleetWindow;
 use crate::link::{Counts, Phase, Report};
@@ -35,36 +35,41 @@ pub struct Trip {
 }
 
 impl Trip {
-    /// The evidence, if it is enough to open the breaker.
-    pub(super) fn judge(rules: &BreakerRules, window: Counts, callers: &Callers) -> Option<Self> {
-        let (cut_off, suffering, callers) =
-            (callers.cut_off(), callers.suffering(), callers.voters());
-        let quorum = |some: usize| some >= 2 && 100.0 * some as f64 > rules.quorum * callers as f64;
-        if !quorum(suffering) || window.calls < rules.window_minimum().max(1) {
+    /// The trip rule. The breaker opens when a [`quorum`] of the voters suffers, and the pooled
+    /// window holds enough calls, and its failures or its slow calls reach their [`trip_threshold`].
+    fn check(rules: &BreakerRules, window: Counts, callers: CallerCounts) -> Option<Self> {
+        let CallerCounts { voters, suffering, open_voters, .. } = callers;
+        if suffering < quorum(rules, voters) || window.calls < rules.window_minimum().max(1) {
             return None;
         }
-        let passes = |bad: u64, percent| {
+        let quorum_is_open = open_voters >= quorum(rules, voters);
+        let reaches = |bad: u64, percent| {
             bad as f64 / window.calls as f64
-                >= trip_threshold(percent, window.calls, quorum(cut_off))
+                >= trip_threshold(percent, window.calls, quorum_is_open)
         };
-        let (by_slow_calls, threshold) = if passes(window.failures, rules.failure_rate) {
+        let (by_slow_calls, threshold) = if reaches(window.failures, rules.failure_rate) {
             (false, rules.failure_rate)
-        } else if passes(window.slow, rules.slow_call_rate) {
+        } else if reaches(window.slow, rules.slow_call_rate) {
             (true, rules.slow_call_rate)
         } else {
             return None;
         };
-        Some(Self { window, by_slow_calls, threshold, suffering, callers })
+        Some(Self { window, by_slow_calls, threshold, suffering, callers: voters })
     }
 }
 
-/// The share of bad `calls` that trips a threshold of so many percent.
+/// The fewest voters that are more than the policy's `quorum` percent, and at least two.
+pub(super) fn quorum(rules: &BreakerRules, voters: usize) -> usize {
+    ((rules.quorum * voters as f64 / 100.0) as usize + 1).max(2)
+}
+
+/// The fraction of `calls` that must be bad to trip: `percent`, plus two binomial standard errors.
 ///
-/// The window is judged at every report, so chance alone would soon touch the threshold. But once a
-/// quorum is `cut_off` by its own breakers, it sends nothing that could lift the window past it.
-pub(super) fn trip_threshold(percent: f64, calls: u64, cut_off: bool) -> f64 {
+/// The window is checked at every report, so without a margin noise would soon trip it. There is no
+/// margin once a quorum's own breakers are open, since those callers add no more failures.
+pub(super) fn trip_threshold(percent: f64, calls: u64, quorum_is_open: bool) -> f64 {
     let p = percent / 100.0;
-    if cut_off { p } else { (p + 2.0 * (p * (1.0 - p) / calls as f64).sqrt()).min(1.0) }
+    if quorum_is_open { p } else { (p + 2.0 * (p * (1.0 - p) / calls as f64).sqrt()).min(1.0) }
 }
 
 /// Why a resource changed its state.
@@ -111,19 +116,28 @@ impl Cause {
     }
 }
 
-#[derive(Debug)]
-enum FleetBreakerState {
+#[derive(Debug, Default)]
+enum BreakerPhase {
+    #[default]
     Closed,
-    Ramping { until: Time, total: Duration },
-    Open { until: Time },
-    HalfOpen { round: Box<ProbeRound>, renew_at: Time },
+    Ramping {
+        until: Time,
+        total: Duration,
+    },
+    Open {
+        until: Time,
+    },
+    HalfOpen {
+        round: Box<ProbeRound>,
+        renew_at: Time,
+    },
 }
 
 /// Each method that can change the state returns the cause if it did.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct FleetBreaker {
     rules: BreakerRules,
-    state: FleetBreakerState,
+    state: BreakerPhase,
     window: FleetWindow,
     rotation: ProbeRotation,
     /// The latest open wait.
@@ -138,18 +152,7 @@ pub(super) struct FleetBreaker {
 
 impl FleetBreaker {
     pub(super) fn new(rules: BreakerRules) -> Self {
-        let (window, rotation) = Default::default();
-        let wait = rules.open_for;
-        Self {
-            rules,
-            state: FleetBreakerState::Closed,
-            window,
-            rotation,
-            wait,
-            relapse_until: Time::ZERO,
-            relapsed: false,
-            trip: None,
-        }
+        Self { rules, wait: rules.open_for, ..Self::default() }
     }
 
     pub(super) fn rules(&self) -> BreakerRules {
@@ -162,23 +165,23 @@ impl FleetBreaker {
 
     pub(super) fn state(&self) -> State {
         match self.state {
-            FleetBreakerState::Closed | FleetBreakerState::Ramping { .. } => State::Closed,
-            FleetBreakerState::Open { .. } => State::Open,
-            FleetBreakerState::HalfOpen { .. } => State::HalfOpen,
+            BreakerPhase::Closed | BreakerPhase::Ramping { .. } => State::Closed,
+            BreakerPhase::Open { .. } => State::Open,
+            BreakerPhase::HalfOpen { .. } => State::HalfOpen,
         }
     }
 
     pub(super) fn phase(&self, agent: AgentId, now: Time) -> Phase {
         match self.state {
-            FleetBreakerState::Ramping { until, total } if now < until => {
+            BreakerPhase::Ramping { until, total } if now < until => {
                 Phase::Ramping { remaining: until.since(now), total }
             }
-            FleetBreakerState::Closed | FleetBreakerState::Ramping { .. } => Phase::Closed,
-            FleetBreakerState::Open { until } => {
+            BreakerPhase::Closed | BreakerPhase::Ramping { .. } => Phase::Closed,
+            BreakerPhase::Open { until } => {
                 let retry_after = until.since(now);
                 Phase::Open { retry_after, lifetime: retry_after + VERDICT_GRACE }
             }
-            FleetBreakerState::HalfOpen { ref round, .. } => {
+            BreakerPhase::HalfOpen { ref round, .. } => {
                 Phase::HalfOpen { leases: round.allowed_probes(agent), lifetime: VERDICT_GRACE }
             }
         }
@@ -187,20 +190,16 @@ impl FleetBreaker {
     /// When [`Self::tick`] is due. Only a breaker that is closed and not ramping never is.
     pub(super) fn next_tick(&self) -> Option<Time> {
         match self.state {
-            FleetBreakerState::Closed => None,
-            FleetBreakerState::Ramping { until, .. } | FleetBreakerState::Open { until } => {
-                Some(until)
-            }
-            FleetBreakerState::HalfOpen { ref round, renew_at } => {
-                Some(renew_at.min(round.deadline()))
-            }
+            BreakerPhase::Closed => None,
+            BreakerPhase::Ramping { until, .. } | BreakerPhase::Open { until } => Some(until),
+            BreakerPhase::HalfOpen { ref round, renew_at } => Some(renew_at.min(round.deadline())),
         }
     }
 
     /// Agents whose leases have changed since the last call.
     pub(super) fn drain_changed(&mut self) -> impl Iterator<Item = AgentId> {
         let changed = match &mut self.state {
-            FleetBreakerState::HalfOpen { round, .. } => Some(round.drain_changed()),
+            BreakerPhase::HalfOpen { round, .. } => Some(round.drain_changed()),
             _ => None,
         };
         changed.into_iter().flatten()
@@ -249,7 +248,7 @@ impl FleetBreaker {
 
     /// Opens a closed breaker if the evidence is enough.
     pub(super) fn try_trip(&mut self, callers: &Callers, now: Time) -> Option<Cause> {
-        let trip = Trip::judge(&self.rules, self.window.total(), callers)?;
+        let trip = Trip::check(&self.rules, self.window.total(), callers.counts())?;
         self.rotation.suspects = callers.suspects();
         self.trip = Some(trip);
         self.relapsed = now < self.relapse_until;
@@ -265,7 +264,7 @@ impl FleetBreaker {
         callers: &mut Callers,
         now: Time,
     ) -> Option<Cause> {
-        let FleetBreakerState::HalfOpen { round, .. } = &mut self.state else { return None };
+        let BreakerPhase::HalfOpen { round, .. } = &mut self.state else { return None };
         round
             .report(agent, report, &self.rotation, &self.rules, now)
             .then(|| self.decide(callers, now))?
@@ -278,24 +277,24 @@ impl FleetBreaker {
         now: Time,
     ) -> Option<Cause> {
         self.rotation.suspects.remove(&agent);
-        let FleetBreakerState::HalfOpen { round, .. } = &mut self.state else { return None };
+        let BreakerPhase::HalfOpen { round, .. } = &mut self.state else { return None };
         round.leave(agent).then(|| self.decide(callers, now))?
     }
 
     /// Nobody probes while `forced`, so unused offers are then no sign that they are too few.
     pub(super) fn tick(&mut self, callers: &mut Callers, forced: bool, now: Time) -> Option<Cause> {
         match &mut self.state {
-            FleetBreakerState::Closed | FleetBreakerState::Ramping { .. } => {
-                self.state = FleetBreakerState::Closed;
+            BreakerPhase::Closed | BreakerPhase::Ramping { .. } => {
+                self.state = BreakerPhase::Closed;
                 None
             }
-            FleetBreakerState::Open { .. } => {
+            BreakerPhase::Open { .. } => {
                 let mut round = Box::new(ProbeRound::new(&self.rules, now));
                 round.offer(callers, &mut self.rotation, &self.rules, now);
-                self.state = FleetBreakerState::HalfOpen { round, renew_at: now + RENEW_INTERVAL };
+                self.state = BreakerPhase::HalfOpen { round, renew_at: now + RENEW_INTERVAL };
                 Some(Cause::WaitEnded)
             }
-            FleetBreakerState::HalfOpen { round, renew_at } => {
+            BreakerPhase::HalfOpen { round, renew_at } => {
                 if *renew_at <= now {
                     *renew_at = now + RENEW_INTERVAL;
                     if forced {
@@ -312,14 +311,12 @@ impl FleetBreaker {
 
     /// Ends the round if its result is certain, and otherwise brings its offers up to date.
     fn decide(&mut self, callers: &mut Callers, now: Time) -> Option<Cause> {
-        let FleetBreakerState::HalfOpen { round, .. } = &mut self.state else { return None };
+        let BreakerPhase::HalfOpen { round, .. } = &mut self.state else { return None };
         let results = round.results();
-        match round.passed(&self.rules) {
+        // After a relapse one passed round is not enough, so a second one starts.
+        let passed = round.passed(&self.rules);
+        match passed.filter(|&passed| !(passed && self.relapsed && round.confirm())) {
             None => {
-                round.offer(callers, &mut self.rotation, &self.rules, now);
-                None
-            }
-            Some(true) if self.relapsed && round.confirm() => {
                 round.offer(callers, &mut self.rotation, &self.rules, now);
                 None
             }
@@ -332,7 +329,7 @@ impl FleetBreaker {
                 let total = self.rules.ramp;
                 self.relapse_until = now + total + self.rules.open_for;
                 if !total.is_zero() {
-                    self.state = FleetBreakerState::Ramping { until: now + total, total };
+                    self.state = BreakerPhase::Ramping { until: now + total, total };
                 }
                 Some(Cause::ProbesSucceeded(results))
             }
@@ -341,12 +338,12 @@ impl FleetBreaker {
 
     pub(super) fn open(&mut self, wait: Duration, now: Time) {
         self.wait = wait;
-        self.state = FleetBreakerState::Open { until: now + wait };
+        self.state = BreakerPhase::Open { until: now + wait };
     }
 
     /// Closes at once and starts afresh, as the local breakers that follow the fleet do.
     pub(super) fn close(&mut self, callers: &mut Callers) {
-        self.state = FleetBreakerState::Closed;
+        self.state = BreakerPhase::Closed;
         (self.relapse_until, self.trip) = (Time::ZERO, None);
         self.window = FleetWindow::default();
         self.rotation.suspects.clear();

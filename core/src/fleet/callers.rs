@@ -73,33 +73,40 @@ impl Caller {
     }
 }
 
-/// The voters, those of them that suffer, and those whose own breakers are not closed. Then all
-/// callers, those whose own breakers are not closed, and those of the rest whose calls succeed.
-#[derive(Debug, Default)]
-struct CallerCounts([usize; 6]);
+/// Running counts over the active callers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct CallerCounts {
+    pub(super) active: usize,
+    /// Those whose own breakers are not closed.
+    pub(super) open: usize,
+    /// Those whose own breakers are closed, and whose calls succeed.
+    healthy: usize,
+    /// Those that follow the fleet.
+    pub(super) voters: usize,
+    /// The voters that suffer.
+    pub(super) suffering: usize,
+    /// The voters whose own breakers are not closed.
+    pub(super) open_voters: usize,
+}
 
 impl CallerCounts {
-    /// Changes a member, and keeps the counts true.
+    /// Changes a caller, and keeps the counts true.
     fn change<T>(&mut self, caller: &mut Caller, change: impl FnOnce(&mut Caller) -> T) -> T {
-        let counted = |it: &Caller| {
-            let (votes, calls) = (it.votes(), it.is_active());
-            let open = it.local_state != State::Closed;
-            [
-                votes,
-                votes && it.suffering_since.is_some(),
-                votes && open,
-                calls,
-                calls && open,
-                calls && !open && it.failures_left > 0,
-            ]
-            .map(usize::from)
-        };
-        let before = counted(caller);
+        self.adjust(caller, |count, by| *count -= usize::from(by));
         let result = change(caller);
-        for ((count, before), after) in self.0.iter_mut().zip(before).zip(counted(caller)) {
-            *count = *count + after - before;
-        }
+        self.adjust(caller, |count, by| *count += usize::from(by));
         result
+    }
+
+    fn adjust(&mut self, caller: &Caller, adjust: impl Fn(&mut usize, bool)) {
+        let (active, votes) = (caller.is_active(), caller.votes());
+        let open = caller.local_state != State::Closed;
+        adjust(&mut self.active, active);
+        adjust(&mut self.open, active && open);
+        adjust(&mut self.healthy, active && !open && caller.failures_left > 0);
+        adjust(&mut self.voters, votes);
+        adjust(&mut self.suffering, votes && caller.suffering_since.is_some());
+        adjust(&mut self.open_voters, votes && open);
     }
 }
 
@@ -115,24 +122,15 @@ pub(super) struct Callers {
 }
 
 impl Callers {
-    pub(super) fn voters(&self) -> usize {
-        self.counts.0[0]
-    }
-
-    pub(super) fn suffering(&self) -> usize {
-        self.counts.0[1]
-    }
-
-    /// Voters whose own breakers are not closed.
-    pub(super) fn cut_off(&self) -> usize {
-        self.counts.0[2]
+    pub(super) fn counts(&self) -> CallerCounts {
+        self.counts
     }
 
     /// Whether more callers, voters or not, have their own breakers open than are healthy. It is
     /// unknown while every member is idle.
     pub(super) fn mostly_open(&self) -> Option<bool> {
-        let [.., callers, open, healthy] = self.counts.0;
-        (callers > 0 || self.is_empty()).then_some(open > healthy)
+        let CallerCounts { active, open, healthy, .. } = self.counts;
+        (active > 0 || self.is_empty()).then_some(open > healthy)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -221,6 +219,6 @@ impl Callers {
         let mut suffering: Vec<_> =
             voters.filter_map(|(&agent, caller)| Some((caller.suffering_since?, agent))).collect();
         suffering.sort_unstable();
-        suffering.into_iter().take(self.voters() / 2).map(|(_, agent)| agent).collect()
+        suffering.into_iter().take(self.counts.voters / 2).map(|(_, agent)| agent).collect()
     }
 }

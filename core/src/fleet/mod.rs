@@ -29,8 +29,8 @@ pub use stats::{RECENT, TREND_STEP, Tally, TrendPoint};
 pub use status::{CallerStatus, Concern, Status};
 
 use crate::link::{
-    Divided, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, RECONNECT_CAP, Report,
-    Share, Verdict,
+    Divided, Forced, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, RECONNECT_CAP,
+    Report, Share, Verdict,
 };
 use crate::policy::PolicySet;
 use crate::{Time, name};
@@ -61,8 +61,10 @@ struct Agent {
 pub struct Fleet {
     epoch: u64,
     started: Time,
-    /// The most agents since a crowd last began to come back, and when that was.
-    crowd: (usize, Time),
+    /// When agents last began to reconnect in bulk: at the start, or after most were lost.
+    reconnect_began: Time,
+    /// The most agents since then.
+    peak_agents: usize,
     policies: Arc<PolicySet>,
     forces: Forces,
     /// When the next force expires.
@@ -82,7 +84,8 @@ impl Fleet {
         Self {
             epoch,
             started,
-            crowd: (0, started),
+            reconnect_began: started,
+            peak_agents: 0,
             policies: Arc::default(),
             forces: Forces::default(),
             next_force_expiry: Time::NEVER,
@@ -127,8 +130,9 @@ impl Fleet {
             self.get_or_add(name, now);
         }
         for name in self.resources_under(name::ALL) {
-            let forced = forces.ruling(&name, now).map(|(_, force)| force.state);
-            self.change(&name, |resource, out| resource.force(forced, out, now));
+            self.change(&name, |resource, out| {
+                resource.force(forced(&forces, &name, now), out, now)
+            });
         }
     }
 
@@ -151,11 +155,11 @@ impl Fleet {
     /// Adds an agent, in place of any with the same id.
     pub fn connect(&mut self, agent: AgentId, service: &str, instance: &str, now: Time) {
         self.disconnect(agent, now);
-        if self.agents.len() * 2 < self.crowd.0 {
+        if self.agents.len() * 2 < self.peak_agents {
             // Most agents were lost, as in a partition, so this is as good as a restart.
-            self.crowd = (0, now);
+            (self.peak_agents, self.reconnect_began) = (0, now);
         }
-        self.crowd.0 = self.crowd.0.max(self.agents.len() + 1);
+        self.peak_agents = self.peak_agents.max(self.agents.len() + 1);
         let (service, instance) = (service.into(), instance.into());
         self.agents.insert(agent, Agent { service, instance, resources: Vec::new(), unlisted: 0 });
     }
@@ -187,7 +191,7 @@ impl Fleet {
         now: Time,
     ) -> Vec<(String, u64)> {
         let Some(name) = self.join(agent, resource, now) else { return Vec::new() };
-        let may_trip = now.since(self.crowd.1) >= RECONNECT_CAP;
+        let may_trip = now.since(self.reconnect_began) >= RECONNECT_CAP;
         let mut errors = Vec::new();
         self.change(name, |resource, out| {
             resource.report(agent, report, may_trip, out, now);
@@ -300,12 +304,12 @@ impl Fleet {
     /// What is known of a name, or would hold for it if it had callers.
     pub fn status(&mut self, resource: &str, now: Time) -> Status {
         if let Some(known) = self.resources.get_mut(resource) {
-            let held_until = Some(self.crowd.1 + RECONNECT_CAP).filter(|&until| now < until);
+            let held_until =
+                Some(self.reconnect_began + RECONNECT_CAP).filter(|&until| now < until);
             return Status { held_until, ..known.status(&self.forces, now) };
         }
         let mut unused = Resource::new(resource.into(), &self.policies, self.epoch, self.started);
-        let forced = self.forces.ruling(resource, now).map(|(_, force)| force.state);
-        unused.force(forced, &mut Outbox::default(), self.started);
+        unused.force(forced(&self.forces, resource, now), &mut Outbox::default(), self.started);
         unused.status(&self.forces, now)
     }
 
@@ -373,8 +377,7 @@ impl Fleet {
         let resource = self.resources.entry(name.into()).or_insert_with_key(|name| {
             Resource::new(Arc::clone(name), &self.policies, self.epoch, now)
         });
-        let forced = self.forces.ruling(name, now).map(|(_, force)| force.state);
-        resource.force(forced, &mut self.out, now);
+        resource.force(forced(&self.forces, name, now), &mut self.out, now);
         Arc::clone(&resource.name)
     }
 
@@ -399,4 +402,8 @@ impl Fleet {
 /// Whether the policy keeps this service's breaker, if it has one, apart from the fleet.
 fn is_exempt(policies: &PolicySet, resource: &str, service: &str) -> bool {
     fleet_rules(&policies.resolve_for(resource, service, &PolicySet::default())).is_none()
+}
+
+fn forced(forces: &Forces, name: &str, now: Time) -> Option<Forced> {
+    forces.ruling(name, now).map(|(_, force)| force.state)
 }

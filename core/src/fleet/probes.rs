@@ -33,7 +33,7 @@ struct ProbeGrant {
     running: VecDeque<Time>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct ProbeRound {
     grants: BTreeMap<AgentId, ProbeGrant>,
     /// Leases on offer and not yet taken. No entry is zero.
@@ -54,17 +54,8 @@ pub(super) struct ProbeRound {
 
 impl ProbeRound {
     pub(super) fn new(rules: &BreakerRules, now: Time) -> Self {
-        Self {
-            grants: BTreeMap::new(),
-            offers: BTreeMap::new(),
-            running: 0,
-            deadline: Time::NEVER,
-            results: Counts::default(),
-            confirming: false,
-            offers_per_probe: 1,
-            suspects_from: now + rules.open_for,
-            changed: Vec::new(),
-        }
+        let suspects_from = now + rules.open_for;
+        Self { deadline: Time::NEVER, offers_per_probe: 1, suspects_from, ..Self::default() }
     }
 
     pub(super) fn results(&self) -> Counts {
@@ -220,7 +211,8 @@ impl ProbeRound {
             u64::from(free).saturating_mul(self.offers_per_probe).saturating_sub(standing);
         while missing > 0 {
             // One each while there are callers enough, so that probes come from distinct callers.
-            let each = (missing / callers.voters().max(1) as u64).clamp(1, free.into()) as u32;
+            let each =
+                (missing / callers.counts().voters.max(1) as u64).clamp(1, free.into()) as u32;
             let before = missing;
             for agent in callers.rotation(*last).filter(eligible) {
                 let offered = self.offers.entry(agent).or_default();

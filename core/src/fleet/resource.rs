@@ -48,7 +48,7 @@ pub(super) struct Outbox {
     pub(super) stale_for_one: BTreeSet<(AgentId, Arc<str>)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Resource {
     pub(super) name: Arc<str>,
     pub(super) covered: bool,
@@ -87,17 +87,10 @@ impl Resource {
             name,
             covered: policy.covered,
             breaker: fleet_rules(&policy).map(FleetBreaker::new),
-            callers: Callers::default(),
-            stats: ResourceStats::default(),
-            state: State::Closed,
             since: now,
-            cause: None,
-            forced: None,
             generation: Generation { epoch, counter: 0 },
-            reset_at: 0,
             last_left_at: now,
-            errors: ErrorMix::default(),
-            cut_off: false,
+            ..Self::default()
         }
     }
 
@@ -140,11 +133,8 @@ impl Resource {
     pub(super) fn force(&mut self, forced: Option<Forced>, out: &mut Outbox, now: Time) {
         if self.forced != forced {
             self.forced = forced;
-            self.announce(
-                if forced.is_some() { Cause::Forced } else { Cause::ForceEnded },
-                out,
-                now,
-            );
+            let cause = if forced.is_some() { Cause::Forced } else { Cause::ForceEnded };
+            self.announce(cause, out, now);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::breaker::{quorum, trip_threshold};
 use super::resource::Resource;
 use super::{AgentId, Cause, Tally, Trip};
 use crate::link::{Counts, Force, Forces, Phase, Traffic};
@@ -78,7 +79,7 @@ impl Resource {
     pub(super) fn status(&mut self, forces: &Forces, now: Time) -> Status {
         self.catch_up(now);
         let breaker = self.breaker.as_ref();
-        let callers = || self.callers.iter().filter(|(_, caller)| caller.is_active());
+        let counts = self.callers.counts();
         let (next_probe, ramp_until) = match self.verdict(AgentId::default(), now).phase {
             Phase::Open { retry_after, .. } => (Some(now + retry_after), None),
             Phase::Ramping { remaining, .. } => (None, Some(now + remaining)),
@@ -93,10 +94,10 @@ impl Resource {
             force: forces.ruling(&self.name, now).map(|(name, force)| (name.to_owned(), force)),
             covered: self.covered,
             rules: breaker.map(|breaker| breaker.rules()),
-            callers: callers().count(),
-            voters: self.callers.voters(),
-            suffering: self.callers.suffering(),
-            locally_open: callers().filter(|(_, m)| m.local_state != State::Closed).count(),
+            callers: counts.active,
+            voters: counts.voters,
+            suffering: counts.suffering,
+            locally_open: counts.open,
             window: breaker.map(|breaker| breaker.window().total()).unwrap_or_default(),
             trip: breaker.and_then(|breaker| breaker.trip),
             held_until: None,
@@ -111,13 +112,13 @@ impl Resource {
 impl Status {
     /// How many callers must suffer for a trip.
     pub fn quorum(&self, rules: &BreakerRules) -> usize {
-        ((rules.quorum * self.voters as f64 / 100.0) as usize + 1).max(2)
+        quorum(rules, self.voters)
     }
 
     /// The percentage of failures that would trip the present window, with the margin for chance.
     pub fn failure_rate_to_trip(&self, rules: &BreakerRules) -> f64 {
         let locally_open = self.locally_open >= self.quorum(rules);
-        100.0 * super::breaker::trip_threshold(rules.failure_rate, self.window.calls, locally_open)
+        100.0 * trip_threshold(rules.failure_rate, self.window.calls, locally_open)
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) enum LeaseState {
     Expired,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Leases {
     timers: BTreeSet<(Time, Key)>,
     pub(super) late: usize,
@@ -36,7 +36,7 @@ pub(super) struct Leases {
 
 impl Leases {
     pub(super) fn new(limit: Duration) -> Self {
-        Self { timers: BTreeSet::new(), late: 0, limit, total: 0 }
+        Self { limit, ..Self::default() }
     }
 
     /// Each instance is measured by its own interval, so that mixed intervals skew nothing.

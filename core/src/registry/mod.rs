@@ -66,7 +66,7 @@ pub struct Health {
 }
 
 /// One namespace's instances.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Registry {
     entries: BTreeMap<Key, Entry>,
     ids: IdIndex,
@@ -95,20 +95,7 @@ struct Entry {
 impl Registry {
     /// An empty registry, whose self-preservation keeps an instance at most `limit` past its lease.
     pub fn new(limit: Duration) -> Self {
-        Self {
-            entries: BTreeMap::new(),
-            ids: IdIndex::default(),
-            absent: AbsentInstances::default(),
-            sizes: HashMap::new(),
-            counts: HashMap::new(),
-            stale: 0,
-            evictions: 0,
-            held: HashMap::new(),
-            leases: Leases::new(limit),
-            watchers: Watchers::default(),
-            recent: RecentChanges::default(),
-            unsaved: BTreeSet::new(),
-        }
+        Self { leases: Leases::new(limit), ..Self::default() }
     }
 
     /// Adds or replaces an instance, with a full lease. `holder` is the stream that it came by.
