@@ -1,4 +1,4 @@
-//! Transport errors say only "transport error" until the end of their chain.
+//! Error chains. A transport error names its real cause only at the end of its chain.
 
 use std::error::Error;
 
@@ -9,7 +9,7 @@ pub fn causes<'a>(
     std::iter::successors(Some(error), |&error| error.source())
 }
 
-/// The words of the innermost error.
+/// The message of the innermost error.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     causes(error).last().unwrap_or(error).to_string()
 }

@@ -1,4 +1,4 @@
-//! A latency histogram with fixed buckets, so that any two can be added.
+//! A log-linear latency histogram with fixed buckets, so that any two can be added.
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! Which server of a cluster should own which namespace. Every server works it out alike.
 
-/// The server that takes a namespace which has no owner. When one leaves, no other's changes.
+/// The server for a namespace without an owner, by rendezvous hashing.
 pub fn preferred<'a>(
     namespace: &str,
     servers: impl IntoIterator<Item = &'a str>,

@@ -21,7 +21,7 @@ pub enum State {
 }
 
 impl State {
-    /// Every state. Its length is in its type, so it cannot be promised.
+    /// Every state. Hidden, because a new state would change the array's type.
     #[doc(hidden)]
     pub const ALL: [Self; 5] =
         [Self::Closed, Self::Open, Self::HalfOpen, Self::ForcedOpen, Self::Disabled];

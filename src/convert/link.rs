@@ -1,6 +1,6 @@
-//! Reports, verdicts and forces, to and from the wire.
+//! The messages of an agent's stream, to and from the wire.
 //!
-//! Reading never fails: a peer may be newer or faulty, so what makes no sense counts as nothing.
+//! Reading never fails: a peer may be newer or faulty, so invalid values are ignored or clamped.
 
 use std::time::Duration;
 

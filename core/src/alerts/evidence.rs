@@ -1,4 +1,4 @@
-//! Errors with where they were, in bounded space however many names there are.
+//! Error counts by class, service and resource, and sliding windows of them, in bounded space.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -39,15 +39,15 @@ impl Evidence {
     }
 }
 
-/// The names with the most errors, by the space-saving algorithm: a newcomer takes the place and
-/// the weight of the lightest name, so one that matters gets in however late it comes.
+/// The names with the most errors, by the Space-Saving algorithm: when all counters are taken, a
+/// new name replaces the lightest and inherits its weight.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ranking(Vec<Counter>);
 
 #[derive(Clone, Debug, PartialEq)]
 struct Counter {
     name: Arc<str>,
-    /// Counted since the name took this place.
+    /// Counted since the name got this counter.
     errors: u64,
     weight: u64,
 }
@@ -84,10 +84,10 @@ impl Ranking {
 }
 
 const COUNT_SLOTS: u32 = 120;
-/// Names take far more room than counts, and decide nothing.
+/// The breakdown by name has fewer slots, since it is large and no rule depends on it.
 const NAME_SLOTS: u32 = 6;
 
-/// A count over a sliding time. A slot leaves when its first entry does, so it is never too high.
+/// A sliding-window count. A slot expires with its first entry, so the count is never too high.
 #[derive(Debug, Default)]
 pub(super) struct SlidingSum(VecDeque<(Time, u64)>);
 

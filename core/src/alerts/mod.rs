@@ -22,7 +22,7 @@ use crate::Time;
 /// watches share one incident.
 pub const MAX_INCIDENTS: usize = 10_000;
 
-/// What tells one incident from the others of its time.
+/// The key of an incident.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subject {
     /// The rule's name.
@@ -49,7 +49,7 @@ pub struct Incident {
 pub enum Step {
     /// The rule fired.
     Started,
-    /// Its counts have grown: worth storing, but no news.
+    /// Its counts have grown. It should be stored, but nobody is notified.
     Grew,
     /// The condition has been false for long enough.
     Recovered,

@@ -13,11 +13,11 @@ use crate::link::{GuardKind, OVERFLOW_RESOURCE, Traffic};
 use crate::policy::AlertRule;
 use crate::{Time, name};
 
-/// How often the rules are judged while anything is going on.
+/// How often the rules are evaluated while there are errors or incidents.
 const EVALUATION_INTERVAL: Duration = Duration::from_millis(200);
 /// How often an incident's growing counts are offered for storing.
 const CHECKPOINT: Duration = Duration::from_secs(30);
-/// The classes kept apart under one watched name in one beat. Further ones count as `other`.
+/// The most classes per watched name between evaluations. Further ones count as `other`.
 const MAX_PENDING_CLASSES: usize = 256;
 /// The failing resources whose errors are remembered in case their breakers open.
 const MAX_FAILING_RESOURCES: usize = 10_000;
@@ -30,7 +30,7 @@ struct RulesByKind {
     of_breakers: Vec<Arc<str>>,
 }
 
-/// What was reported in this beat, at or below one watched name.
+/// What was reported since the last evaluation, at or below one watched name.
 #[derive(Debug, Default)]
 struct PendingCounts {
     by_class: BTreeMap<String, Evidence>,
@@ -56,7 +56,7 @@ impl PendingCounts {
     }
 }
 
-/// Judges a namespace's alert rules.
+/// Evaluates a namespace's alert rules.
 #[derive(Debug, Default)]
 pub struct Monitor {
     rules: BTreeMap<Arc<str>, Rule>,
@@ -65,7 +65,7 @@ pub struct Monitor {
     counts_attempts: bool,
     /// By watched name.
     pending: BTreeMap<Arc<str>, PendingCounts>,
-    /// The errors of this beat and of the time before, by resource.
+    /// By resource: the errors since the last evaluation, and those before it.
     recent_errors: HashMap<String, (Evidence, ErrorWindow)>,
     /// The fleet breakers that are open.
     open: BTreeSet<Arc<str>>,
@@ -73,7 +73,7 @@ pub struct Monitor {
     cut_off: BTreeSet<Arc<str>>,
     /// Those that count as cut off from a later time, if they still are.
     cut_off_from: BTreeMap<Arc<str>, Time>,
-    /// Breakers that have opened in this beat, or that new rules have not seen.
+    /// Breakers that opened since the last evaluation, or that new rules have not seen.
     opened: BTreeSet<Arc<str>>,
     incidents: BTreeMap<Subject, Incident>,
     grown: BTreeSet<Subject>,
@@ -108,7 +108,7 @@ impl Monitor {
         self.schedule(now);
     }
 
-    /// Takes up a stored incident. Its time without trouble is counted afresh.
+    /// Resumes a stored incident. Its recovery time starts again.
     pub fn restore(&mut self, subject: Subject, incident: Incident, now: Time) {
         self.incidents.insert(subject, Incident { quiet_since: None, ..incident });
         self.schedule(now);
@@ -199,7 +199,7 @@ impl Monitor {
         self.due.unwrap_or(Time::NEVER)
     }
 
-    /// Judges the rules if that is due, and returns what has happened to incidents, in order.
+    /// Evaluates the rules if that is due, and returns the changes to incidents, in order.
     pub fn tick(&mut self, now: Time) -> Vec<Notice> {
         let mut notices = Vec::new();
         if self.due.take_if(|due| *due <= now).is_none() {

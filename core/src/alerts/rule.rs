@@ -1,4 +1,4 @@
-//! An alert rule at work: its settings made definite, and its window.
+//! An alert rule with its defaults filled in, and its window.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -100,7 +100,7 @@ impl Rule {
         }
     }
 
-    /// Adds one beat. Both sums get every beat, so that their slots leave together.
+    /// Adds one evaluation's counts. Both sums get each one, so that their slots expire together.
     pub(super) fn add(&mut self, counted: &Evidence, attempts: u64, now: Time) {
         if counted.errors > 0 || attempts > 0 {
             self.window.add(counted, self.within, now);

@@ -1,4 +1,4 @@
-//! One fleet breaker: closed on the pooled window, open for a wait, half-open for a round of probes.
+//! The fleet breaker of one resource, and the rule that trips it ([`Trip::check`]).
 
 use std::mem::discriminant;
 use std::time::Duration;
@@ -88,7 +88,7 @@ pub enum Cause {
     Restored,
     /// An operator reset it.
     Reset,
-    /// A force began to rule it.
+    /// A force took effect.
     Forced,
     /// Its force expired or was removed.
     ForceEnded,
@@ -142,9 +142,9 @@ pub(super) struct FleetBreaker {
     rotation: ProbeRotation,
     /// The latest open wait.
     wait: Duration,
-    /// A trip before this shows that the last round of probes passed by luck.
+    /// A trip before this time is a relapse: the last round of probes passed by luck.
     relapse_until: Time,
-    /// This outage has fooled a round before, so closing takes two in a row.
+    /// After a relapse, closing takes two passed rounds in a row.
     relapsed: bool,
     /// What began this outage, unless it was restored.
     pub(super) trip: Option<Trip>,
@@ -196,7 +196,7 @@ impl FleetBreaker {
         }
     }
 
-    /// Agents whose leases have changed since the last call.
+    /// Agents whose allowed probes have changed since the last call.
     pub(super) fn drain_changed(&mut self) -> impl Iterator<Item = AgentId> {
         let changed = match &mut self.state {
             BreakerPhase::HalfOpen { round, .. } => Some(round.drain_changed()),
@@ -256,7 +256,7 @@ impl FleetBreaker {
         Some(Cause::Tripped(trip))
     }
 
-    /// Takes in what a report says of probes.
+    /// Records the probes that a report has started or ended.
     pub(super) fn record_probes(
         &mut self,
         agent: AgentId,
@@ -281,7 +281,7 @@ impl FleetBreaker {
         round.leave(agent).then(|| self.decide(callers, now))?
     }
 
-    /// Nobody probes while `forced`, so unused offers are then no sign that they are too few.
+    /// Nobody probes while `forced`, so unused offers then do not widen the round.
     pub(super) fn tick(&mut self, callers: &mut Callers, forced: bool, now: Time) -> Option<Cause> {
         match &mut self.state {
             BreakerPhase::Closed | BreakerPhase::Ramping { .. } => {
@@ -341,7 +341,7 @@ impl FleetBreaker {
         self.state = BreakerPhase::Open { until: now + wait };
     }
 
-    /// Closes at once and starts afresh, as the local breakers that follow the fleet do.
+    /// Closes at once with an empty window, as the local breakers that follow the fleet do.
     pub(super) fn close(&mut self, callers: &mut Callers) {
         self.state = BreakerPhase::Closed;
         (self.relapse_until, self.trip) = (Time::ZERO, None);

@@ -1,4 +1,8 @@
-//! Who calls a resource and who suffers, counted as it changes so that no report scans the callers.
+//! The callers of one resource, with running counts so that no report has to scan them.
+//!
+//! A caller is *active* if it named or used the resource within [`CALLER_MEMORY`]. It *votes* if it
+//! is active and follows the fleet. It *suffers* if its own breaker is not closed, or if its latest
+//! report had bad calls and its part of the window reaches a threshold.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -13,14 +17,14 @@ use crate::{State, Time};
 /// After so many failures in a row, a caller's last success no longer shows that the resource works.
 const UNHEALTHY_AFTER: u8 = 5;
 
-/// A connected agent that has a guard for the resource. It hears verdicts even when long idle.
+/// A connected agent that has a guard for the resource. It gets verdicts even when inactive.
 #[derive(Debug, Default)]
 pub(super) struct Caller {
     /// When it last named or used the resource.
     pub(super) last_used: Time,
-    /// By its own word, it does not follow the fleet.
+    /// It reports that it does not follow the fleet.
     pub(super) solo: bool,
-    /// By the policy for its service, it does not follow the fleet.
+    /// The policy for its service says that it does not follow the fleet.
     pub(super) exempt: bool,
     pub(super) local_state: State,
     /// Its latest report that held calls.
@@ -30,9 +34,9 @@ pub(super) struct Caller {
     pub(super) suffering_since: Option<Time>,
     pub(super) recent: RecentCounts,
     pub(super) errors: ErrorMix,
-    /// The failures in a row that it takes until it is not healthy. 0 before its first success.
+    /// Consecutive failures left until it is unhealthy. 0 before its first success.
     failures_left: u8,
-    /// Its entry in [`Callers::idle_checks`]. Without one it has been idle too long to be a caller.
+    /// Its entry in [`Callers::idle_checks`], or `None` if it is inactive.
     idle_check_at: Option<Time>,
 }
 
@@ -59,7 +63,6 @@ impl Caller {
         };
     }
 
-    /// Decides whether it suffers.
     pub(super) fn update_suffering(&mut self, rules: &BreakerRules, now: Time) {
         let suffers = self.local_state != State::Closed
             || (self.latest.any_bad()
@@ -112,11 +115,11 @@ impl CallerCounts {
 
 #[derive(Debug, Default)]
 pub(super) struct Callers {
-    /// In a large fleet each lookup misses the cache, so all that a report touches is in one entry.
+    /// One entry holds all that a report touches, since a lookup in a large fleet misses the cache.
     by_agent: ByAgent<Caller>,
     /// The keys of `by_agent`, in order.
     ids: BTreeSet<AgentId>,
-    /// When to look whether a caller has gone idle: once in [`CALLER_MEMORY`], not once a report.
+    /// When to check each caller for idleness: once per [`CALLER_MEMORY`], not at every report.
     idle_checks: BTreeSet<(Time, AgentId)>,
     counts: CallerCounts,
 }
@@ -126,8 +129,7 @@ impl Callers {
         self.counts
     }
 
-    /// Whether more callers, voters or not, have their own breakers open than are healthy. It is
-    /// unknown while every member is idle.
+    /// Whether open callers outnumber healthy ones. `None` while all callers are inactive.
     pub(super) fn mostly_open(&self) -> Option<bool> {
         let CallerCounts { active, open, healthy, .. } = self.counts;
         (active > 0 || self.is_empty()).then_some(open > healthy)
@@ -149,7 +151,7 @@ impl Callers {
         self.ids.iter().copied()
     }
 
-    /// Every voter once, starting behind `last`.
+    /// Every voter once, round-robin from the one after `last`.
     pub(super) fn rotation(&self, last: AgentId) -> impl Iterator<Item = AgentId> {
         let behind = self.ids.range((Bound::Excluded(last), Bound::Unbounded));
         let all = behind.chain(self.ids.range(..=last)).copied();
@@ -213,7 +215,7 @@ impl Callers {
         }
     }
 
-    /// Those that have suffered longest, up to half the voters: the trouble may be their own.
+    /// The voters that have suffered longest, up to half of them. The fault may be their own.
     pub(super) fn suspects(&self) -> BTreeSet<AgentId> {
         let voters = self.by_agent.iter().filter(|(_, caller)| caller.votes());
         let mut suffering: Vec<_> =

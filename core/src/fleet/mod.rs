@@ -1,5 +1,5 @@
-//! The server's decisions: one breaker for each resource, judged on what all its callers saw, and
-//! the shares of its fleet limits.
+//! The server's decisions: for each resource, a breaker over the reports of all its callers, and
+//! the agents' shares of its fleet limits. The trip rule is `Trip::check` in `breaker.rs`.
 //!
 //! [`Fleet`] is the whole state of one namespace. Its owner feeds it connections, reports, policies
 //! and the time, and after each step passes on [`Fleet::drain_stale`], [`Fleet::take_transitions`]
@@ -35,9 +35,9 @@ use crate::link::{
 use crate::policy::PolicySet;
 use crate::{Time, name};
 
-/// Resources that one namespace keeps apart. A name with a policy of its own always has room.
+/// The most resources in a namespace. A name with its own policy is exempt.
 pub const MAX_RESOURCES: usize = 50_000;
-/// How long an agent stays a caller after it last named or used a resource.
+/// How long a caller stays active after it last named or used a resource.
 pub const CALLER_MEMORY: Duration = Duration::from_secs(300);
 
 /// One stream of one agent. The owner of the [`Fleet`] chooses the numbers.
@@ -156,7 +156,7 @@ impl Fleet {
     pub fn connect(&mut self, agent: AgentId, service: &str, instance: &str, now: Time) {
         self.disconnect(agent, now);
         if self.agents.len() * 2 < self.peak_agents {
-            // Most agents were lost, as in a partition, so this is as good as a restart.
+            // Most agents were lost, as in a partition. Hold trips, as after a restart.
             (self.peak_agents, self.reconnect_began) = (0, now);
         }
         self.peak_agents = self.peak_agents.max(self.agents.len() + 1);
@@ -164,7 +164,7 @@ impl Fleet {
         self.agents.insert(agent, Agent { service, instance, resources: Vec::new(), unlisted: 0 });
     }
 
-    /// Removes an agent from every quorum, frees its leases and reserves its shares.
+    /// Removes an agent from every quorum, frees its probes and reserves its shares.
     pub fn disconnect(&mut self, agent: AgentId, now: Time) {
         for name in self.agents.remove(&agent).into_iter().flat_map(|gone| gone.resources) {
             self.change(&name, |resource, out| resource.leave(agent, out, now));
@@ -179,7 +179,7 @@ impl Fleet {
         self.join(agent, resource, now);
     }
 
-    /// Takes in one resource's part of a report. It names the resource too.
+    /// Records one resource's part of a report, and [names](Self::name) the resource.
     ///
     /// Returns the errors, by class, that its refusals by an open breaker stand for. The class is
     /// `breaker_open` if the fleet has heard of no failure, as after a restart.
@@ -226,7 +226,7 @@ impl Fleet {
         }
     }
 
-    /// The fleet's word to one agent. It holds times that remain, so ask just before sending.
+    /// The verdict for one agent. Its times are relative, so call this just before sending.
     pub fn verdict(&self, agent: AgentId, resource: &str, now: Time) -> Verdict {
         let generation = Generation { epoch: self.epoch, counter: 0 };
         let known = self.resources.get(resource).map(|resource| resource.verdict(agent, now));
@@ -248,7 +248,7 @@ impl Fleet {
         names.into_iter().map(|name| (Arc::clone(name), self.verdict(agent, name, now))).collect()
     }
 
-    /// Names, once each, every agent and resource whose [`Self::verdict`] must be sent afresh.
+    /// Calls `stale` once for each agent and resource whose [`Self::verdict`] must be resent.
     pub fn drain_stale(&mut self, mut stale: impl FnMut(AgentId, &Arc<str>)) {
         let for_all = std::mem::take(&mut self.out.stale_for_all);
         for resource in for_all.iter().filter_map(|name| self.resources.get(name)) {
@@ -266,9 +266,9 @@ impl Fleet {
         std::mem::take(&mut self.out.transitions)
     }
 
-    /// The resources that their callers' own breakers have cut off since the last call, and with
-    /// `None`, those that they no longer do. Until the time given, healthy callers may only be
-    /// reconnecting.
+    /// The resources that became cut off (most callers' own breakers are open) since the last call,
+    /// each with the time from which that counts: healthy callers may still be reconnecting. `None`
+    /// means that it is no longer cut off.
     pub fn take_cut_offs(&mut self) -> BTreeMap<Arc<str>, Option<Time>> {
         std::mem::take(&mut self.out.cut_offs)
     }
@@ -301,7 +301,7 @@ impl Fleet {
         (all.iter().take(most).map(|(_, name)| Arc::clone(name)).collect(), all.len())
     }
 
-    /// What is known of a name, or would hold for it if it had callers.
+    /// The status of a resource. An unknown name gets the status that it would start with.
     pub fn status(&mut self, resource: &str, now: Time) -> Status {
         if let Some(known) = self.resources.get_mut(resource) {
             let held_until =
@@ -348,7 +348,7 @@ impl Fleet {
         names
     }
 
-    /// Makes the agent a member of the resource, and returns the name that its calls count under.
+    /// Adds the agent to the resource's callers, and returns the name that its calls count under.
     fn join<'a>(&mut self, id: AgentId, wanted: &'a str, now: Time) -> Option<&'a str> {
         if self.resources.get(wanted).is_some_and(|known| known.callers.get(id).is_some()) {
             return Some(wanted);
@@ -381,7 +381,7 @@ impl Fleet {
         Arc::clone(&resource.name)
     }
 
-    /// Changes one resource, then moves its timer, and forgets it if nothing is left to remember.
+    /// Changes one resource, then reschedules its timer and drops it if it is unused.
     fn change(&mut self, name: &str, change: impl FnOnce(&mut Resource, &mut Outbox)) {
         let Some(resource) = self.resources.get_mut(name) else { return };
         let before = resource.next_tick();
@@ -399,7 +399,7 @@ impl Fleet {
     }
 }
 
-/// Whether the policy keeps this service's breaker, if it has one, apart from the fleet.
+/// True if this service has no breaker for the resource, or one with `scope: agent`.
 fn is_exempt(policies: &PolicySet, resource: &str, service: &str) -> bool {
     fleet_rules(&policies.resolve_for(resource, service, &PolicySet::default())).is_none()
 }

@@ -1,7 +1,8 @@
-//! One round of probes: who is offered a lease, which leases are out, and what their results decide.
+//! One half-open round: which callers may probe, and what their results decide.
 //!
-//! The server cannot know who will call next, so it offers a few leases and widens the offer until
-//! they are taken. That keeps a dead dependency at about `probes` calls a round from any fleet.
+//! The server cannot know who will call next, so it offers probes to a few callers, round-robin,
+//! and widens the offer each second until they are taken. A dead dependency so gets about `probes`
+//! calls a round, whatever the size of the fleet.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -11,7 +12,7 @@ use crate::Time;
 use crate::link::{Counts, Report};
 use crate::policy::BreakerRules;
 
-/// How many times as many offers stand after each second that leases go unused.
+/// The factor by which offers grow after each second in which some go unused.
 const OFFER_GROWTH: u64 = 4;
 
 /// What carries over from round to round of one outage.
@@ -25,9 +26,9 @@ pub(super) struct ProbeRotation {
 
 #[derive(Debug, Default)]
 struct ProbeGrant {
-    /// Leases that the agent has reported taking.
+    /// Probes that the agent has reported starting.
     taken: u32,
-    /// The most that it was ever allowed. It may take a lease while the withdrawal is on its way.
+    /// The most that it was ever allowed. It may start a probe before a withdrawal arrives.
     granted: u32,
     /// When its running probes time out, soonest first.
     running: VecDeque<Time>,
@@ -36,7 +37,7 @@ struct ProbeGrant {
 #[derive(Debug, Default)]
 pub(super) struct ProbeRound {
     grants: BTreeMap<AgentId, ProbeGrant>,
-    /// Leases on offer and not yet taken. No entry is zero.
+    /// Probes offered and not yet taken. No entry is zero.
     offers: BTreeMap<AgentId, u32>,
     running: u64,
     /// No running probe times out before this.
@@ -44,11 +45,11 @@ pub(super) struct ProbeRound {
     results: Counts,
     /// One set of results has passed, and these are to confirm it.
     confirming: bool,
-    /// Offers for each free lease.
+    /// Offers for each probe that is still to be started.
     offers_per_probe: u64,
     /// When the suspects get offers too.
     suspects_from: Time,
-    /// Agents whose number of leases has changed.
+    /// Agents whose [`Self::allowed_probes`] has changed.
     changed: Vec<AgentId>,
 }
 
@@ -80,6 +81,7 @@ impl ProbeRound {
     pub(super) fn passed(&self, rules: &BreakerRules) -> Option<bool> {
         let missing = rules.round_size().saturating_sub(self.results.calls);
         let slow = if rules.slow_call.is_some() { missing } else { 0 };
+        // It has failed if the best case fails, and passed if the worst case passes.
         if rules.reached_by(self.results + Counts::good(missing)) {
             Some(false)
         } else if rules
@@ -100,7 +102,8 @@ impl ProbeRound {
         first
     }
 
-    /// Takes in a report, and says whether it concerned a lease. What no lease backs is dropped.
+    /// Records a report, and returns whether a probe started or ended. Counts beyond the agent's
+    /// grant are ignored.
     pub(super) fn report(
         &mut self,
         agent: AgentId,
@@ -129,8 +132,8 @@ impl ProbeRound {
         taken > 0 || ended > 0
     }
 
-    /// Drops an agent that has gone, and says whether that freed a taken lease. Its offers wait
-    /// for the next second, so that a whole fleet leaving is not a scan for each agent.
+    /// Removes an agent, and returns whether it had a running probe. Its offers are replaced only
+    /// at the next tick, so that a whole fleet leaving does not cost a scan for each agent.
     pub(super) fn leave(&mut self, agent: AgentId) -> bool {
         self.offers.remove(&agent);
         let freed = self.grants.remove(&agent).map_or(0, |grant| grant.running.len() as u64);
@@ -138,14 +141,14 @@ impl ProbeRound {
         freed > 0
     }
 
-    /// A second has passed, so offers that still stand were too few.
+    /// Called each second. Offers that are still unused mean that there were too few.
     pub(super) fn widen(&mut self) {
         if !self.offers.is_empty() {
             self.offers_per_probe = self.offers_per_probe.saturating_mul(OFFER_GROWTH);
         }
     }
 
-    /// A second has passed in which nobody could probe, so the wait for suspects starts again.
+    /// Called each second while a force stops all probes. Restarts the suspects' wait.
     pub(super) fn pause(&mut self, rules: &BreakerRules, now: Time) {
         self.suspects_from = now + rules.open_for;
     }
@@ -175,6 +178,7 @@ impl ProbeRound {
         now: Time,
     ) {
         if results.any_bad() && rotation.suspects.contains(&agent) {
+            // A suspect's failures do not count, and suspects wait again before their next offer.
             self.results += Counts::good(results.calls - results.failures.max(results.slow));
             self.suspects_from = now + rules.open_for;
         } else {
@@ -182,7 +186,7 @@ impl ProbeRound {
         }
     }
 
-    /// Withdraws and makes offers until they match the free leases.
+    /// Withdraws and makes offers until they match the probes still to be started.
     pub(super) fn offer(
         &mut self,
         callers: &Callers,

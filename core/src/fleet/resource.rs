@@ -35,10 +35,10 @@ pub struct Transition {
     pub cause: Cause,
 }
 
-/// What has not been passed on yet, and the counter that orders it all.
+/// Output that the fleet's owner has yet to take.
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
-    /// The latest generation of any resource, so that none repeats after being forgotten.
+    /// The latest generation of any resource, so that one that is dropped and returns repeats none.
     pub(super) counter: u64,
     pub(super) transitions: Vec<Transition>,
     /// See [`Fleet::take_cut_offs`](super::Fleet::take_cut_offs).
@@ -102,7 +102,7 @@ impl Resource {
         self.breaker.as_ref()?.next_tick()
     }
 
-    /// Whether forgetting it would lose nothing that an agent or a watcher relies on.
+    /// True if dropping it loses nothing that an agent or a watcher relies on.
     pub(super) fn is_unused(&self) -> bool {
         self.callers.is_empty() && self.state == State::Closed && self.next_tick().is_none()
     }
@@ -138,7 +138,7 @@ impl Resource {
         }
     }
 
-    /// `may_trip` is false while agents may still be on their way back to a new server.
+    /// `may_trip` is false while agents may still be reconnecting.
     pub(super) fn report(
         &mut self,
         agent: AgentId,
@@ -154,6 +154,7 @@ impl Resource {
             callers.touch(agent, now);
         }
         callers.expire(now);
+        // A report from an earlier generation counts as traffic, but not for the breaker.
         let current = report.generation == self.generation;
         let follows = callers.update(agent, |caller| {
             caller.solo = report.solo;
@@ -179,8 +180,8 @@ impl Resource {
 
     /// The errors, by class, that a report's refusals by an open breaker stand for.
     ///
-    /// Agents count the refusals of a force and of a ramp with those of the breaker. They are told
-    /// apart by the breaker's own state, so a force neither makes an outage nor hides one.
+    /// Agents count refusals by a force or a ramp as the breaker's. Only those made while a breaker
+    /// is really open count as errors, so a force neither causes an alert nor hides one.
     pub(super) fn refused_errors(&mut self, agent: AgentId, report: &Report) -> Vec<(String, u64)> {
         let refused = report.traffic.refused[GuardKind::Breaker];
         if refused == 0 {
@@ -235,7 +236,7 @@ impl Resource {
         self.publish(cause, out, now);
     }
 
-    /// Lets go of old calls and idle callers, which otherwise waits for the next report.
+    /// Expires old calls and idle callers without waiting for the next report.
     pub(super) fn catch_up(&mut self, now: Time) {
         self.callers.expire(now);
         if let Some(breaker) = &mut self.breaker {
@@ -267,7 +268,7 @@ impl Resource {
         self.publish(Some(cause), out, now);
     }
 
-    /// Passes on changed leases and, if there is a cause, starts a new generation.
+    /// Marks changed verdicts stale and, if there is a cause, starts a new generation.
     fn publish(&mut self, cause: Option<Cause>, out: &mut Outbox, now: Time) {
         for agent in self.breaker.iter_mut().flat_map(FleetBreaker::drain_changed) {
             out.stale_for_one.insert((agent, Arc::clone(&self.name)));
@@ -286,6 +287,7 @@ impl Resource {
         if from != to {
             (self.state, self.since, self.cause) = (to, now, Some(cause));
         }
+        // A breaker that closes under a force is announced too, so that the store drops its record.
         if from != to || (self.forced.is_some() && breaker == State::Closed) {
             let resource = Arc::clone(&self.name);
             out.transitions.push(Transition { resource, at: now, from, to, breaker, cause });

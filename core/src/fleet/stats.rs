@@ -13,7 +13,7 @@ const SLOT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct ResourceStats {
-    /// By start, at least [`SLOT`] apart and at most [`RECENT`] from first to last.
+    /// Oldest first. Starts are at least [`SLOT`] apart and span at most [`RECENT`].
     slots: VecDeque<(Time, Traffic)>,
     /// Slots are added here as they leave, so that a report is merged only once.
     older: Traffic,
@@ -50,7 +50,7 @@ impl ResourceStats {
 
 const HALF_MINUTE: Duration = Duration::from_secs(30);
 
-/// What became of a caller's attempts.
+/// A caller's attempts, by result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tally {
@@ -65,7 +65,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Both together.
+    /// The saturating sum.
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
         Self {
@@ -77,7 +77,7 @@ impl Tally {
     }
 }
 
-/// The half minute that is under way, and the one before it.
+/// One caller's attempts in the current half minute and the one before it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct RecentCounts {
     half: u32,
@@ -123,13 +123,15 @@ const MAX_CLASSES: usize = 8;
 /// A class with less than this part of the weight is forgotten.
 const MIN_WEIGHT: f64 = 0.001;
 
-/// The share of each class among recent failures, as an EWMA over calls.
+/// The share of each class among recent failures, as an EWMA over calls. Alerts count an open
+/// breaker's refusals as errors in these proportions: at first those of the failures that opened
+/// it, later those of its failed probes.
 #[derive(Debug, Default)]
 pub(super) struct ErrorMix {
     weights: Vec<(String, f64)>,
     /// Good calls whose decay is not yet applied, so that a healthy report costs one addition.
     good_calls: u64,
-    /// From 0 to 1. It moves with each division, so that single refusals reach every class.
+    /// The sampling offset, from 0 to 1. It varies so that single refusals reach every class.
     rounding: f64,
 }
 
@@ -166,7 +168,7 @@ impl ErrorMix {
 
     /// Divides `refused` calls among the classes by systematic sampling, so that none is lost.
     pub(super) fn divide(&mut self, refused: u64) -> Vec<(String, u64)> {
-        // Steps of the golden ratio spread evenly, however few are taken.
+        // The golden-ratio sequence has low discrepancy, however few steps are taken.
         self.rounding = (self.rounding + 0.618_033_988_749_895).fract();
         let (total, mut weight_so_far, mut given) = (self.total(), 0.0, 0);
         let parts = self.weights.iter().map(|(class, weight)| {
@@ -208,7 +210,7 @@ pub struct TrendPoint {
 pub(super) struct Trend {
     /// Only the steps that had traffic, by number: at most [`POINTS`] and the one under way.
     points: VecDeque<(u32, TrendPoint)>,
-    /// That of the last point, whose percentiles are worked out once it is over.
+    /// The latencies of the last point. Its percentiles are computed when its step ends.
     latency: Histogram,
 }
 

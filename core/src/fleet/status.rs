@@ -1,4 +1,4 @@
-//! What the fleet knows of a resource, for people who ask.
+//! Snapshots of a resource and its callers, for `status`, `explain` and the dashboard.
 
 use std::sync::Arc;
 
@@ -115,14 +115,14 @@ impl Status {
         quorum(rules, self.voters)
     }
 
-    /// The percentage of failures that would trip the present window, with the margin for chance.
+    /// The percentage of failures that would trip the present window, margin included.
     pub fn failure_rate_to_trip(&self, rules: &BreakerRules) -> f64 {
         let locally_open = self.locally_open >= self.quorum(rules);
         100.0 * trip_threshold(rules.failure_rate, self.window.calls, locally_open)
     }
 }
 
-/// Why a resource wants attention. The worst sorts first.
+/// Why a resource needs attention. The worst sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Concern {

@@ -9,7 +9,7 @@ use crate::Time;
 use crate::link::{Counts, MIN_REPORT_GAP};
 use crate::policy::Window;
 
-/// A count window reaches back at least this far, or a busy fleet would trip on a blip.
+/// A count window spans at least this, or a busy fleet would trip on a few milliseconds of errors.
 const MIN_SPAN: Duration = Duration::from_secs(1);
 /// A caller's reports within this fraction of a time window share a bucket.
 const TIME_SLICES: u32 = 10;
@@ -17,7 +17,7 @@ const TIME_SLICES: u32 = 10;
 const MAX_BUCKETS: usize = 250_000;
 
 impl Counts {
-    /// Reported counts made possible: no more calls than `calls`, and no more bad ones than calls.
+    /// Clamps reported counts to at most `calls` calls, and no more bad calls than calls.
     pub(super) fn at_most(self, calls: u64) -> Self {
         let calls = self.calls.min(calls);
         Self { calls, failures: self.failures.min(calls), slow: self.slow.min(calls) }
@@ -36,7 +36,7 @@ pub(super) struct Bucket {
 #[derive(Debug, Default)]
 pub(super) struct CallerWindow {
     counts: Counts,
-    /// The serial numbers that its buckets lie among. It is empty if there are none.
+    /// The range of serial numbers that contains its buckets. Empty if it has none.
     serials: Range<u64>,
 }
 
@@ -54,7 +54,7 @@ impl CallerWindow {
     }
 }
 
-/// Its owner keeps a [`CallerWindow`] for each caller, and starts them afresh with a new pool.
+/// Its owner keeps a [`CallerWindow`] for each caller, and clears those when it replaces this.
 #[derive(Debug, Default)]
 pub(super) struct FleetWindow {
     buckets: VecDeque<Bucket>,
@@ -84,6 +84,7 @@ impl FleetWindow {
         let next = self.first + self.buckets.len() as u64;
         let newest = caller.serials.clone().next_back();
         match newest.and_then(|serial| self.buckets.get_mut((serial - self.first) as usize)) {
+            // Add to the caller's newest bucket while its slice lasts.
             Some(bucket) if now.since(bucket.at) < slice => bucket.counts += counts,
             _ => {
                 caller.serials = newest.map_or(next, |_| caller.serials.start)..next + 1;

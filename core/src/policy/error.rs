@@ -20,12 +20,12 @@ pub struct PolicyError {
 }
 
 impl PolicyError {
-    /// An error that is not yet placed.
+    /// An error without a file, line or key.
     pub fn new(message: impl Into<String>) -> Self {
         Self { origin: None, line: None, path: Vec::new(), message: message.into() }
     }
 
-    /// The same error, as seen from the section that holds `key`.
+    /// Prepends `key` to the error's path.
     #[must_use]
     pub fn within(mut self, key: &str) -> Self {
         self.path.insert(0, key.to_owned());

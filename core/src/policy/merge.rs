@@ -1,4 +1,4 @@
-//! From layers of policies to the rules that a guard obeys, and back to a policy that says it all.
+//! Merges layers of policies into resolved rules, and turns those back into an explicit policy.
 
 use super::section::{Switch, on};
 use super::value::Value;

@@ -21,7 +21,7 @@ pub struct Resolved {
     pub failures: FailureRules,
     /// The circuit breaker.
     pub breaker: Option<BreakerRules>,
-    /// Repeating a failed attempt.
+    /// Retries of a failed attempt.
     pub retry: Option<RetryRules>,
     /// Starting another attempt beside a slow one.
     pub hedge: Option<HedgeRules>,
@@ -46,7 +46,7 @@ impl Resolved {
 /// Whether guards act on their decisions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// Guards refuse, delay, cut short and repeat.
+    /// Guards refuse, delay, time out and retry calls.
     #[default]
     Enforce,
     /// Guards decide, count and report, and leave every call alone.
@@ -223,7 +223,7 @@ pub struct RetryRules {
     pub multiplier: f64,
     /// Caps the growth of the wait, never `wait` itself.
     pub max_wait: Duration,
-    /// How far a wait may stray either way, in percent.
+    /// The random variation of a wait either way, in percent.
     pub jitter: f64,
     /// Classes to retry, among those recorded as failures.
     pub on: Classes,
@@ -248,12 +248,12 @@ impl Default for RetryRules {
     }
 }
 
-/// How many repeats a resource may get.
+/// The retry budget, which hedges also spend.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Budget {
-    /// Repeats earned by a hundred first attempts.
+    /// Retries earned by a hundred first attempts.
     pub percent: f64,
-    /// Repeats allowed each second whatever the traffic, for the whole fleet.
+    /// Retries allowed each second whatever the traffic, for the whole fleet.
     pub min_per_second: f64,
 }
 
@@ -281,7 +281,7 @@ pub struct RateLimitRules {
     pub per: Duration,
     /// Whether the limit is for each agent or for all together.
     pub scope: Scope,
-    /// The longest that a call waits for its turn.
+    /// The longest that a call waits for a token.
     pub max_wait: Duration,
     /// Whether an agent without a live share of a fleet limit refuses every call.
     pub strict: bool,

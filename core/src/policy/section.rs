@@ -161,7 +161,7 @@ impl<T: Value<Rule = ()>> Value for BTreeMap<String, T> {
     }
 }
 
-/// What holds among the keys of a section.
+/// Rules that span the keys of a section.
 pub(super) trait Section {
     /// A key that is printed even when it is empty.
     const ALWAYS: &str = "";

@@ -107,9 +107,9 @@ impl PolicySet {
         })
     }
 
-    /// Trying every inherited caller at every name would take quadratic time. But a caller that is
-    /// valid above a name can only become invalid there by leaning on a section that is now off. So
-    /// it is enough to count, along each lineage, the callers that lean on each section.
+    /// Checking every inherited caller at every name would take quadratic time. But a caller that
+    /// is valid above a name only becomes invalid there if it inherits required keys from a section
+    /// that is now off. So it is enough to count such dependent callers along each lineage.
     fn check_merged(&self) -> Checked {
         let mut names: Vec<_> = self.0.iter().collect();
         names.sort_by_cached_key(|(name, _)| lineage(name).count());

@@ -14,7 +14,7 @@ use super::yaml::Node;
 use super::{Mode, PolicyError, Scope};
 use crate::{link, name};
 
-/// What can stand after a key.
+/// The value of a key.
 pub(super) trait Value: Clone {
     /// Which values a particular key allows.
     type Rule;
@@ -27,7 +27,7 @@ pub(super) trait Value: Clone {
         Ok(())
     }
 
-    /// Takes on what a more specific policy says.
+    /// Merges in the value of a more specific policy.
     fn merge(&mut self, over: &Self) {
         self.clone_from(over);
     }

@@ -35,7 +35,7 @@ section! {
         failures: Option<Switch<FailuresSection>> = (),
         /// The circuit breaker.
         breaker: Option<Switch<BreakerSection>> = (),
-        /// Repeating a failed attempt.
+        /// Retries of a failed attempt.
         retry: Option<Switch<RetrySection>> = (),
         /// Starting another attempt beside a slow one.
         hedge: Option<Switch<HedgeSection>> = (),
@@ -139,13 +139,13 @@ section! {
         multiplier: Option<f64> = Plain(1.0, 100.0),
         /// The cap on that growth.
         max_wait: Option<Duration> = WAIT,
-        /// How far a wait may stray, in percent.
+        /// The random variation of a wait, in percent.
         jitter: Option<f64> = Percent(0.0, 100.0),
         /// Classes to retry.
         on: Option<Vec<String>> = Text::Class,
         /// Classes never to retry.
         except: Option<Vec<String>> = Text::Class,
-        /// The limit on repeats. Absent means the default budget.
+        /// The retry budget. Absent means the default one.
         budget: Option<Switch<BudgetSection>> = (),
     }
 }
@@ -153,9 +153,9 @@ section! {
 section! {
     /// The keys under `retry.budget`. [`Budget`](super::Budget) explains them.
     BudgetSection {
-        /// Repeats earned by a hundred first attempts.
+        /// Retries earned by a hundred first attempts.
         percent: Option<f64> = Percent(0.0, 1_000.0),
-        /// Repeats allowed each second whatever the traffic.
+        /// Retries allowed each second whatever the traffic.
         min_per_second: Option<f64> = Plain(0.0, 1_000_000.0),
     }
 }
@@ -179,7 +179,7 @@ section! {
         per: Option<Duration> = PERIOD,
         /// Whose calls count together. Required once merged.
         scope: Option<Scope> = (),
-        /// The longest wait for a turn.
+        /// The longest wait for a token.
         max_wait: Option<Duration> = WAIT,
         /// Whether calls need a live share.
         strict: Option<bool> = (),

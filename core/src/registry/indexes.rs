@@ -15,7 +15,7 @@ pub fn unescaped(id: &str) -> String {
     percent_decode_str(id).decode_utf8_lossy().replace('\\', "/")
 }
 
-/// One entry for each instance of its owner.
+/// Instances by [`unescaped`] id, to find them from a URL's path.
 #[derive(Debug, Default)]
 pub(super) struct IdIndex(BTreeSet<(String, Key)>);
 
@@ -49,12 +49,13 @@ pub const OVERRIDE_KEPT_FOR: Duration = Duration::from_secs(24 * 3_600);
 /// The most absent instances whose overrides a namespace keeps. Those that left first go first.
 pub const MAX_ABSENT: usize = 10_000;
 
-/// Whether an override outlasts its instance, which only one that takes it out of service does.
-/// `Unknown` is Eureka's word for no override.
+/// Only an override that takes its instance out of service outlasts it. `Unknown` is Eureka's value
+/// for no override.
 pub(super) fn is_kept(status_override: &Override) -> bool {
     !matches!(status_override.status, Status::Up | Status::Unknown)
 }
 
+/// Instances that were removed with an override, which applies again if they return.
 #[derive(Debug, Default)]
 pub(super) struct AbsentInstances {
     instances: BTreeMap<Key, Arc<Instance>>,
@@ -111,6 +112,7 @@ impl AbsentInstances {
 /// As long as Eureka keeps a change in its delta.
 const DELTA_RETENTION: Duration = Duration::from_secs(180);
 
+/// The latest change of each recently changed instance, for Eureka's delta.
 #[derive(Debug, Default)]
 pub(super) struct RecentChanges {
     /// Counts every change.

@@ -1,4 +1,4 @@
-//! One instance: what it says of itself, what is valid, and which status is in force.
+//! One instance: its registration, its validation, and who may change its status.
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
@@ -34,7 +34,7 @@ pub enum Status {
 }
 
 impl Status {
-    /// Every status. Its length is in its type, so it cannot be promised.
+    /// Every status. Hidden, because a new status would change the array's type.
     #[doc(hidden)]
     pub const ALL: [Self; 5] =
         [Self::Starting, Self::Up, Self::Down, Self::OutOfService, Self::Unknown];
@@ -87,7 +87,7 @@ impl Key {
     }
 }
 
-/// What an instance says of itself.
+/// The fields that an instance registers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Registration {
@@ -202,7 +202,7 @@ impl Registration {
     }
 }
 
-/// An operator's word on an instance.
+/// A status that an operator set for an instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Override {
     /// The status to list it with.
@@ -219,9 +219,9 @@ pub struct Override {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Instance {
-    /// What it says of itself.
+    /// The fields that it registered.
     pub registration: Arc<Registration>,
-    /// What an operator says of it.
+    /// An operator's override of its status.
     pub status_override: Option<Arc<Override>>,
     /// Its agent's stream has broken.
     pub suspect: bool,
@@ -254,7 +254,8 @@ impl Instance {
 /// The `who` of an override that was set through the status route on a server without tokens.
 pub const ANONYMOUS: &str = "Eureka API";
 
-/// Who calls the status route.
+/// Who calls Eureka's status route. Instances and operators both use it, and an instance must never
+/// change an operator's override.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StatusCaller {
     /// It has the role `agent`, or the server has no tokens and the request has the form that

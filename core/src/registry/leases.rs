@@ -1,4 +1,4 @@
-//! When each instance is next due, and whether so many are late that the network is to blame.
+//! Lease timers, and Eureka's self-preservation: eviction pauses while many renewals are late.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub(super) struct Lease {
     due: Time,
 }
 
-/// What became of a lease that was due.
+/// The state of a lease after its timer fires.
 pub(super) enum LeaseState {
     Late,
     Preserved,
@@ -64,7 +64,7 @@ impl Leases {
         self.total -= 1;
     }
 
-    /// One crash is never taken for a partition, however small the registry.
+    /// It takes two late instances, so that one crash in a small registry is still evicted.
     pub(super) fn is_preserving(&self) -> bool {
         !self.limit.is_zero()
             && self.late >= 2
@@ -85,7 +85,7 @@ impl Leases {
         let expiry = lease.expiry;
         let (state, due) = if !lease.late {
             self.late += 1;
-            // A moment later at least, so that all who fall late together are counted first.
+            // At least 1 ms later, so that leases that are late together are counted first.
             (LeaseState::Late, expiry.max(now + Duration::from_millis(1)))
         } else if self.is_preserving() && now < expiry + self.limit {
             (LeaseState::Preserved, (now + registration.expires_after()).min(expiry + self.limit))

@@ -32,7 +32,7 @@ pub const MAX_INSTANCES: usize = 50_000;
 /// The most instances of one service.
 pub const MAX_INSTANCES_OF_A_SERVICE: usize = 5_000;
 
-/// Why a registration was not taken.
+/// Why a registration was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refused {
@@ -47,7 +47,7 @@ pub enum Refused {
     NamespaceFull,
 }
 
-/// How a registry is doing.
+/// A registry's counts and self-preservation state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
@@ -100,8 +100,8 @@ impl Registry {
 
     /// Adds or replaces an instance, with a full lease. `holder` is the stream that it came by.
     ///
-    /// A stream cannot take back what another took from it and still holds: the old process of a
-    /// restart may report `down` after the new one's hello.
+    /// A stream cannot take an instance back from the stream that replaced it: during a restart,
+    /// the old process may report `down` after the new one has registered.
     pub fn register(
         &mut self,
         registration: Registration,
@@ -175,7 +175,7 @@ impl Registry {
         true
     }
 
-    /// Changes a registration for somebody else, which is no sign of life. `Ok(false)` if unknown.
+    /// Changes a registration without renewing its lease. `Ok(false)` if it is unknown.
     pub fn amend(
         &mut self,
         key: &Key,
@@ -190,8 +190,8 @@ impl Registry {
         Ok(self.change(key, now, |it| it.registration = Arc::new(registration)).is_some())
     }
 
-    /// Removes an instance, and says whether it did. A stream cannot remove what another holds:
-    /// the old process of a restart may say goodbye after the new one's hello.
+    /// Removes an instance, and returns whether it did. A stream cannot remove what another holds:
+    /// during a restart, the old process may cancel after the new one has registered.
     pub fn cancel(&mut self, key: &Key, by: Option<AgentId>, now: Time) -> bool {
         let may = |entry: &Entry| by.is_none() || entry.holder.is_none() || entry.holder == by;
         let removes = self.entries.get(key).is_some_and(may);
@@ -223,8 +223,7 @@ impl Registry {
         Some(after)
     }
 
-    /// Lets go of what an agent's stream had registered. If the stream `broke`, those instances
-    /// are suspect.
+    /// Releases a stream's instances. If the stream `broke`, they become suspect.
     pub fn disconnect(&mut self, agent: AgentId, broke: bool, now: Time) {
         for key in self.held.remove(&agent).unwrap_or_default() {
             if let Some(entry) = self.entries.get_mut(&key) {
@@ -429,7 +428,7 @@ impl Registry {
         self.recent.iter()
     }
 
-    /// How it is doing.
+    /// Its counts and self-preservation state.
     pub fn health(&self) -> Health {
         Health {
             instances: self.entries.len(),
@@ -449,7 +448,7 @@ impl Registry {
 
 /// Watching. The service `""` stands for all.
 impl Registry {
-    /// Owes the watcher a snapshot of the service, and its changes from then on.
+    /// Queues a snapshot of the service for the watcher, and then its changes.
     pub fn watch(&mut self, id: WatcherId, service: &str) {
         self.watchers.watch(id, service_name(service));
     }
@@ -464,12 +463,12 @@ impl Registry {
         self.watchers.forget(id);
     }
 
-    /// The watchers that have got news since the last call.
+    /// The watchers with new updates since the last call.
     pub fn take_woken(&mut self) -> HashSet<WatcherId> {
         std::mem::take(&mut self.watchers.woken)
     }
 
-    /// What a watcher hears next, if anything.
+    /// A watcher's next update, if any.
     pub fn news(&mut self, id: WatcherId) -> Option<News> {
         self.watchers.next(id, |service| {
             listed(&self.entries, service, None).map(|entry| Arc::clone(&entry.instance)).collect()

@@ -1,4 +1,4 @@
-//! Who watches which service, and what each has yet to hear.
+//! Which watcher follows which service, and each watcher's queue of updates.
 //!
 //! A change costs one push for each watcher of its service, however large the registry is.
 
@@ -16,7 +16,7 @@ const MAX_QUEUED: usize = 1_024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WatcherId(pub u64);
 
-/// What a watcher hears next.
+/// One update for a watcher.
 #[derive(Debug, PartialEq, Eq)]
 pub struct News {
     /// The service that these are all the instances of, or `""` for the whole registry. With

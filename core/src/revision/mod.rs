@@ -109,7 +109,7 @@ pub struct Plan {
     pub alerts: Vec<(String, Change<AlertRule>)>,
 }
 
-/// What the holder of an earlier revision lacks.
+/// The changes since an earlier revision.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Update<'a> {

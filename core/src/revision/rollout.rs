@@ -50,7 +50,7 @@ impl<K: Ord> Rollout<K> {
                 let lag = refused.map_or(Lag::Behind(obeyed), |(_, why)| Lag::Refused(why));
                 self.lacking.insert(agent, lag);
             } else if self.lacking.get(&agent) == Some(&Lag::Gone) {
-                // Of two agents with one name, the quick one does not vouch for the other.
+                // Of two agents with one name, the one that is behind decides.
                 self.lacking.remove(&agent);
             }
         }

@@ -85,7 +85,7 @@ impl Bench {
         self.fleet.verdict(AgentId(agent), DB, self.now).phase
     }
 
-    /// The agents that have taken a lease or may take one.
+    /// The agents that have started a probe or may start one.
     fn holders(&self) -> Vec<u64> {
         let holds = |&agent: &u64| matches!(self.phase(agent), Phase::HalfOpen { leases: 1.., .. });
         (0..self.agents).filter(holds).collect()

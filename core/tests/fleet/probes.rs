@@ -1,4 +1,4 @@
-//! Leases: who is offered one, how they end, and what their results decide.
+//! Probes: who is offered one, how they end, and what their results decide.
 
 use std::time::Duration;
 

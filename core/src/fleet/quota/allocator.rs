@@ -1,6 +1,7 @@
-//! Divides one rate among agents, so that what they may be using never adds up to more than it.
+//! Divides one limit among agents, so that the shares in use never add up to more than it.
 //!
-//! A share is lowered first. Only when its agent has confirmed that does another rise.
+//! Capacity moves in two steps: one share is lowered, and another rises only after that agent has
+//! confirmed. Shares, demands and capacity are all fractions of the limit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,13 +13,13 @@ use crate::fleet::AgentId;
 use crate::link::{RECONNECT_CAP, REPORT_TICK, Share, Usage};
 use crate::share::{RESERVED_FOR, SAVINGS, SMALL_SHARE, UNSHARED};
 
-/// A share within this part of its due is not worth a message.
+/// A share within this fraction of its target is not worth an update.
 const TOLERANCE: f64 = 0.08;
 /// How often a strict share is renewed.
 const RENEW_INTERVAL: Duration = Duration::from_secs(5);
-/// The longest that a call stays unreported by an agent that is in touch.
+/// The longest that a connected agent takes to report a call.
 const REPORT_LAG: Duration = Duration::from_millis(1_250);
-/// Less of the whole than this is rounding.
+/// A smaller fraction is rounding error.
 const EPSILON: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,7 +27,7 @@ struct Holder {
     share: Share,
     /// The most that it may still be using: more than `share` until a lowering has taken effect.
     max_in_use: f64,
-    /// When `held` falls to `share`, once the agent has confirmed that.
+    /// When `max_in_use` falls to `share`, once the agent has confirmed that.
     frees_at: Option<Time>,
     demand: Demand,
     reported_at: Time,
@@ -37,14 +38,14 @@ struct Holder {
 pub(super) struct QuotaAllocator {
     pub(super) config: QuotaConfig,
     holders: BTreeMap<AgentId, Holder>,
-    /// Agents that have gone, by seat, each reserved until its `frees_at`.
+    /// Disconnected agents, by seat. Each share stays reserved until its `frees_at`.
     departed: BTreeMap<u64, Holder>,
     /// Calls that the fleet as a whole could have made, and has not.
     surplus: f64,
     /// The part of the rate whose use is reported, as of `counted_to`.
     reported_fraction: f64,
     counted_to: Time,
-    /// When this server took over from one whose shares may live on.
+    /// When this server took over from another, whose shares may still be in use.
     restarted: Option<Time>,
     /// The agents whose share must be sent afresh.
     pub(super) stale: BTreeSet<AgentId>,
@@ -91,18 +92,20 @@ impl QuotaAllocator {
             Some(held)
                 if (held.seat, held.serial) == (seat, serial) && holder.max_in_use > fraction =>
             {
+                // The agent confirms its lowered share.
                 holder.frees_at.get_or_insert(now + self.config.cooldown);
             }
             Some(_) => {}
             None => drop(self.stale.insert(agent)),
         }
+        // A small share has almost no burst, so its calls are refunded from the surplus.
         if may_refund && usage.taken > 0 && fraction * self.config.calls <= 4.0 * SMALL_SHARE {
             holder.share.refunded = holder.share.refunded.saturating_add(usage.taken);
             self.stale.insert(agent);
         }
     }
 
-    /// Seats an agent with the share that it brings, which an earlier stream or server gave it.
+    /// Adds an agent, with the share that it claims from an earlier stream or server.
     fn join(&mut self, agent: AgentId, seat: u64, claim: Option<Share>, now: Time) {
         let before = claim.and_then(|claim| self.departed.remove(&claim.seat)).unwrap_or_default();
         let fraction = match claim {
@@ -119,7 +122,7 @@ impl QuotaAllocator {
             None if !self.config.strict => UNSHARED.min(1.0 / (self.holders.len() + 1) as f64),
             None => 0.0,
         };
-        // It keeps its seat, since this stream too may end before it hears of a new one.
+        // It keeps its seat, since this stream may also end before it learns of a new one.
         let old = claim.unwrap_or(Share { seat, ..Share::default() });
         let serial = old.serial.max(before.share.serial).wrapping_add(1);
         let holder = Holder {
@@ -141,11 +144,12 @@ impl QuotaAllocator {
         }
     }
 
-    /// Counts reported calls, and says whether there is room for them and for all unreported ones.
+    /// Charges reported calls to the surplus, and returns whether it still covers all unreported
+    /// ones, so that a refund is safe.
     fn spend_surplus(&mut self, taken: u64, now: Time) -> bool {
         let (rate, calls) = (self.config.per_second(), self.config.calls);
         let earned = self.reported_fraction * rate * now.since(self.counted_to).as_secs_f64();
-        // Agents save the other half. No honest fleet can owe more than all that they save.
+        // The agents' buckets hold the other half of the burst, which also bounds the debt.
         let most = calls * SAVINGS / 2.0;
         let least = -(most + self.holders.len() as f64);
         self.surplus = ((self.surplus + earned).min(most) - taken as f64).max(least);
@@ -181,42 +185,52 @@ impl QuotaAllocator {
             *if is_reporting { &mut reporting } else { &mut silent } += holder.max_in_use;
         }
         let reserved: f64 = self.departed.values().map(|holder| holder.max_in_use).sum();
+        // After a restart, divide only what agents have claimed: others may hold the rest.
         let capacity = if self.is_recovering(now) { reporting + silent } else { 1.0 - reserved };
-        // Or a service that crashed and came back would be shut out by its own reservation.
+        // Without this floor, a restarted service would be shut out by its own reservation.
         let capacity = capacity.clamp(if self.config.strict { 0.0 } else { UNSHARED }, 1.0);
         self.reported_fraction = (capacity - silent).max(0.0);
         self.rebalance(capacity, now);
     }
 
+    /// Moves shares towards their max-min fair targets, as far as is safe at this tick.
     fn rebalance(&mut self, capacity: f64, now: Time) {
         let rate = self.config.per_second().max(f64::MIN_POSITIVE);
         let demands: Vec<_> =
             self.holders.values().map(|it| it.demand.per_second() / rate).collect();
         let mut all: Vec<_> =
             self.holders.iter_mut().zip(max_min_fair(capacity, &demands)).collect();
+        // `unassigned` is in no share. `free` also leaves out what lowered shares may still use.
         let unassigned = capacity - all.iter().map(|((_, it), _)| it.share.fraction).sum::<f64>();
         let free = capacity - all.iter().map(|((_, it), _)| it.max_in_use).sum::<f64>();
+        // Ignore small shortfalls, unless enough is unassigned to be worth handing out.
         let tolerance = if unassigned > capacity * TOLERANCE / 4.0 { 0.0 } else { TOLERANCE };
         let shortfall = |holder: &Holder, target: f64| {
             let current = holder.share.fraction;
             if current < target * (1.0 - tolerance) { target - current } else { 0.0 }
         };
         let needed: f64 = all.iter().map(|((_, holder), target)| shortfall(holder, *target)).sum();
+        // Lower shares only by what the shortfalls need, and split what is free among those pro
+        // rata.
         let mut to_reclaim = needed - unassigned;
         let granted_part = (free / needed).min(1.0);
 
-        // The largest excess goes first, so that few agents are disturbed.
+        // Sort by excess, largest first, so that few shares have to be lowered.
         all.sort_by(|((_, a), a_target), ((_, b), b_target)| {
             (a_target - a.share.fraction).total_cmp(&(b_target - b.share.fraction))
         });
         for ((&agent, holder), target) in all {
             let (current, missing) = (holder.share.fraction, shortfall(holder, target));
             let fraction = if missing > EPSILON && granted_part > TOLERANCE {
+                // Raise, from free capacity only. If little is free, wait instead of sending a
+                // small step.
                 current + missing * granted_part
             } else if to_reclaim > EPSILON
                 && current > target + EPSILON
                 && holder.max_in_use <= current
             {
+                // Lower, unless an earlier lowering is still pending. Others get it at a later
+                // tick.
                 to_reclaim -= current - target;
                 target
             } else {
@@ -224,14 +238,14 @@ impl QuotaAllocator {
             };
             holder.share =
                 Share { fraction, serial: holder.share.serial.wrapping_add(1), ..holder.share };
-            // What the agent confirmed was another share.
+            // Any earlier confirmation was of the old share, so it frees nothing now.
             (holder.max_in_use, holder.frees_at) = (holder.max_in_use.max(fraction), None);
             holder.sent_at = now;
             self.stale.insert(agent);
         }
     }
 
-    /// When the round after one at `now` is due.
+    /// Ticks come faster while a lowered share has yet to take effect.
     pub(super) fn next_tick(&self, now: Time) -> Time {
         let unsettled =
             self.holders.values().any(|holder| holder.max_in_use > holder.share.fraction);

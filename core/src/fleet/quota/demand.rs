@@ -1,16 +1,17 @@
-//! An agent's demand, estimated over a long time while it is steady and afresh when it moves.
+//! An agent's demand, as an EWMA with change detection, and the max-min fair split of a limit.
 //!
-//! One report of a quiet agent is mostly chance, and shares that chase chance are wasted.
+//! One report from a quiet agent is mostly noise, so the estimate is a long-term average. It
+//! restarts when the latest report or the short-term average contradicts it.
 
 use std::time::Duration;
 
 use crate::Time;
 use crate::link::REPORT_TICK;
 
-/// The seconds over which the two averages forget.
+/// The time constants of the two averages.
 const LONG_TERM_SECS: f64 = 60.0;
 const SHORT_TERM_SECS: f64 = 3.0;
-/// Agents without demand do not report, so a silence this long is a report of none.
+/// Agents without demand do not report, so this long a silence means zero demand.
 const SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,7 +27,7 @@ impl Sample {
         self.seconds = self.seconds * kept + next.seconds;
     }
 
-    /// Whether chance would hardly give these calls at that rate.
+    /// True if `calls` is too far from `rate` to be Poisson noise.
     fn contradicts(self, rate: f64) -> bool {
         let expected = rate * self.seconds;
         (self.calls - expected).abs() > 4.0 * expected.sqrt() + 2.0
@@ -43,7 +44,7 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    /// Skips a time of which nothing is known.
+    /// Skips the time for which the agent was disconnected.
     pub(super) fn resume(self, now: Time) -> Self {
         Self { counted_to: now, ..self }
     }
@@ -79,7 +80,8 @@ impl Demand {
     }
 }
 
-/// Splits `capacity` max-min fairly among these wants, and what nobody wants evenly.
+/// Max-min fair shares, by water-filling: 100 among demands of 10, 80 and 80 gives 10, 45 and 45.
+/// Capacity beyond all demands is split evenly.
 pub(super) fn max_min_fair(capacity: f64, demands: &[f64]) -> impl Iterator<Item = f64> {
     let mut sorted = demands.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);

@@ -1,4 +1,4 @@
-//! The server's side of fleet limits: a divider for each rate limit and each retry floor in use.
+//! The server's side of fleet limits: a [`QuotaAllocator`] for each rate limit and retry floor.
 
 mod allocator;
 mod demand;
@@ -15,7 +15,7 @@ use crate::policy::{PolicySet, Resolved, Scope};
 use crate::share::{RESERVED_FOR, Relief};
 use allocator::QuotaAllocator;
 
-/// How often shares are worked out again.
+/// How often shares are recomputed.
 const REBALANCE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,13 +24,13 @@ enum Kind {
     RetryFloor,
 }
 
-/// What is divided, and how carefully.
+/// The limit that an allocator divides: `calls` in each `per`.
 #[derive(Clone, Copy, Debug)]
 struct QuotaConfig {
     calls: f64,
     per: Duration,
     strict: bool,
-    /// How long a share that is given up goes to nobody else.
+    /// How long released capacity stays unassigned.
     cooldown: Duration,
     refunds: bool,
 }
@@ -69,7 +69,7 @@ pub(super) struct Quotas {
     epoch: u64,
     started: Time,
     allocators: HashMap<Key, QuotaAllocator>,
-    /// The next round of each divider.
+    /// The next tick of each allocator.
     timers: BTreeSet<(Time, Key)>,
 }
 
@@ -78,8 +78,8 @@ impl Quotas {
         Self { epoch, started, allocators: HashMap::new(), timers: BTreeSet::new() }
     }
 
-    /// Shares are fractions, so they outlive a change of what they divide. They outlive its removal
-    /// too, until their agents have heard of that: it may be rolled back before they do.
+    /// Shares are fractions, so they stay valid when the limit changes. A removed limit keeps its
+    /// allocator until the agents leave, since the removal may be rolled back before they see it.
     pub(super) fn configure(&mut self, policies: &PolicySet) {
         for ((name, kind), allocator) in &mut self.allocators {
             allocator.config =
@@ -106,7 +106,7 @@ impl Quotas {
                 self.timers.insert((now, key.clone()));
             }
             if let Some(allocator) = self.allocators.get_mut(&key) {
-                // Streams are numbered afresh in each epoch.
+                // Agent ids restart in each epoch, so the epoch is mixed in to keep seats unique.
                 allocator.report(agent, self.epoch.rotate_right(24) ^ agent.0, usage, now);
                 mark_stale(allocator, name, out);
             }
