@@ -44,7 +44,7 @@ pub fn retry_after<E>(
 
 impl Resolved {
     /// Whether a request with this HTTP method is safe to repeat, by RFC 9110 or by the policy.
-    pub fn repeats_http(&self, method: &str) -> bool {
+    pub fn is_idempotent_http(&self, method: &str) -> bool {
         matches!(method, "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE")
             || self
                 .idempotent
@@ -53,7 +53,7 @@ impl Resolved {
     }
 
     /// Whether the policy lists the gRPC method at this path, with or without its service.
-    pub fn repeats_grpc(&self, path: &str) -> bool {
+    pub fn is_idempotent_grpc(&self, path: &str) -> bool {
         let names = |listed: &str| {
             let rest = path.strip_suffix(listed.trim_start_matches('/'));
             rest.is_some_and(|rest| {
@@ -72,7 +72,7 @@ mod tests {
     fn a_grpc_method_is_listed_by_its_whole_name() {
         let lists = |entry: &str| {
             Resolved { idempotent: vec![entry.into()], ..Resolved::default() }
-                .repeats_grpc("/shop.v1.Pay/GetCharge")
+                .is_idempotent_grpc("/shop.v1.Pay/GetCharge")
         };
         assert!(
             ["*", "GetCharge", "Pay/GetCharge", "shop.v1.Pay/GetCharge", "/shop.v1.Pay/GetCharge"]

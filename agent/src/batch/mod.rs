@@ -2,15 +2,15 @@
 //!
 //! Implement [`Job`], and run it with a [`Batch`] on the guard of whatever it writes to.
 
-mod attempt;
 mod job;
 mod report;
 mod run;
+mod wait;
 
 use std::pin::pin;
 use std::time::Duration;
 
-use fuseboard_core::batch::Skips;
+use fuseboard_core::batch::SkipPolicy;
 pub use fuseboard_core::batch::{Checkpoint, CheckpointError};
 use fuseboard_core::policy::Classes;
 pub use job::{Job, Recovery, Work};
@@ -25,7 +25,7 @@ use crate::Guard;
 pub struct Batch {
     guard: Guard,
     chunk_size: usize,
-    skips: Skips,
+    skips: SkipPolicy,
     max_pause: Duration,
     start: Checkpoint,
 }
@@ -36,7 +36,7 @@ impl Batch {
         Self {
             guard: guard.clone(),
             chunk_size: 100,
-            skips: Skips::default(),
+            skips: SkipPolicy::default(),
             max_pause: Duration::from_secs(300),
             start: Checkpoint::default(),
         }
@@ -47,11 +47,11 @@ impl Batch {
         Self { chunk_size: items.max(1), ..self }
     }
 
-    /// Skips up to `limit` items that fail with one of these classes, each of which may end in
+    /// SkipPolicy up to `limit` items that fail with one of these classes, each of which may end in
     /// `*`. The limit is for reading, processing and writing together, over all runs of the job.
     pub fn skip(self, classes: impl IntoIterator<Item: Into<String>>, limit: u64) -> Self {
         let classes = Classes(classes.into_iter().map(Into::into).collect());
-        Self { skips: Skips { classes, limit }, ..self }
+        Self { skips: SkipPolicy { classes, limit }, ..self }
     }
 
     /// How long the job may pause without getting anywhere, before it fails.

@@ -5,25 +5,25 @@ use std::pin::Pin;
 use std::slice;
 use std::time::Duration;
 
-use fuseboard_core::batch::{Fate, Step, Suspects};
+use fuseboard_core::batch::{Disposition, Step, Suspects};
 
-use super::attempt::{GaveUp, Pacer, Tries, fault};
+use super::wait::{GaveUp, StepAttempts, Waiter, failure};
 use super::{Batch, Cause, Checkpoint, Job, JobError, Recovery, Stage, Summary, Work};
 use crate::call::Failed;
 use crate::{Error, Outcome};
 
-type Flow<J, T = ()> = Result<T, Cause<<J as Job>::Error>>;
+type RunResult<J, T = ()> = Result<T, Cause<<J as Job>::Error>>;
 
 pub(super) struct Run<'a, J: Job, S> {
     job: &'a mut J,
-    pacer: Pacer<'a, S>,
+    waiter: Waiter<'a, S>,
     checkpoint: Checkpoint,
     /// That of the reader's next item.
     position: u64,
     at_end: bool,
     read: u64,
     /// How many items were settled when the job last heard of its progress.
-    told: u64,
+    reported: u64,
     suspects: Suspects<Suspect<J::Output, J::Error>>,
 }
 
@@ -38,11 +38,11 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         let checkpoint = std::mem::take(&mut batch.start);
         Self {
             job,
-            pacer: Pacer::new(batch, stop),
+            waiter: Waiter::new(batch, stop),
             position: checkpoint.position(),
             at_end: false,
             read: checkpoint.settled(),
-            told: checkpoint.settled(),
+            reported: checkpoint.settled(),
             checkpoint,
             suspects: Suspects::default(),
         }
@@ -52,12 +52,12 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         let result = self.chunks().await;
         let summary = Summary {
             read: self.read,
-            filtered: self.checkpoint.count(Fate::Filtered),
-            written: self.checkpoint.count(Fate::Written),
-            skipped: self.checkpoint.count(Fate::Skipped),
-            recovered: self.checkpoint.count(Fate::Recovered),
-            retries: self.pacer.retries,
-            paused: self.pacer.paused,
+            filtered: self.checkpoint.count(Disposition::Filtered),
+            written: self.checkpoint.count(Disposition::Written),
+            skipped: self.checkpoint.count(Disposition::Skipped),
+            recovered: self.checkpoint.count(Disposition::Recovered),
+            retries: self.waiter.retries,
+            paused: self.waiter.paused,
             checkpoint: self.checkpoint,
         };
         match result {
@@ -66,7 +66,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         }
     }
 
-    async fn chunks(&mut self) -> Flow<J> {
+    async fn chunks(&mut self) -> RunResult<J> {
         self.job.open(self.position).await.map_err(|error| Cause::at(Stage::Read, error))?;
         while !self.at_end {
             let (mut positions, mut items) = (Vec::new(), Vec::new());
@@ -77,10 +77,10 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
                 }
             }
             if !items.is_empty() && self.write(Step::Chunk, &positions, &items).await?.is_some() {
-                self.search(positions, items).await?;
+                self.scan(positions, items).await?;
             }
-            self.retry_witnessed().await?;
-            self.tell_progress().await?;
+            self.retest_suspects().await?;
+            self.report_progress().await?;
         }
         while !self.suspects.is_empty() {
             self.probe_with_suspect().await?;
@@ -88,19 +88,19 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         Ok(())
     }
 
-    async fn read_chunk(&mut self) -> Flow<J, Vec<(u64, J::Input)>> {
+    async fn read_chunk(&mut self) -> RunResult<J, Vec<(u64, J::Input)>> {
         let mut chunk = Vec::new();
-        while chunk.len() < self.pacer.batch.chunk_size {
-            self.pacer.wait(Duration::ZERO).await?;
+        while chunk.len() < self.waiter.batch.chunk_size {
+            self.waiter.wait(Duration::ZERO).await?;
             let Some(result) = self.job.read().await.transpose() else {
                 self.at_end = true;
                 break;
             };
             let position = self.position;
             self.position = position.saturating_add(1);
-            let skips = &self.pacer.batch.skips;
+            let skips = &self.waiter.batch.skips;
             let result = match result {
-                Err(error) if !fault(&J::classify(&error)).is_some_and(|f| skips.cover(f)) => {
+                Err(error) if !failure(&J::classify(&error)).is_some_and(|f| skips.allows(f)) => {
                     return Err(Cause::at(Stage::Read, error));
                 }
                 _ if self.checkpoint.is_settled(position) => continue,
@@ -115,24 +115,24 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         Ok(chunk)
     }
 
-    async fn process(&mut self, position: u64, input: J::Input) -> Flow<J, Option<J::Output>> {
-        self.pacer.wait(Duration::ZERO).await?;
-        let mut tries = Tries::new(Step::Process);
+    async fn process(&mut self, position: u64, input: J::Input) -> RunResult<J, Option<J::Output>> {
+        self.waiter.wait(Duration::ZERO).await?;
+        let mut tries = StepAttempts::new(Step::Process);
         let gave_up = loop {
             let error = match self.job.process(&input).await {
                 Ok(output) => {
                     if output.is_none() {
-                        self.checkpoint.settle(position, Fate::Filtered);
+                        self.checkpoint.settle(position, Disposition::Filtered);
                     }
                     // While writes fail, items that merely pass by must not prolong the job.
                     if self.suspects.is_empty() {
-                        self.pacer.pauses.reset();
+                        self.waiter.pause_budget.reset();
                     }
                     return Ok(output);
                 }
                 Err(error) => Error::Call(error),
             };
-            if let Some(gave_up) = self.pacer.after::<J>(&mut tries, error).await? {
+            if let Some(gave_up) = self.waiter.after_failure::<J>(&mut tries, error).await? {
                 break gave_up;
             }
         };
@@ -151,23 +151,25 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         step: Step,
         positions: &[u64],
         items: &[J::Output],
-    ) -> Flow<J, Option<(J::Error, bool)>> {
-        self.pacer.wait(Duration::ZERO).await?;
+    ) -> RunResult<J, Option<(J::Error, bool)>> {
+        self.waiter.wait(Duration::ZERO).await?;
         let mut after = self.checkpoint.clone();
         for &position in positions {
-            after.settle(position, Fate::Written);
+            after.settle(position, Disposition::Written);
         }
-        let mut tries = Tries::new(step);
+        let mut tries = StepAttempts::new(step);
         loop {
             // Inside a block, so that a refused write is never even begun.
             let write = async { self.job.write(items, &after).await };
-            let Err(error) = self.pacer.batch.guard.call(write).classify(classify::<J>).await
+            let Err(error) = self.waiter.batch.guard.call(write).classify(classify::<J>).await
             else {
                 break;
             };
-            match self.pacer.after::<J>(&mut tries, error).await? {
+            match self.waiter.after_failure::<J>(&mut tries, error).await? {
                 None => {}
-                Some(GaveUp::Skippable { error, certain }) => return Ok(Some((error, certain))),
+                Some(GaveUp::Skippable { error, outage_ruled_out }) => {
+                    return Ok(Some((error, outage_ruled_out)));
+                }
                 Some(GaveUp::Fatal(why)) => {
                     self.recover(Stage::Write, positions, Work::Write(items), why).await?;
                     return Ok(None);
@@ -175,53 +177,61 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
             }
         }
         self.checkpoint = after;
-        self.suspects.note_success();
-        self.pacer.pauses.reset();
-        self.tell_progress().await.map(|()| None)
+        self.suspects.record_success();
+        self.waiter.pause_budget.reset();
+        self.report_progress().await.map(|()| None)
     }
 
     /// Writes a chunk that failed item by item.
-    async fn search(&mut self, positions: Vec<u64>, items: Vec<J::Output>) -> Flow<J> {
-        self.suspects.begin_search();
+    async fn scan(&mut self, positions: Vec<u64>, items: Vec<J::Output>) -> RunResult<J> {
+        self.suspects.begin_scan();
         let last = positions.last().copied();
         for (position, item) in positions.into_iter().zip(items) {
             while self.suspects.is_full() {
                 self.probe_with_suspect().await?;
             }
             let failure = self.write(Step::Item, &[position], slice::from_ref(&item)).await?;
-            if let Some((error, certain)) = failure {
-                let proven = self.suspects.note_failure(Some(position) == last);
-                self.judge(Suspect { position, item, error }, certain || proven).await?;
+            if let Some((error, outage_ruled_out)) = failure {
+                let proven = self.suspects.record_failure(Some(position) == last);
+                self.skip_or_set_aside(
+                    Suspect { position, item, error },
+                    outage_ruled_out || proven,
+                )
+                .await?;
             }
-            self.retry_witnessed().await?;
+            self.retest_suspects().await?;
         }
         Ok(())
     }
 
-    async fn retry_witnessed(&mut self) -> Flow<J> {
-        while let Some(Suspect { position, item, .. }) = self.suspects.take_witnessed() {
+    async fn retest_suspects(&mut self) -> RunResult<J> {
+        while let Some(Suspect { position, item, .. }) = self.suspects.take_retestable() {
             let failure = self.write(Step::Item, &[position], slice::from_ref(&item)).await?;
             if let Some((error, _)) = failure {
-                self.judge(Suspect { position, item, error }, true).await?;
+                self.skip_or_set_aside(Suspect { position, item, error }, true).await?;
             }
         }
         Ok(())
     }
 
-    async fn probe_with_suspect(&mut self) -> Flow<J> {
+    async fn probe_with_suspect(&mut self) -> RunResult<J> {
         let Some(Suspect { position, item, error }) = self.suspects.take_oldest() else {
             return Ok(());
         };
-        let wait = self.pacer.pauses.take(None).ok_or(Cause::Undecided(error))?;
-        self.pacer.pause(wait).await?;
+        let wait = self.waiter.pause_budget.take(None).ok_or(Cause::Undecided(error))?;
+        self.waiter.pause(wait).await?;
         let failure = self.write(Step::Item, &[position], slice::from_ref(&item)).await?;
-        if let Some((error, certain)) = failure {
-            self.judge(Suspect { position, item, error }, certain).await?;
+        if let Some((error, outage_ruled_out)) = failure {
+            self.skip_or_set_aside(Suspect { position, item, error }, outage_ruled_out).await?;
         }
-        self.retry_witnessed().await
+        self.retest_suspects().await
     }
 
-    async fn judge(&mut self, suspect: Suspect<J::Output, J::Error>, bad: bool) -> Flow<J> {
+    async fn skip_or_set_aside(
+        &mut self,
+        suspect: Suspect<J::Output, J::Error>,
+        bad: bool,
+    ) -> RunResult<J> {
         if !bad {
             self.suspects.set_aside(suspect);
             return Ok(());
@@ -235,12 +245,12 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         position: u64,
         work: Work<'_, J::Input, J::Output>,
         error: J::Error,
-    ) -> Flow<J> {
-        if !self.pacer.batch.skips.has_room(&self.checkpoint) {
+    ) -> RunResult<J> {
+        if !self.waiter.batch.skips.has_room(&self.checkpoint) {
             return Err(Cause::SkipLimit(error));
         }
         self.job.skipped(position, work, &error).await.map_err(callback_failed)?;
-        self.set_down(&[position], Fate::Skipped).await
+        self.settle(&[position], Disposition::Skipped).await
     }
 
     async fn recover(
@@ -249,24 +259,24 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         positions: &[u64],
         work: Work<'_, J::Input, J::Output>,
         why: Failed<J::Error>,
-    ) -> Flow<J> {
+    ) -> RunResult<J> {
         if self.job.recover(work, &why).await.map_err(callback_failed)? == Recovery::Declined {
             return Err(Cause::Failed(stage, why));
         }
-        self.set_down(positions, Fate::Recovered).await
+        self.settle(positions, Disposition::Recovered).await
     }
 
-    async fn set_down(&mut self, positions: &[u64], fate: Fate) -> Flow<J> {
+    async fn settle(&mut self, positions: &[u64], disposition: Disposition) -> RunResult<J> {
         for &position in positions {
-            self.checkpoint.settle(position, fate);
+            self.checkpoint.settle(position, disposition);
         }
-        self.pacer.pauses.reset();
-        self.tell_progress().await
+        self.waiter.pause_budget.reset();
+        self.report_progress().await
     }
 
-    async fn tell_progress(&mut self) -> Flow<J> {
+    async fn report_progress(&mut self) -> RunResult<J> {
         let settled = self.checkpoint.settled();
-        if std::mem::replace(&mut self.told, settled) == settled {
+        if std::mem::replace(&mut self.reported, settled) == settled {
             return Ok(());
         }
         self.job.progressed(&self.checkpoint).await.map_err(callback_failed)

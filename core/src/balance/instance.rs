@@ -8,7 +8,7 @@ use crate::registry::{Registration, Status};
 /// One instance of a service, as the registry last listed it. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
-    own: Arc<Registration>,
+    registration: Arc<Registration>,
     status: Status,
     suspect: bool,
     stale: bool,
@@ -17,55 +17,55 @@ pub struct Instance {
 /// Who gets calls, the first choice first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tier {
-    Near,
-    Far,
-    Doubted,
+    SameZone,
+    OtherZone,
+    Untrusted,
 }
 
 impl Instance {
     #[doc(hidden)]
-    pub fn new(own: Registration, status: Status, suspect: bool, stale: bool) -> Self {
-        Self { own: Arc::new(own), status, suspect, stale }
+    pub fn new(registration: Registration, status: Status, suspect: bool, stale: bool) -> Self {
+        Self { registration: Arc::new(registration), status, suspect, stale }
     }
 
     #[doc(hidden)]
     pub fn registration(&self) -> &Registration {
-        &self.own
+        &self.registration
     }
 
     /// What tells it from the service's other instances.
     pub fn id(&self) -> &str {
-        self.own.key.id()
+        self.registration.key.id()
     }
 
     /// A host name, or an IP address without brackets.
     pub fn host(&self) -> &str {
-        &self.own.host
+        &self.registration.host
     }
 
     /// With 0 it takes no calls.
     pub fn port(&self) -> u16 {
-        self.own.port
+        self.registration.port
     }
 
     /// `HOST:PORT`, as a URL has it.
     pub fn authority(&self) -> String {
-        self.own.authority()
+        self.registration.authority()
     }
 
     /// Whether its port speaks TLS.
     pub fn is_tls(&self) -> bool {
-        self.own.tls
+        self.registration.tls
     }
 
     /// Its zone, if it has one.
     pub fn zone(&self) -> Option<&str> {
-        Some(self.own.zone.as_str()).filter(|zone| !zone.is_empty())
+        Some(self.registration.zone.as_str()).filter(|zone| !zone.is_empty())
     }
 
     /// Whatever it wants its callers to know.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
-        &self.own.metadata
+        &self.registration.metadata
     }
 
     /// The status in force, with any override.
@@ -85,15 +85,15 @@ impl Instance {
 
     /// Whether it is up and has a port.
     pub fn takes_calls(&self) -> bool {
-        self.status == Status::Up && self.own.port != 0
+        self.status == Status::Up && self.registration.port != 0
     }
 
     /// Its place for a caller in `zone`, or `None` if it takes no calls.
     pub(super) fn tier(&self, zone: Option<&str>) -> Option<Tier> {
         self.takes_calls().then(|| match self.suspect || self.stale {
-            true => Tier::Doubted,
-            false if zone.is_some() && self.zone() == zone => Tier::Near,
-            false => Tier::Far,
+            true => Tier::Untrusted,
+            false if zone.is_some() && self.zone() == zone => Tier::SameZone,
+            false => Tier::OtherZone,
         })
     }
 }
@@ -101,10 +101,10 @@ impl Instance {
 /// The instances that a caller in `zone` should call: the trusted ones in its zone, or else all the
 /// trusted ones, or else the suspect and the stale.
 pub fn preferred<'a>(instances: &'a [Instance], zone: Option<&str>) -> Vec<&'a Instance> {
-    best(instances.iter().filter_map(|it| Some((it.tier(zone)?, it))))
+    best_tier(instances.iter().filter_map(|it| Some((it.tier(zone)?, it))))
 }
 
-pub(super) fn best<T>(ranked: impl Iterator<Item = (Tier, T)> + Clone) -> Vec<T> {
+pub(super) fn best_tier<T>(ranked: impl Iterator<Item = (Tier, T)> + Clone) -> Vec<T> {
     let first = ranked.clone().map(|(tier, _)| tier).min();
     ranked.filter(|(tier, _)| Some(*tier) == first).map(|(_, it)| it).collect()
 }

@@ -17,18 +17,18 @@ pub struct Mirror {
     /// `None` before the snapshot.
     listed: Option<BTreeMap<String, Instance>>,
     /// Instances of an earlier store that this one has not mentioned, each with when it goes.
-    kept: BTreeMap<String, (Instance, Time)>,
+    retained: BTreeMap<String, (Instance, Time)>,
     changed: bool,
 }
 
 impl Mirror {
     /// For a stream whose store was first met at `since`, when callers knew of `instances`.
     pub fn keeping(instances: &[Instance], since: Time) -> Self {
-        let keep = |instance: &Instance| {
+        let retain = |instance: &Instance| {
             let until = since + instance.registration().lease + RECONNECT_CAP;
             (instance.id().to_owned(), (instance.clone(), until))
         };
-        Self { kept: instances.iter().map(keep).collect(), ..Self::default() }
+        Self { retained: instances.iter().map(retain).collect(), ..Self::default() }
     }
 
     /// Begins a snapshot, whose instances follow as changes.
@@ -40,7 +40,7 @@ impl Mirror {
     pub fn change(&mut self, id: &str, instance: Option<Instance>) {
         let Some(listed) = &mut self.listed else { return };
         listed.remove(id);
-        self.kept.remove(id);
+        self.retained.remove(id);
         if let Some(instance) = instance.filter(|_| listed.len() < MAX_INSTANCES_OF_A_SERVICE) {
             listed.insert(id.to_owned(), instance);
         }
@@ -49,12 +49,12 @@ impl Mirror {
 
     /// The list that should replace the callers' `known` one now, if any should.
     pub fn take(&mut self, known: Option<&[Instance]>, now: Time) -> Option<Arc<[Instance]>> {
-        self.changed |= self.kept.extract_if(.., |_, (_, until)| *until <= now).count() > 0;
+        self.changed |= self.retained.extract_if(.., |_, (_, until)| *until <= now).count() > 0;
         if !std::mem::take(&mut self.changed) && known.is_some() {
             return None;
         }
-        let kept = self.kept.values().map(|(instance, _)| instance);
-        let mut list: Vec<_> = self.listed.as_ref()?.values().chain(kept).cloned().collect();
+        let retained = self.retained.values().map(|(instance, _)| instance);
+        let mut list: Vec<_> = self.listed.as_ref()?.values().chain(retained).cloned().collect();
         list.sort_by(|a, b| a.id().cmp(b.id()));
         list.truncate(MAX_INSTANCES_OF_A_SERVICE);
         (known != Some(&list)).then(|| list.into())
@@ -62,6 +62,6 @@ impl Mirror {
 
     /// When the next kept instance goes.
     pub fn due(&self) -> Time {
-        self.kept.values().map(|&(_, until)| until).min().unwrap_or(Time::NEVER)
+        self.retained.values().map(|&(_, until)| until).min().unwrap_or(Time::NEVER)
     }
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::{Instance, Member, Mirror, Rotation};
+use super::{Balancer, Endpoint, Instance, Mirror};
 use crate::Time;
 use crate::breaker::Outcome;
 use crate::registry::{Key, Registration, Status};
@@ -8,42 +8,42 @@ use crate::registry::{Key, Registration, Status};
 const START: Time = Time::from_millis(1);
 
 fn instance(port: u16, zone: &str, status: Status, suspect: bool) -> Instance {
-    let mut own = Registration::new(Key::new("db", &port.to_string()), "host", port);
-    own.zone = zone.to_owned();
-    Instance::new(own, status, suspect, false)
+    let mut registration = Registration::new(Key::new("db", &port.to_string()), "host", port);
+    registration.zone = zone.to_owned();
+    Instance::new(registration, status, suspect, false)
 }
 
 fn up(port: u16) -> Instance {
     instance(port, "", Status::Up, false)
 }
 
-fn rotation(instances: &[Instance]) -> Rotation {
-    let mut rotation = Rotation::default();
-    rotation.set(instances, Some("east"), START);
-    rotation
+fn balancer(instances: &[Instance]) -> Balancer {
+    let mut balancer = Balancer::default();
+    balancer.set(instances, Some("east"), START);
+    balancer
 }
 
-fn ports(members: &[Member]) -> Vec<u16> {
-    members.iter().map(|member| member.instance().port()).collect()
+fn ports(endpoints: &[Endpoint]) -> Vec<u16> {
+    endpoints.iter().map(|endpoint| endpoint.instance().port()).collect()
 }
 
 /// Calls every choice twenty times over, and returns the choices that are left.
-fn call(rotation: &mut Rotation, failing: &[u16], now: Time) -> Vec<u16> {
+fn call(balancer: &mut Balancer, failing: &[u16], now: Time) -> Vec<u16> {
     for _ in 0..20 {
-        for member in rotation.choices(&[], now) {
-            let fails = failing.contains(&member.instance().port());
+        for endpoint in balancer.candidates(&[], now) {
+            let fails = failing.contains(&endpoint.instance().port());
             let outcome = if fails { Outcome::Error("error") } else { Outcome::Success };
-            if let Some(turn) = rotation.admit(&member, now) {
-                turn.finish(outcome, now);
+            if let Some(pick) = balancer.admit(&endpoint, now) {
+                pick.finish(outcome, now);
             }
         }
     }
-    ports(&rotation.choices(&[], now))
+    ports(&balancer.candidates(&[], now))
 }
 
 #[test]
 fn attempts_go_to_the_zone_then_the_trusted_then_the_suspect() {
-    let rotation = rotation(&[
+    let balancer = balancer(&[
         instance(0, "east", Status::Up, false),
         instance(1, "east", Status::Up, true),
         instance(2, "west", Status::Up, false),
@@ -51,37 +51,37 @@ fn attempts_go_to_the_zone_then_the_trusted_then_the_suspect() {
         instance(4, "east", Status::Starting, false),
     ]);
     let mut tried = Vec::new();
-    (0..4).for_each(|_| tried.extend(rotation.choices(&tried, START)));
+    (0..4).for_each(|_| tried.extend(balancer.candidates(&tried, START)));
     assert_eq!(ports(&tried), [3, 2, 1]);
 }
 
 #[test]
 fn at_most_half_are_ejected_even_as_the_list_shrinks() {
     let all: Vec<_> = (1..=7).map(up).collect();
-    let mut rotation = rotation(&all);
+    let mut balancer = balancer(&all);
     for size in (1..=7).rev() {
-        rotation.set(&all[..size], None, START);
-        assert_eq!(call(&mut rotation, &[1, 2, 3, 4, 5, 6, 7], START).len(), size.div_ceil(2));
+        balancer.set(&all[..size], None, START);
+        assert_eq!(call(&mut balancer, &[1, 2, 3, 4, 5, 6, 7], START).len(), size.div_ceil(2));
     }
 }
 
 #[test]
 fn suspects_make_no_room_to_eject_the_last_trusted_instance() {
-    let mut rotation = rotation(&[up(1), instance(2, "", Status::Up, true)]);
-    assert_eq!(call(&mut rotation, &[1], START), [1]);
+    let mut balancer = balancer(&[up(1), instance(2, "", Status::Up, true)]);
+    assert_eq!(call(&mut balancer, &[1], START), [1]);
 }
 
 #[test]
 fn an_ejection_outlasts_a_new_list_grows_and_ends_with_good_probes() {
     let all = [up(1), up(2)];
-    let mut rotation = rotation(&all);
-    assert_eq!(call(&mut rotation, &[1], START), [2]);
-    rotation.set(&all, None, START);
-    assert_eq!(call(&mut rotation, &[], START), [2]);
+    let mut balancer = balancer(&all);
+    assert_eq!(call(&mut balancer, &[1], START), [2]);
+    balancer.set(&all, None, START);
+    assert_eq!(call(&mut balancer, &[], START), [2]);
     let later = START + Duration::from_secs(6);
-    assert_eq!(call(&mut rotation, &[1], later), [2]);
-    assert_eq!(rotation.next_return(later).since(later), Duration::from_secs(10));
-    assert_eq!(call(&mut rotation, &[], later + Duration::from_secs(11)), [1, 2]);
+    assert_eq!(call(&mut balancer, &[1], later), [2]);
+    assert_eq!(balancer.next_ejection_end(later).since(later), Duration::from_secs(10));
+    assert_eq!(call(&mut balancer, &[], later + Duration::from_secs(11)), [1, 2]);
 }
 
 #[test]

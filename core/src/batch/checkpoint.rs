@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 /// How an item was settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Disposition {
     /// The processor dropped it.
     Filtered,
     /// The writer took it.
@@ -51,12 +51,12 @@ impl Checkpoint {
     }
 
     #[doc(hidden)]
-    pub fn count(&self, fate: Fate) -> u64 {
-        self.counts[fate as usize]
+    pub fn count(&self, disposition: Disposition) -> u64 {
+        self.counts[disposition as usize]
     }
 
     #[doc(hidden)]
-    pub fn settle(&mut self, position: u64, fate: Fate) {
+    pub fn settle(&mut self, position: u64, disposition: Disposition) {
         if position == u64::MAX || self.is_settled(position) {
             return;
         }
@@ -66,7 +66,7 @@ impl Checkpoint {
             .iter()
             .fold(position..position + 1, |a, b| a.start.min(b.start)..a.end.max(b.end));
         self.done.splice(from..to, [joined]);
-        self.counts[fate as usize] += 1;
+        self.counts[disposition as usize] += 1;
     }
 }
 

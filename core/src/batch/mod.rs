@@ -3,11 +3,11 @@
 //! They keep one promise: an item is skipped for its own fault, never for the dependency's.
 
 mod checkpoint;
+mod failure;
 mod pause;
-mod remedy;
 mod suspects;
 
-pub use checkpoint::{Checkpoint, CheckpointError, Fate};
-pub use pause::Pauses;
-pub use remedy::{Fault, Remedy, Skips, Step};
+pub use checkpoint::{Checkpoint, CheckpointError, Disposition};
+pub use failure::{Action, Failure, SkipPolicy, Step};
+pub use pause::PauseBudget;
 pub use suspects::{MAX_SUSPECTS, Suspects};

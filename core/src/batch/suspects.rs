@@ -14,40 +14,40 @@ pub const MAX_SUSPECTS: usize = 1000;
 pub struct Suspects<T> {
     items: VecDeque<T>,
     /// So many at the front have seen a write succeed since they failed.
-    witnessed: usize,
-    search: Search,
+    retestable: usize,
+    scan: Scan,
 }
 
 /// What the search through the latest failed chunk has seen.
 #[derive(Debug, Default)]
-struct Search {
+struct Scan {
     success: bool,
     failure: bool,
 }
 
 impl<T> Default for Suspects<T> {
     fn default() -> Self {
-        Self { items: VecDeque::new(), witnessed: 0, search: Search::default() }
+        Self { items: VecDeque::new(), retestable: 0, scan: Scan::default() }
     }
 }
 
 impl<T> Suspects<T> {
     /// A chunk failed, and its items are about to be written one by one.
-    pub fn begin_search(&mut self) {
-        self.search = Search::default();
+    pub fn begin_scan(&mut self) {
+        self.scan = Scan::default();
     }
 
     /// A write succeeded.
-    pub fn note_success(&mut self) {
-        self.search.success = true;
-        self.witnessed = self.items.len();
+    pub fn record_success(&mut self) {
+        self.scan.success = true;
+        self.retestable = self.items.len();
     }
 
     /// An item failed alone for the first time. Says whether that already proves it bad, as it does
     /// for the `last` of a chunk whose other items were all written since the chunk failed.
-    pub fn note_failure(&mut self, last: bool) -> bool {
-        let first = !std::mem::replace(&mut self.search.failure, true);
-        last && first && self.search.success
+    pub fn record_failure(&mut self, last: bool) -> bool {
+        let first = !std::mem::replace(&mut self.scan.failure, true);
+        last && first && self.scan.success
     }
 
     /// Keeps an item until a write succeeds.
@@ -56,14 +56,14 @@ impl<T> Suspects<T> {
     }
 
     /// An item that is bad if it fails once more.
-    pub fn take_witnessed(&mut self) -> Option<T> {
-        self.witnessed = self.witnessed.checked_sub(1)?;
+    pub fn take_retestable(&mut self) -> Option<T> {
+        self.retestable = self.retestable.checked_sub(1)?;
         self.items.pop_front()
     }
 
     /// The item that has waited longest, to test the dependency when no other item can.
     pub fn take_oldest(&mut self) -> Option<T> {
-        self.witnessed = self.witnessed.saturating_sub(1);
+        self.retestable = self.retestable.saturating_sub(1);
         self.items.pop_front()
     }
 

@@ -4,8 +4,8 @@
 mod any_service;
 mod edges;
 mod grpc_calls;
-mod grpc_repeats;
+mod grpc_retries;
 mod http_calls;
-mod http_repeats;
+mod http_retries;
 mod rig;
 mod serving;

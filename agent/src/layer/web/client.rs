@@ -13,9 +13,9 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body::Body;
 use tower::Service;
 
-use super::balance::{Leg, NoInstance, Trail};
-use super::exchange::{Answer, Exchange};
-use super::request_body::Tape;
+use super::balance::{AttemptContext, NoInstance, RequestContext};
+use super::exchange::{Exchange, GuardedResult};
+use super::request_body::ReplayBody;
 use super::settings::{Settings, is_cancelled};
 use super::{BoxError, BoxFuture, REFUSED, RequestBody, ResponseBody};
 use crate::layer::ClientError;
@@ -31,7 +31,7 @@ pub(super) fn send<S, B, W, R>(
     client: S,
     request: Request<B>,
     wrap: fn(RequestBody) -> W,
-) -> BoxFuture<Answer<R, ClientError>>
+) -> BoxFuture<GuardedResult<R, ClientError>>
 where
     S: Service<Request<W>, Response = Response<R>, Error: Into<BoxError>, Future: Send>
         + Clone
@@ -44,33 +44,34 @@ where
     let (head, body) = request.into_parts();
     let (grpc, guard) = (settings.grpc, settings.guard(&head.method, &head.uri));
     let rules = guard.rules();
-    let resendable = rules.retry.is_some() || rules.hedge.is_some();
+    let may_retry = rules.retry.is_some() || rules.hedge.is_some();
     let idempotent = if grpc {
-        rules.repeats_grpc(head.uri.path())
+        rules.is_idempotent_grpc(head.uri.path())
     } else {
-        rules.repeats_http(head.method.as_str())
+        rules.is_idempotent_http(head.method.as_str())
     };
     drop(rules);
-    let body = Tape::new(body, if resendable && idempotent { settings.replay_limit } else { 0 });
+    let body =
+        ReplayBody::new(body, if may_retry && idempotent { settings.replay_limit } else { 0 });
     let deadline = head.headers.get(GRPC_TIMEOUT).filter(|_| grpc).and_then(read_timeout);
     let exchange = Exchange {
-        resendable,
+        may_retry,
         idempotent,
         body: body.clone(),
         deadline,
         ..Exchange::once(settings, guard.clone())
     };
 
-    let trail = Trail::new(settings, &guard, &body);
+    let context = RequestContext::new(settings, &guard, &body);
     let (mut next, mut attempts) = (Some((client, head)), 0);
     let send = move |ends| {
-        let (client, mut head) = if resendable { next.clone() } else { next.take() }?;
+        let (client, mut head) = if may_retry { next.clone() } else { next.take() }?;
         if grpc && attempts > 0 {
             head.headers.insert("grpc-previous-rpc-attempts", attempts.into());
         }
         attempts += 1;
-        head.extensions.insert(Leg { trail: Arc::clone(&trail), ends });
-        let request = Request::from_parts(head, wrap(body.play(attempts)));
+        head.extensions.insert(AttemptContext { context: Arc::clone(&context), ends });
+        let request = Request::from_parts(head, wrap(body.reader(attempts)));
         let ends = (grpc && ends != Time::NEVER).then(|| (guard.clone(), ends));
         Some(attempt(client, request, ends, Into::into))
     };
@@ -97,7 +98,7 @@ async fn attempt<S: Service<Request<W>, Response = Response<R>>, W, R>(
         std::future::pending::<()>().await;
     }
     let mut response = result.map_err(|error| {
-        let outcome = judge_error(&*error);
+        let outcome = classify_error(&*error);
         (error, outcome)
     })?;
     mark_upstream_refusal(response.headers_mut());
@@ -111,7 +112,7 @@ pub(super) fn mark_upstream_refusal(headers: &mut HeaderMap) {
     }
 }
 
-pub(super) fn judge_error(error: &(dyn Error + 'static)) -> Outcome {
+pub(super) fn classify_error(error: &(dyn Error + 'static)) -> Outcome {
     let never_sent = |error: &(dyn Error + 'static)| {
         error.is::<tonic::ConnectError>()
             || error.is::<NoInstance>()

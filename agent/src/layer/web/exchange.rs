@@ -10,7 +10,7 @@ use http_body::Body;
 use tower::{Service, ServiceExt};
 
 use super::BoxError;
-use super::request_body::Tape;
+use super::request_body::ReplayBody;
 use super::response_body::ResponseBody;
 use super::settings::Settings;
 use crate::call::held::Held;
@@ -19,18 +19,18 @@ use crate::call::{Attempts, Call, Classify};
 use crate::guard::GuardRef;
 use crate::{Error, Guard, Outcome};
 
-pub(super) type Answer<R, E> = Result<Response<ResponseBody<R>>, Error<E>>;
+pub(super) type GuardedResult<R, E> = Result<Response<ResponseBody<R>>, Error<E>>;
 
 /// Makes a guard's word a response, and passes the handler's own error on.
-type AnswerFor<E> = fn(Error<E>) -> Result<Response<String>, E>;
+type ErrorResponder<E> = fn(Error<E>) -> Result<Response<String>, E>;
 
 pub(super) struct Exchange {
     pub(super) settings: Arc<Settings>,
     pub(super) guard: Guard,
     /// Whether `send` can be called again.
-    pub(super) resendable: bool,
+    pub(super) may_retry: bool,
     pub(super) idempotent: bool,
-    pub(super) body: Tape,
+    pub(super) body: ReplayBody,
     pub(super) deadline: Option<Duration>,
 }
 
@@ -41,22 +41,23 @@ impl Exchange {
         Self {
             settings,
             guard,
-            resendable: false,
+            may_retry: false,
             idempotent: false,
-            body: Tape::default(),
+            body: ReplayBody::default(),
             deadline: None,
         }
     }
 
     /// `send` makes an attempt that is cut short at the given time. An error comes with its outcome.
-    pub(super) async fn run<M, F, R, E>(&self, send: M) -> Answer<R, E>
+    pub(super) async fn run<M, F, R, E>(&self, send: M) -> GuardedResult<R, E>
     where
         M: FnMut(Time) -> Option<F>,
         F: Future<Output = Result<Response<ResponseBody<R>>, (E, Outcome)>>,
         R: Body<Data = Bytes, Error: Into<BoxError>>,
     {
-        let call = Call::new(GuardRef::Borrowed(&self.guard), Sends { exchange: self, send });
-        let call = call.classified_by(Judge { exchange: self, head: None });
+        let call =
+            Call::new(GuardRef::Borrowed(&self.guard), HttpAttempts { exchange: self, send });
+        let call = call.classified_by(ResponseClassifier { exchange: self, head: None });
         let call = match self.deadline {
             Some(limit) => call.deadline(limit),
             None => call,
@@ -70,7 +71,7 @@ pub(super) fn serve<S, B, R>(
     settings: &Arc<Settings>,
     inner: S,
     request: Request<B>,
-    answer_for: AnswerFor<S::Error>,
+    respond: ErrorResponder<S::Error>,
 ) -> super::BoxFuture<Result<Response<ResponseBody<R>>, S::Error>>
 where
     S: Service<Request<B>, Response = Response<R>, Future: Send, Error: Send> + Send + 'static,
@@ -84,18 +85,18 @@ where
         Ok(response.map(ResponseBody::new))
     });
     Box::pin(async move {
-        let answer = exchange.run(move |_| attempt.take()).await;
-        answer.or_else(|error| Ok(answer_for(error)?.map(ResponseBody::own)))
+        let result = exchange.run(move |_| attempt.take()).await;
+        result.or_else(|error| Ok(respond(error)?.map(ResponseBody::local)))
     })
 }
 
-struct Sends<'a, M> {
+struct HttpAttempts<'a, M> {
     exchange: &'a Exchange,
     send: M,
 }
 
 impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attempts
-    for Sends<'_, M>
+    for HttpAttempts<'_, M>
 {
     type Ok = T;
     type Err = E;
@@ -108,7 +109,7 @@ impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attemp
     }
 
     fn can_resend(&self) -> bool {
-        self.exchange.resendable && self.exchange.body.can_replay()
+        self.exchange.may_retry && self.exchange.body.can_replay()
     }
 
     fn start(&mut self, start: Start<'_>) -> Option<F> {
@@ -116,15 +117,15 @@ impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attemp
     }
 }
 
-struct Judge<'a> {
+struct ResponseClassifier<'a> {
     exchange: &'a Exchange,
     /// What the head of the response that is being judged says.
     head: Option<Outcome>,
 }
 
-impl<T, E> crate::sealed::Classify<T, E> for Judge<'_> {}
+impl<T, E> crate::sealed::Classify<T, E> for ResponseClassifier<'_> {}
 
-impl<R, E> Classify<Response<ResponseBody<R>>, (E, Outcome)> for Judge<'_>
+impl<R, E> Classify<Response<ResponseBody<R>>, (E, Outcome)> for ResponseClassifier<'_>
 where
     R: Body<Data = Bytes, Error: Into<BoxError>>,
 {
@@ -136,7 +137,7 @@ where
     ) {
         let Exchange { settings, body, .. } = self.exchange;
         let Ok(response) = result else { return };
-        self.head = settings.judge_head(response.status(), response.headers());
+        self.head = settings.classify_head(response.status(), response.headers());
         let undecided = self.head.as_ref().is_none_or(|head| !settings.grpc && head.is_success());
         if !response.body().is_end_stream()
             && let Some(held) = if undecided { Some(std::mem::take(held)) } else { held.limit() }
@@ -153,7 +154,7 @@ where
             }
             Err((_, outcome)) => outcome.clone(),
         };
-        if !outcome.is_success() && self.exchange.body.is_broken() {
+        if !outcome.is_success() && self.exchange.body.has_failed() {
             Outcome::ignored()
         } else {
             outcome

@@ -96,11 +96,11 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let answer =
+        let result =
             client::send(&self.settings, self.inner.clone(), request, tonic::body::Body::new);
         Box::pin(async move {
-            let answer = answer.await.map_err(|error| error.map(ClientError::into_inner));
-            answer.or_else(|error| Ok(status_for(error)?.map(ResponseBody::own)))
+            let result = result.await.map_err(|error| error.map(ClientError::into_inner));
+            result.or_else(|error| Ok(status_response(error)?.map(ResponseBody::local)))
         })
     }
 }
@@ -142,12 +142,12 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        exchange::serve(&self.settings, self.inner.clone(), request, status_for)
+        exchange::serve(&self.settings, self.inner.clone(), request, status_response)
     }
 }
 
 /// A guard's word as a response, or else the call's own error.
-fn status_for<E>(error: Error<E>) -> Result<Response<String>, E> {
+fn status_response<E>(error: Error<E>) -> Result<Response<String>, E> {
     let status = match error {
         Error::Call(error) => return Err(error),
         Error::Timeout(timeout) => Status::deadline_exceeded(timeout.to_string()),

@@ -21,7 +21,7 @@ use super::BoxError;
 /// caller's own body does.
 #[derive(Default)]
 pub struct RequestBody {
-    tape: Tape,
+    tape: ReplayBody,
     reader: u32,
     chunks_read: usize,
     bytes_read: u64,
@@ -30,38 +30,38 @@ pub struct RequestBody {
 
 /// A body and what has been recorded of it. An empty body needs neither.
 #[derive(Clone, Default)]
-pub(super) struct Tape(Option<Arc<Mutex<Recording>>>);
+pub(super) struct ReplayBody(Option<Arc<Mutex<Recording>>>);
 
 struct Recording {
     source: UnsyncBoxBody<Bytes, BoxError>,
     length: SizeHint,
     chunks: Vec<Bytes>,
     trailers: Option<HeaderMap>,
-    room: usize,
+    capacity_left: usize,
     ended: bool,
-    broken: bool,
+    failed: bool,
     /// The reader that outran the recording.
     sole_reader: Option<u32>,
     /// Readers that wait for the source, which remembers only the last of them.
     waiting: Vec<(u32, Waker)>,
 }
 
-impl Tape {
+impl ReplayBody {
     pub(super) fn new<B>(body: B, limit: usize) -> Self
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let length = body.size_hint();
-        let room = if length.lower() > limit as u64 { 0 } else { limit };
+        let capacity_left = if length.lower() > limit as u64 { 0 } else { limit };
         Self((!body.is_end_stream()).then(|| {
             Arc::new(Mutex::new(Recording {
                 source: body.map_err(Into::into).boxed_unsync(),
                 length,
                 chunks: Vec::new(),
                 trailers: None,
-                room,
+                capacity_left,
                 ended: false,
-                broken: false,
+                failed: false,
                 sole_reader: None,
                 waiting: Vec::new(),
             }))
@@ -69,35 +69,35 @@ impl Tape {
     }
 
     /// The body from its start. Each reader has a number of its own.
-    pub(super) fn play(&self, reader: u32) -> RequestBody {
+    pub(super) fn reader(&self, reader: u32) -> RequestBody {
         RequestBody { tape: self.clone(), reader, chunks_read: 0, bytes_read: 0, done: false }
     }
 
     /// Whether another attempt is sure to get the whole body: all of it is recorded, or none read.
     pub(super) fn can_replay(&self) -> bool {
         self.0.as_ref().map(|tape| tape.lock()).is_none_or(|tape| {
-            !tape.broken && tape.sole_reader.is_none() && (tape.ended || tape.chunks.is_empty())
+            !tape.failed && tape.sole_reader.is_none() && (tape.ended || tape.chunks.is_empty())
         })
     }
 
     /// Fails the attempts that are still sending, which resets their streams.
     pub(super) fn abort(&self) {
         if let Some(mut tape) = self.0.as_ref().map(|tape| tape.lock()) {
-            tape.broken = true;
+            tape.failed = true;
             tape.waiting.drain(..).for_each(|(_, waker)| waker.wake());
         }
     }
 
     /// Whether the caller's own body failed, which is not the dependency's fault.
-    pub(super) fn is_broken(&self) -> bool {
-        self.0.as_ref().is_some_and(|tape| tape.lock().broken)
+    pub(super) fn has_failed(&self) -> bool {
+        self.0.as_ref().is_some_and(|tape| tape.lock().failed)
     }
 }
 
 type Next = Option<Result<Frame<Bytes>, BoxError>>;
 
 impl Recording {
-    fn read_on(&mut self, reader: u32, cx: &mut Context<'_>) -> Poll<Next> {
+    fn poll_source(&mut self, reader: u32, cx: &mut Context<'_>) -> Poll<Next> {
         let Poll::Ready(next) = Pin::new(&mut self.source).poll_frame(cx) else {
             self.waiting.retain(|(other, _)| *other != reader);
             self.waiting.push((reader, cx.waker().clone()));
@@ -105,17 +105,18 @@ impl Recording {
         };
         match &next {
             None => self.ended = true,
-            Some(Err(_)) => self.broken = true,
+            Some(Err(_)) => self.failed = true,
             Some(Ok(frame)) => {
                 self.trailers = frame.trailers_ref().cloned();
                 self.ended = frame.is_trailers() || self.source.is_end_stream();
                 match frame.data_ref().filter(|data| !data.is_empty()) {
-                    Some(data) if data.len() <= self.room => {
-                        self.room -= data.len();
+                    Some(data) if data.len() <= self.capacity_left => {
+                        self.capacity_left -= data.len();
                         self.chunks.push(data.clone());
                     }
                     Some(_) => {
-                        (self.sole_reader, self.room, self.chunks) = (Some(reader), 0, Vec::new())
+                        (self.sole_reader, self.capacity_left, self.chunks) =
+                            (Some(reader), 0, Vec::new())
                     }
                     None => {}
                 }
@@ -143,7 +144,7 @@ impl Body for RequestBody {
             return Poll::Ready(None);
         };
         let mut tape = tape.lock();
-        let next = if tape.broken || tape.sole_reader.is_some_and(|sole| sole != this.reader) {
+        let next = if tape.failed || tape.sole_reader.is_some_and(|sole| sole != this.reader) {
             Some(Err("the request's body cannot be sent again".into()))
         } else if let Some(chunk) = tape.chunks.get(this.chunks_read) {
             this.chunks_read += 1;
@@ -154,7 +155,7 @@ impl Body for RequestBody {
             this.done = true;
             tape.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers)))
         } else {
-            let next = std::task::ready!(tape.read_on(this.reader, cx));
+            let next = std::task::ready!(tape.poll_source(this.reader, cx));
             (this.chunks_read, this.done) = (tape.chunks.len(), tape.ended);
             next
         };

@@ -13,7 +13,7 @@ use reqwest_middleware::{Middleware, Next};
 use super::ResponseBody;
 use super::client::mark_upstream_refusal;
 use super::exchange::Exchange;
-use super::request_body::Tape;
+use super::request_body::ReplayBody;
 use super::settings::Settings;
 use crate::{Agent, Error, Outcome};
 
@@ -72,18 +72,18 @@ impl Middleware for ReqwestMiddleware {
     ) -> reqwest_middleware::Result<Response> {
         let guard = self.settings.guard(request.method(), &Uri::default());
         let rules = guard.rules();
-        let resendable = rules.retry.is_some() || rules.hedge.is_some();
+        let may_retry = rules.retry.is_some() || rules.hedge.is_some();
         let length = request.body().and_then(Body::as_bytes).map_or(0, <[u8]>::len);
-        let idempotent =
-            length <= self.settings.replay_limit && rules.repeats_http(request.method().as_str());
+        let idempotent = length <= self.settings.replay_limit
+            && rules.is_idempotent_http(request.method().as_str());
         drop(rules);
         // A body in memory stays as it is, since reqwest can follow a redirect only with such a one.
-        let limit = if resendable && idempotent { self.settings.replay_limit } else { 0 };
+        let limit = if may_retry && idempotent { self.settings.replay_limit } else { 0 };
         let stream = request.body_mut().take_if(|body| body.as_bytes().is_none());
-        let stream = stream.map(|body| Tape::new(body, limit));
+        let stream = stream.map(|body| ReplayBody::new(body, limit));
         let body = stream.clone().unwrap_or_default();
         let exchange =
-            Exchange { resendable, idempotent, body, ..Exchange::once(&self.settings, guard) };
+            Exchange { may_retry, idempotent, body, ..Exchange::once(&self.settings, guard) };
 
         // Hedges run side by side, so each attempt has a copy, and the last to end leaves its own.
         let (extensions, mut attempts) = (&Mutex::new(extensions), 0);
@@ -91,14 +91,14 @@ impl Middleware for ReqwestMiddleware {
             let mut request = request.try_clone()?;
             attempts += 1;
             if let Some(stream) = &stream {
-                *request.body_mut() = Some(Body::wrap(stream.play(attempts)));
+                *request.body_mut() = Some(Body::wrap(stream.reader(attempts)));
             }
             let (next, mut own) = (next.clone(), extensions.lock().clone());
             Some(async move {
                 let result = next.run(request, &mut own).await;
                 **extensions.lock() = own;
                 result.map(into_http).map_err(|error| {
-                    let outcome = judge_error(&error, self.never_redirected);
+                    let outcome = classify_error(&error, self.never_redirected);
                     (error, outcome)
                 })
             })
@@ -122,17 +122,17 @@ fn into_http(response: Response) -> http::Response<ResponseBody<Body>> {
 }
 
 /// Whether the caller's own upload failed.
-fn is_callers_own(error: &(dyn std::error::Error + 'static)) -> bool {
+fn is_upload_error(error: &(dyn std::error::Error + 'static)) -> bool {
     causes(error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_user))
 }
 
-fn judge_error(error: &reqwest_middleware::Error, never_redirected: bool) -> Outcome {
+fn classify_error(error: &reqwest_middleware::Error, never_redirected: bool) -> Outcome {
     match error {
         // After a redirect, a request whose last connection failed has still been sent.
         error if error.is_connect() && never_redirected => Outcome::failure(CONNECT).unsent(),
         error if error.is_connect() => Outcome::failure(CONNECT),
         error if error.is_timeout() => Outcome::failure(TIMEOUT),
-        error if error.is_builder() || is_callers_own(error) => Outcome::ignored(),
+        error if error.is_builder() || is_upload_error(error) => Outcome::ignored(),
         reqwest_middleware::Error::Middleware(_) => Outcome::failure("error"),
         reqwest_middleware::Error::Reqwest(_) => Outcome::failure(TRANSPORT),
     }

@@ -16,7 +16,7 @@ use pin_project_lite::pin_project;
 
 use super::BoxError;
 use super::client::mark_upstream_refusal;
-use super::request_body::Tape;
+use super::request_body::ReplayBody;
 use super::settings::Settings;
 use crate::call::held::Held;
 use crate::call::timer::Timer;
@@ -29,24 +29,24 @@ pin_project! {
         #[pin]
         inner: Option<B>,
         // The text of a response that a layer made itself.
-        own: Option<Bytes>,
-        watch: Option<Pin<Box<Watch>>>,
+        local: Option<Bytes>,
+        attempt: Option<Pin<Box<PendingAttempt>>>,
     }
 }
 
 pin_project! {
-    struct Watch {
+    struct PendingAttempt {
         guard: Guard,
         held: Held,
         settings: Arc<Settings>,
-        request: Tape,
+        request: ReplayBody,
         // Since when the reader has waited for the dependency, and not the other way round.
         waiting_since: Time,
         #[pin]
         timer: Timer,
     }
 
-    impl PinnedDrop for Watch {
+    impl PinnedDrop for PendingAttempt {
         fn drop(this: Pin<&mut Self>) {
             // Many callers want only an HTTP response's head, and that was good.
             let outcome = if this.settings.grpc { Outcome::Abandoned } else { Outcome::Success };
@@ -57,11 +57,11 @@ pin_project! {
 
 impl<B> ResponseBody<B> {
     pub(super) fn new(inner: B) -> Self {
-        Self { inner: Some(inner), own: None, watch: None }
+        Self { inner: Some(inner), local: None, attempt: None }
     }
 
-    pub(super) fn own(text: String) -> Self {
-        Self { inner: None, own: (!text.is_empty()).then(|| text.into()), watch: None }
+    pub(super) fn local(text: String) -> Self {
+        Self { inner: None, local: (!text.is_empty()).then(|| text.into()), attempt: None }
     }
 
     pub(super) fn hold(
@@ -69,9 +69,9 @@ impl<B> ResponseBody<B> {
         guard: Guard,
         held: Held,
         settings: Arc<Settings>,
-        request: Tape,
+        request: ReplayBody,
     ) {
-        self.watch = Some(Box::pin(Watch {
+        self.attempt = Some(Box::pin(PendingAttempt {
             guard,
             held,
             settings,
@@ -82,11 +82,11 @@ impl<B> ResponseBody<B> {
     }
 }
 
-impl Watch {
+impl PendingAttempt {
     fn end(self: Pin<&mut Self>, outcome: Outcome<'_>) {
         let this = self.project();
-        let blameless = matches!(outcome, Outcome::Error(_)) && this.request.is_broken();
-        this.held.end(this.guard, if blameless { Outcome::Ignored } else { outcome });
+        let upload_failed = matches!(outcome, Outcome::Error(_)) && this.request.has_failed();
+        this.held.end(this.guard, if upload_failed { Outcome::Ignored } else { outcome });
     }
 
     fn end_with(self: Pin<&mut Self>, trailers: Option<&HeaderMap>) {
@@ -94,13 +94,13 @@ impl Watch {
             (false, _) => self.end(Outcome::Success),
             (true, None) => self.end(Outcome::Error(TRANSPORT)),
             (true, Some(trailers)) => {
-                let outcome = self.settings.judge_grpc(trailers);
+                let outcome = self.settings.classify_grpc(trailers);
                 self.end(outcome.for_breaker());
             }
         }
     }
 
-    fn note_wait(self: Pin<&mut Self>, waits: bool) {
+    fn track_waiting(self: Pin<&mut Self>, waits: bool) {
         let this = self.project();
         *this.waiting_since =
             if waits { this.guard.now().min(*this.waiting_since) } else { Time::NEVER };
@@ -127,7 +127,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let mut this = self.project();
         let Some(mut inner) = this.inner.as_mut().as_pin_mut() else {
-            return Poll::Ready(this.own.take().map(|text| Ok(Frame::data(text))));
+            return Poll::Ready(this.local.take().map(|text| Ok(Frame::data(text))));
         };
         let mut polled = inner.as_mut().poll_frame(cx).map_err(Into::into);
         if let Poll::Ready(Some(Ok(frame))) = &mut polled
@@ -135,46 +135,47 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         {
             mark_upstream_refusal(trailers);
         }
-        let Some(mut watch) = this.watch.as_mut().map(Pin::as_mut) else { return polled };
-        watch.as_mut().note_wait(polled.is_pending());
+        let Some(mut attempt) = this.attempt.as_mut().map(Pin::as_mut) else { return polled };
+        attempt.as_mut().track_waiting(polled.is_pending());
         match &polled {
             Poll::Ready(Some(Ok(frame))) if frame.is_data() && !inner.is_end_stream() => {
                 return polled;
             }
-            Poll::Ready(Some(Ok(frame))) => watch.end_with(frame.trailers_ref()),
-            Poll::Ready(None) => watch.end_with(None),
-            Poll::Ready(Some(Err(_))) => watch.end(Outcome::Error(TRANSPORT)),
+            Poll::Ready(Some(Ok(frame))) => attempt.end_with(frame.trailers_ref()),
+            Poll::Ready(None) => attempt.end_with(None),
+            Poll::Ready(Some(Err(_))) => attempt.end(Outcome::Error(TRANSPORT)),
             Poll::Pending => {
-                let timeout = ready!(watch.as_mut().poll_timeout(cx));
-                let starved = watch.waiting_since < watch.held.wake_at();
-                watch.as_mut().end(if starved {
+                let timeout = ready!(attempt.as_mut().poll_timeout(cx));
+                let dependency_stalled = attempt.waiting_since < attempt.held.wake_at();
+                attempt.as_mut().end(if dependency_stalled {
                     Outcome::Error(TIMEOUT)
                 } else {
                     Outcome::Ignored
                 });
-                watch.request.abort();
-                let last = match watch.settings.grpc {
+                attempt.request.abort();
+                let last = match attempt.settings.grpc {
                     true => Ok(Frame::trailers(status_headers(&tonic::Status::deadline_exceeded(
                         timeout.to_string(),
                     )))),
                     false => Err(timeout.into()),
                 };
                 this.inner.set(None);
-                *this.watch = None;
+                *this.attempt = None;
                 return Poll::Ready(Some(last));
             }
         }
-        *this.watch = None;
+        *this.attempt = None;
         polled
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.own.is_none(), Body::is_end_stream)
+        self.inner.as_ref().map_or(self.local.is_none(), Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let own = || SizeHint::with_exact(self.own.as_ref().map_or(0, |text| text.len() as u64));
-        self.inner.as_ref().map_or_else(own, Body::size_hint)
+        let local =
+            || SizeHint::with_exact(self.local.as_ref().map_or(0, |text| text.len() as u64));
+        self.inner.as_ref().map_or_else(local, Body::size_hint)
     }
 }
 
@@ -188,7 +189,7 @@ fn status_headers(status: &tonic::Status) -> HeaderMap {
 /// An empty body, which tonic's generated clients and interceptors ask for.
 impl<B> Default for ResponseBody<B> {
     fn default() -> Self {
-        Self::own(String::new())
+        Self::local(String::new())
     }
 }
 

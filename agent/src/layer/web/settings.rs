@@ -80,9 +80,9 @@ impl Settings {
     }
 
     /// What a response's head says, or `None` for gRPC whose status is still to come.
-    pub(super) fn judge_head(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
+    pub(super) fn classify_head(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
         if self.grpc && (status == StatusCode::OK || headers.contains_key(GRPC_STATUS)) {
-            return headers.contains_key(GRPC_STATUS).then(|| self.judge_grpc(headers));
+            return headers.contains_key(GRPC_STATUS).then(|| self.classify_grpc(headers));
         }
         let own = self.classifier.as_ref().filter(|_| !self.grpc);
         let outcome = own.and_then(|classify| classify(status.as_u16().into(), headers));
@@ -97,7 +97,7 @@ impl Settings {
 
     /// What a final gRPC status says. It reads the code alone, since tonic's own reader panics on
     /// malformed details.
-    pub(super) fn judge_grpc(&self, headers: &HeaderMap) -> Outcome {
+    pub(super) fn classify_grpc(&self, headers: &HeaderMap) -> Outcome {
         let code = grpc_code(headers).unwrap_or(UNKNOWN);
         let outcome = self.classifier.as_ref().and_then(|classify| classify(code, headers));
         let outcome = outcome.unwrap_or_else(|| match code {

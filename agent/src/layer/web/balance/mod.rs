@@ -1,8 +1,8 @@
 //! A client that spreads its requests over a service's instances.
 
 mod channel;
+mod in_flight;
 mod picker;
-mod visit;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,24 +13,24 @@ use std::time::Duration;
 pub use channel::GrpcChannel;
 pub use channel::HttpChannel;
 use fuseboard_core::Time;
-use fuseboard_core::balance::Turn;
+use fuseboard_core::balance::Pick;
 use http::header::CONTENT_TYPE;
 use http::uri::{PathAndQuery, Scheme};
 use http::{Request, Response, Uri};
+pub(super) use in_flight::{AttemptContext, RequestContext};
 use parking_lot::Mutex;
 use tower::{Service, ServiceExt};
-pub(super) use visit::{Leg, Trail};
 
+use self::in_flight::InFlight;
 use self::picker::Picker;
-use self::visit::Visit;
-use super::client::judge_error;
+use super::client::classify_error;
 use super::{BoxError, BoxFuture};
 use crate::registry::{Discovery, Instance};
 
 /// For this long after a balancer is made, calls wait for the server's first list.
-const FIRST_LIST: Duration = Duration::from_secs(2);
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Sends each request to one of a service's instances, whatever host its URI names, and puts that
+/// HttpAttempts each request to one of a service's instances, whatever host its URI names, and puts that
 /// [`Instance`] in the response's extensions. Clones share what they learn.
 ///
 /// Under an `HttpLayer` or a `GrpcLayer`, a retry or a hedge goes to another instance, and the
@@ -44,7 +44,7 @@ pub struct Balanced<S> {
 struct Shared {
     discovery: Discovery,
     picker: Mutex<Picker>,
-    patient_until: Time,
+    first_list_deadline: Time,
 }
 
 /// No instance of the service can take the call. A layer counts it as `connect`, and may retry it.
@@ -60,7 +60,7 @@ impl<S> Balanced<S> {
         let shared = Shared {
             discovery: discovery.clone(),
             picker: Mutex::new(Picker::new(discovery.clone(), speaks_tls)),
-            patient_until: discovery.agent().table.now() + FIRST_LIST,
+            first_list_deadline: discovery.agent().table.now() + FIRST_LIST_TIMEOUT,
         };
         Self { client, shared: Arc::new(shared) }
     }
@@ -76,29 +76,29 @@ impl Shared {
         S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>>,
     {
         if self.discovery.known.borrow().is_none() {
-            let patience = self.patient_until.since(self.discovery.agent().table.now());
-            let _ = tokio::time::timeout(patience, self.discovery.ready()).await;
+            let wait = self.first_list_deadline.since(self.discovery.agent().table.now());
+            let _ = tokio::time::timeout(wait, self.discovery.ready()).await;
         }
-        let leg = request.extensions_mut().remove::<Leg>();
-        let turn = self.pick(leg.as_ref()).ok_or_else(|| self.no_instance())?;
-        let instance = turn.member().instance().clone();
-        let visit = Visit { turn: Some(turn), leg, discovery: &self.discovery };
-        *request.uri_mut() = locate(&instance, request.uri())?;
+        let attempt = request.extensions_mut().remove::<AttemptContext>();
+        let pick = self.pick(attempt.as_ref()).ok_or_else(|| self.no_instance())?;
+        let instance = pick.endpoint().instance().clone();
+        let in_flight = InFlight { pick: Some(pick), attempt, discovery: &self.discovery };
+        *request.uri_mut() = instance_uri(&instance, request.uri())?;
         let result = client.oneshot(request).await.map_err(Into::into);
-        visit.judge(&result);
+        in_flight.judge(&result);
         let mut response = result?;
         response.extensions_mut().insert(instance);
         Ok(response)
     }
 
-    fn pick(&self, leg: Option<&Leg>) -> Option<Turn> {
-        let mut tried = leg.map(|leg| leg.trail.tried.lock());
+    fn pick(&self, attempt: Option<&AttemptContext>) -> Option<Pick> {
+        let mut tried = attempt.map(|attempt| attempt.context.tried.lock());
         let now = self.discovery.agent().table.now();
-        let turn = self.picker.lock().pick(tried.as_deref().map_or(&[], Vec::as_slice), now)?;
+        let pick = self.picker.lock().pick(tried.as_deref().map_or(&[], Vec::as_slice), now)?;
         if let Some(tried) = &mut tried {
-            tried.push(turn.member().clone());
+            tried.push(pick.endpoint().clone());
         }
-        Some(turn)
+        Some(pick)
     }
 
     fn no_instance(&self) -> NoInstance {
@@ -114,7 +114,7 @@ impl Shared {
     }
 }
 
-fn locate(instance: &Instance, asked: &Uri) -> http::Result<Uri> {
+fn instance_uri(instance: &Instance, asked: &Uri) -> http::Result<Uri> {
     let scheme = if instance.is_tls() { Scheme::HTTPS } else { Scheme::HTTP };
     let target = asked.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
     Uri::builder().scheme(scheme).authority(instance.authority()).path_and_query(target).build()
@@ -141,7 +141,7 @@ where
         Box::pin(async move {
             // tonic reports its own kind of error as `UNAVAILABLE`, and any other as `UNKNOWN`.
             shared.send(client, request).await.map_err(|error| {
-                if grpc && judge_error(&*error).unsent {
+                if grpc && classify_error(&*error).unsent {
                     tonic::ConnectError(error).into()
                 } else {
                     error

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use fuseboard_core::Time;
-use fuseboard_core::balance::{Member, Rotation, Turn};
+use fuseboard_core::balance::{Balancer, Endpoint, Pick};
 use tower::Service;
 use tower::balance::p2c::Balance;
 use tower::discover::ServiceList;
@@ -18,7 +18,7 @@ use crate::registry::Discovery;
 pub(super) struct Picker {
     discovery: Discovery,
     speaks_tls: bool,
-    rotation: Rotation,
+    rotation: Balancer,
     /// The choices for a first attempt, and until when they hold.
     pool: Pool,
     pool_until: Time,
@@ -27,24 +27,25 @@ pub(super) struct Picker {
 impl Picker {
     pub(super) fn new(mut discovery: Discovery, speaks_tls: bool) -> Self {
         discovery.known.mark_changed();
-        let (rotation, pool) = (Rotation::default(), Pool::new(Vec::new()));
+        let (rotation, pool) = (Balancer::default(), Pool::new(Vec::new()));
         Self { discovery, speaks_tls, rotation, pool, pool_until: Time::ZERO }
     }
 
     /// An instance that has not been `tried`, or failing that one that has.
-    pub(super) fn pick(&mut self, tried: &[Member], now: Time) -> Option<Turn> {
+    pub(super) fn pick(&mut self, tried: &[Endpoint], now: Time) -> Option<Pick> {
         self.catch_up(now);
         loop {
             if now >= self.pool_until {
-                self.pool = Pool::new(self.rotation.choices(&[], now));
-                self.pool_until = self.rotation.next_return(now);
+                self.pool = Pool::new(self.rotation.candidates(&[], now));
+                self.pool_until = self.rotation.next_ejection_end(now);
             }
-            let mut member = self.pool.pick()?;
-            if tried.contains(&member) {
-                member = Pool::new(self.rotation.choices(tried, now)).pick().unwrap_or(member);
+            let mut endpoint = self.pool.pick()?;
+            if tried.contains(&endpoint) {
+                endpoint =
+                    Pool::new(self.rotation.candidates(tried, now)).pick().unwrap_or(endpoint);
             }
-            match self.rotation.admit(&member, now) {
-                Some(turn) => return Some(turn),
+            match self.rotation.admit(&endpoint, now) {
+                Some(pick) => return Some(pick),
                 None => self.pool_until = Time::ZERO,
             }
         }
@@ -64,32 +65,32 @@ impl Picker {
 struct Pool(Balance<ServiceList<Vec<Choice>>, ()>);
 
 impl Pool {
-    fn new(members: Vec<Member>) -> Self {
-        Self(Balance::new(ServiceList::new(members.into_iter().map(Choice).collect())))
+    fn new(endpoints: Vec<Endpoint>) -> Self {
+        Self(Balance::new(ServiceList::new(endpoints.into_iter().map(Choice).collect())))
     }
 
-    fn pick(&mut self) -> Option<Member> {
+    fn pick(&mut self) -> Option<Endpoint> {
         let cx = &mut Context::from_waker(Waker::noop());
         let Poll::Ready(Ok(())) = self.0.poll_ready(cx) else { return None };
-        let Poll::Ready(Ok(member)) = pin!(self.0.call(())).poll(cx) else { return None };
-        Some(member)
+        let Poll::Ready(Ok(endpoint)) = pin!(self.0.call(())).poll(cx) else { return None };
+        Some(endpoint)
     }
 }
 
-struct Choice(Member);
+struct Choice(Endpoint);
 
 impl Load for Choice {
     type Metric = usize;
 
     fn load(&self) -> usize {
-        self.0.running()
+        self.0.in_flight()
     }
 }
 
 impl Service<()> for Choice {
-    type Response = Member;
+    type Response = Endpoint;
     type Error = Infallible;
-    type Future = Ready<Result<Member, Infallible>>;
+    type Future = Ready<Result<Endpoint, Infallible>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))

@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
-use fuseboard_core::batch::{Fault, Pauses, Remedy, Step};
+use fuseboard_core::batch::{Action, Failure, PauseBudget, Step};
 use fuseboard_core::{Time, breaker, retry};
 
 use super::{Batch, Cause, Job};
@@ -18,49 +18,49 @@ pub(super) enum GaveUp<E> {
     /// `certain` if an outage cannot be the cause.
     Skippable {
         error: E,
-        certain: bool,
+        outage_ruled_out: bool,
     },
     Fatal(Failed<E>),
 }
 
 /// The attempts at one step so far.
-pub(super) struct Tries<E> {
+pub(super) struct StepAttempts<E> {
     step: Step,
     attempts: u32,
     earlier_error: Option<E>,
 }
 
-impl<E> Tries<E> {
+impl<E> StepAttempts<E> {
     pub(super) fn new(step: Step) -> Self {
         Self { step, attempts: 0, earlier_error: None }
     }
 }
 
-pub(super) struct Pacer<'a, S> {
+pub(super) struct Waiter<'a, S> {
     pub(super) batch: Batch,
-    pub(super) pauses: Pauses,
+    pub(super) pause_budget: PauseBudget,
     pub(super) paused: Duration,
     pub(super) retries: u64,
     stop: Pin<&'a mut S>,
 }
 
-impl<'a, S: Future<Output = ()>> Pacer<'a, S> {
+impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
     pub(super) fn new(batch: Batch, stop: Pin<&'a mut S>) -> Self {
-        let pauses = Pauses::new(batch.max_pause);
-        Self { batch, pauses, paused: Duration::ZERO, retries: 0, stop }
+        let pause_budget = PauseBudget::new(batch.max_pause);
+        Self { batch, pause_budget, paused: Duration::ZERO, retries: 0, stop }
     }
 
     /// Waits until the next attempt is due, or says that there is none.
-    pub(super) async fn after<J: Job>(
+    pub(super) async fn after_failure<J: Job>(
         &mut self,
-        tries: &mut Tries<J::Error>,
+        tries: &mut StepAttempts<J::Error>,
         error: Error<J::Error>,
     ) -> Result<Option<GaveUp<J::Error>>, Cause<J::Error>> {
         let outcome = match &error {
             Error::Call(error) => J::classify(error),
             Error::Timeout(_) => Outcome::failure(retry::TIMEOUT),
             Error::Refused(refusal) => {
-                let Some(wait) = self.pauses.take(refusal.retry_after()) else {
+                let Some(wait) = self.pause_budget.take(refusal.retry_after()) else {
                     return Err(Cause::Stalled(error));
                 };
                 return self.pause(wait).await.map(|()| None);
@@ -68,14 +68,16 @@ impl<'a, S: Future<Output = ()>> Pacer<'a, S> {
         };
         tries.attempts = tries.attempts.saturating_add(1);
         loop {
-            let remedy = self.remedy(tries.step, tries.attempts, &outcome);
-            let pause = match remedy {
-                Remedy::Retry(wait) => break self.wait(wait).await?,
-                Remedy::Pause(Some(asked)) => self.pauses.take_whole(asked),
-                Remedy::Pause(None) | Remedy::AwaitBudget => self.pauses.take(None),
-                Remedy::GiveUp { exhausted, skippable, certain } => {
+            let action = self.action(tries.step, tries.attempts, &outcome);
+            let pause = match action {
+                Action::Retry(wait) => break self.wait(wait).await?,
+                Action::Pause(Some(asked)) => self.pause_budget.take_exact(asked),
+                Action::Pause(None) | Action::AwaitBudget => self.pause_budget.take(None),
+                Action::GiveUp { exhausted, skippable, outage_ruled_out } => {
                     return Ok(Some(match error {
-                        Error::Call(error) if skippable => GaveUp::Skippable { error, certain },
+                        Error::Call(error) if skippable => {
+                            GaveUp::Skippable { error, outage_ruled_out }
+                        }
                         cause => GaveUp::Fatal(Failed {
                             cause,
                             earlier_error: tries.earlier_error.take(),
@@ -87,7 +89,7 @@ impl<'a, S: Future<Output = ()>> Pacer<'a, S> {
             };
             let Some(pause) = pause else { return Err(Cause::Stalled(error)) };
             self.pause(pause).await?;
-            if remedy != Remedy::AwaitBudget {
+            if action != Action::AwaitBudget {
                 break;
             }
         }
@@ -98,13 +100,13 @@ impl<'a, S: Future<Output = ()>> Pacer<'a, S> {
         Ok(None)
     }
 
-    fn remedy(&self, step: Step, attempts: u32, outcome: &Outcome) -> Remedy {
+    fn action(&self, step: Step, attempts: u32, outcome: &Outcome) -> Action {
         let Batch { guard, skips, .. } = &self.batch;
-        let Some(fault) = fault(outcome) else {
-            return Remedy::GiveUp { exhausted: false, skippable: false, certain: true };
+        let Some(failure) = failure(outcome) else {
+            return Action::GiveUp { exhausted: false, skippable: false, outage_ruled_out: true };
         };
-        fault.remedy(step, skips, &guard.rules(), guard.state(), || {
-            guard.next_attempt(fault.class, fault.advice, attempts, Time::NEVER)
+        failure.action(step, skips, &guard.rules(), guard.state(), || {
+            guard.next_attempt(failure.class, failure.advice, attempts, Time::NEVER)
         })
     }
 
@@ -131,7 +133,7 @@ impl<'a, S: Future<Output = ()>> Pacer<'a, S> {
     }
 }
 
-pub(super) fn fault(outcome: &Outcome) -> Option<Fault<'_>> {
+pub(super) fn failure(outcome: &Outcome) -> Option<Failure<'_>> {
     let breaker::Outcome::Error(class) = outcome.for_breaker() else { return None };
-    Some(Fault { class, advice: outcome.advice })
+    Some(Failure { class, advice: outcome.advice })
 }
