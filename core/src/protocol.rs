@@ -1,4 +1,4 @@
-//! What HTTP and gRPC results say about a dependency, and which of their calls may run twice.
+//! Error classes for HTTP and gRPC results, and which of their methods are idempotent.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,14 +9,13 @@ pub const CONNECT: &str = "connect";
 /// The error class of a connection or stream that broke.
 pub const TRANSPORT: &str = "transport";
 
-/// The error class of an HTTP status, or `None` if the dependency did its job. That includes
-/// telling callers of their own mistakes.
+/// The error class of an HTTP status, or `None` for a success or a client error such as 404.
 pub fn http_class(status: u16) -> Option<String> {
     let fails = matches!(status, 408 | 429 | 500..=599) && !matches!(status, 501 | 505);
     fails.then(|| format!("http.{status}"))
 }
 
-/// The error class of a gRPC status code, or `None` if the dependency did its job.
+/// The error class of a gRPC status code, or `None` for a success or a client error.
 pub fn grpc_class(code: i32) -> Option<&'static str> {
     match code {
         0 | 1 | 3 | 5..=7 | 9..=12 | 16 => None,
@@ -43,7 +42,7 @@ pub fn retry_after<E>(
 }
 
 impl Resolved {
-    /// Whether a request with this HTTP method is safe to repeat, by RFC 9110 or by the policy.
+    /// Whether a request with this HTTP method is safe to retry, by RFC 9110 or by the policy.
     pub fn is_idempotent_http(&self, method: &str) -> bool {
         matches!(method, "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE")
             || self

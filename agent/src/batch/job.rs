@@ -1,4 +1,4 @@
-//! What a user writes. It is one trait, so that every step and callback can borrow the same
+//! The trait that users implement. It is one trait, so that every step and callback can borrow the same
 //! connection or transaction mutably.
 
 use super::Checkpoint;
@@ -8,12 +8,40 @@ use crate::call::Failed;
 /// The steps of a batch job, and its callbacks. Implement each with a plain `async fn`.
 ///
 /// An error from `open` or from a callback fails the job.
+///
+/// ```
+/// use fuseboard_agent::batch::{Checkpoint, Job};
+///
+/// struct Squares { next: u64, table: Vec<u64> }
+///
+/// impl Job for Squares {
+///     type Input = u64;
+///     type Output = u64;
+///     type Error = std::io::Error;
+///
+///     async fn open(&mut self, position: u64) -> Result<(), Self::Error> {
+///         self.next = position;
+///         Ok(())
+///     }
+///     async fn read(&mut self) -> Result<Option<u64>, Self::Error> {
+///         self.next += 1;
+///         Ok((self.next <= 10).then_some(self.next))
+///     }
+///     async fn process(&mut self, n: &u64) -> Result<Option<u64>, Self::Error> {
+///         Ok(Some(n * n))
+///     }
+///     async fn write(&mut self, rows: &[u64], _: &Checkpoint) -> Result<(), Self::Error> {
+///         self.table.extend(rows);
+///         Ok(())
+///     }
+/// }
+/// ```
 pub trait Job {
     /// What is read.
     type Input;
     /// What is written.
     type Output;
-    /// What goes wrong.
+    /// The error of every step and callback.
     type Error;
 
     /// Puts the reader before the item at `position`, which is 0 unless the job resumes. Each item
@@ -46,7 +74,7 @@ pub trait Job {
         Outcome::failure("error")
     }
 
-    /// Is told of each skipped item, before any checkpoint counts it as settled.
+    /// Called for each skipped item, before any checkpoint counts it as settled.
     fn skipped(
         &mut self,
         _position: u64,
@@ -66,8 +94,8 @@ pub trait Job {
         async { Ok(Recovery::Declined) }
     }
 
-    /// Is told the checkpoint after each write, skip, recovery and wholly filtered chunk: the place
-    /// to store it, or to show progress.
+    /// Called with the checkpoint after each write, skip, recovery and wholly filtered chunk.
+    /// Store it or show progress here.
     fn progressed(
         &mut self,
         _checkpoint: &Checkpoint,

@@ -1,4 +1,4 @@
-//! Jobs that read, process and write items in chunks, and outlast bad items and outages.
+//! Jobs that read, process and write items in chunks, and survive bad items and outages.
 //!
 //! Implement [`Job`], and run it with a [`Batch`] on the guard of whatever it writes to.
 
@@ -20,6 +20,14 @@ use crate::Guard;
 
 /// How a [`Job`] is run. Attempts, waits, the timeout, the breaker and the limits come from the
 /// guard's policy, and may change while the job runs.
+///
+/// ```
+/// # use fuseboard_agent::{Guard, batch::{Batch, Job, JobError}};
+/// # async fn import<J: Job>(db: &Guard, mut job: J) -> Result<(), JobError<J::Error>> {
+/// let summary = Batch::new(db).chunk_size(500).skip(["constraint"], 10).run(&mut job).await?;
+/// println!("{summary}");
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Batch {
@@ -47,19 +55,19 @@ impl Batch {
         Self { chunk_size: items.max(1), ..self }
     }
 
-    /// SkipPolicy up to `limit` items that fail with one of these classes, each of which may end in
+    /// Skips up to `limit` items that fail with one of these classes, each of which may end in
     /// `*`. The limit is for reading, processing and writing together, over all runs of the job.
     pub fn skip(self, classes: impl IntoIterator<Item: Into<String>>, limit: u64) -> Self {
         let classes = Classes(classes.into_iter().map(Into::into).collect());
         Self { skips: SkipPolicy { classes, limit }, ..self }
     }
 
-    /// How long the job may pause without getting anywhere, before it fails.
+    /// How long the job may pause without progress, before it fails.
     pub fn max_pause(self, max_pause: Duration) -> Self {
         Self { max_pause, ..self }
     }
 
-    /// Goes on from an earlier run over the same input.
+    /// Resumes from an earlier run over the same input.
     pub fn resume(self, checkpoint: Checkpoint) -> Self {
         Self { start: checkpoint, ..self }
     }

@@ -25,7 +25,7 @@ pub struct Summary {
     pub retries: u64,
     /// The time that this run paused for, without the waits of retry.
     pub paused: Duration,
-    /// Where another run would go on.
+    /// Where another run would resume.
     pub checkpoint: Checkpoint,
 }
 
@@ -61,7 +61,7 @@ pub enum Cause<E> {
     /// This error would have been one skip too many.
     #[error("the skip limit is used up, and another item failed: {0}")]
     SkipLimit(E),
-    /// The job paused for all of `max_pause`. This is what it last met.
+    /// The job paused for all of `max_pause`. This is its last error.
     #[error("it could not go on within `max_pause`: {0}")]
     Stalled(Error<E>),
     /// Items failed alone for all of `max_pause`, with no success to rule out an outage.

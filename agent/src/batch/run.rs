@@ -18,11 +18,11 @@ pub(super) struct Run<'a, J: Job, S> {
     job: &'a mut J,
     waiter: Waiter<'a, S>,
     checkpoint: Checkpoint,
-    /// That of the reader's next item.
+    /// The position of the reader's next item.
     position: u64,
     at_end: bool,
     read: u64,
-    /// How many items were settled when the job last heard of its progress.
+    /// How many items were settled at the last call of `Job::progressed`.
     reported: u64,
     suspects: Suspects<Suspect<J::Output, J::Error>>,
 }
@@ -103,6 +103,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
                 Err(error) if !failure(&J::classify(&error)).is_some_and(|f| skips.allows(f)) => {
                     return Err(Cause::at(Stage::Read, error));
                 }
+                // An earlier run has dealt with it.
                 _ if self.checkpoint.is_settled(position) => continue,
                 result => result,
             };
@@ -117,14 +118,14 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
 
     async fn process(&mut self, position: u64, input: J::Input) -> RunResult<J, Option<J::Output>> {
         self.waiter.wait(Duration::ZERO).await?;
-        let mut tries = StepAttempts::new(Step::Process);
+        let mut attempts = StepAttempts::new(Step::Process);
         let gave_up = loop {
             let error = match self.job.process(&input).await {
                 Ok(output) => {
                     if output.is_none() {
                         self.checkpoint.settle(position, Disposition::Filtered);
                     }
-                    // While writes fail, items that merely pass by must not prolong the job.
+                    // While writes fail, processing an item does not count as progress.
                     if self.suspects.is_empty() {
                         self.waiter.pause_budget.reset();
                     }
@@ -132,7 +133,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
                 }
                 Err(error) => Error::Call(error),
             };
-            if let Some(gave_up) = self.waiter.after_failure::<J>(&mut tries, error).await? {
+            if let Some(gave_up) = self.waiter.after_failure::<J>(&mut attempts, error).await? {
                 break gave_up;
             }
         };
@@ -157,7 +158,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         for &position in positions {
             after.settle(position, Disposition::Written);
         }
-        let mut tries = StepAttempts::new(step);
+        let mut attempts = StepAttempts::new(step);
         loop {
             // Inside a block, so that a refused write is never even begun.
             let write = async { self.job.write(items, &after).await };
@@ -165,7 +166,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
             else {
                 break;
             };
-            match self.waiter.after_failure::<J>(&mut tries, error).await? {
+            match self.waiter.after_failure::<J>(&mut attempts, error).await? {
                 None => {}
                 Some(GaveUp::Skippable { error, outage_ruled_out }) => {
                     return Ok(Some((error, outage_ruled_out)));
@@ -182,7 +183,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         self.report_progress().await.map(|()| None)
     }
 
-    /// Writes a chunk that failed item by item.
+    /// Finds the bad items of a failed chunk, by writing each alone.
     async fn scan(&mut self, positions: Vec<u64>, items: Vec<J::Output>) -> RunResult<J> {
         self.suspects.begin_scan();
         let last = positions.last().copied();
@@ -190,54 +191,48 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
             while self.suspects.is_full() {
                 self.probe_with_suspect().await?;
             }
-            let failure = self.write(Step::Item, &[position], slice::from_ref(&item)).await?;
-            if let Some((error, outage_ruled_out)) = failure {
-                let proven = self.suspects.record_failure(Some(position) == last);
-                self.skip_or_set_aside(
-                    Suspect { position, item, error },
-                    outage_ruled_out || proven,
-                )
-                .await?;
-            }
+            let is_last = Some(position) == last;
+            self.write_item(position, item, |suspects| suspects.record_failure(is_last)).await?;
             self.retest_suspects().await?;
         }
         Ok(())
     }
 
+    /// Writes again each suspect that failed before a successful write, and skips it if it fails.
     async fn retest_suspects(&mut self) -> RunResult<J> {
         while let Some(Suspect { position, item, .. }) = self.suspects.take_retestable() {
-            let failure = self.write(Step::Item, &[position], slice::from_ref(&item)).await?;
-            if let Some((error, _)) = failure {
-                self.skip_or_set_aside(Suspect { position, item, error }, true).await?;
-            }
+            self.write_item(position, item, |_| true).await?;
         }
         Ok(())
     }
 
+    /// Pauses, then tests the dependency with the oldest suspect, since no other item is at hand.
     async fn probe_with_suspect(&mut self) -> RunResult<J> {
         let Some(Suspect { position, item, error }) = self.suspects.take_oldest() else {
             return Ok(());
         };
         let wait = self.waiter.pause_budget.take(None).ok_or(Cause::Undecided(error))?;
         self.waiter.pause(wait).await?;
-        let failure = self.write(Step::Item, &[position], slice::from_ref(&item)).await?;
-        if let Some((error, outage_ruled_out)) = failure {
-            self.skip_or_set_aside(Suspect { position, item, error }, outage_ruled_out).await?;
-        }
+        self.write_item(position, item, |_| false).await?;
         self.retest_suspects().await
     }
 
-    async fn skip_or_set_aside(
+    /// Writes one item. After a skippable error, it is skipped if `proven_bad` says so or an outage
+    /// is ruled out, and otherwise set aside.
+    async fn write_item(
         &mut self,
-        suspect: Suspect<J::Output, J::Error>,
-        bad: bool,
+        position: u64,
+        item: J::Output,
+        proven_bad: impl FnOnce(&mut Suspects<Suspect<J::Output, J::Error>>) -> bool,
     ) -> RunResult<J> {
-        if !bad {
-            self.suspects.set_aside(suspect);
-            return Ok(());
+        let items = slice::from_ref(&item);
+        let failure = self.write(Step::Item, &[position], items).await?;
+        let Some((error, outage_ruled_out)) = failure else { return Ok(()) };
+        if proven_bad(&mut self.suspects) || outage_ruled_out {
+            return self.skip(position, Work::Write(items), error).await;
         }
-        let Suspect { position, item, error } = suspect;
-        self.skip(position, Work::Write(slice::from_ref(&item)), error).await
+        self.suspects.set_aside(Suspect { position, item, error });
+        Ok(())
     }
 
     async fn skip(

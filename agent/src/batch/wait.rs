@@ -1,4 +1,4 @@
-//! The time between attempts: retry waits, pauses, and the request to stop that cuts both short.
+//! The time between attempts: retry waits, pauses, and the request to stop that interrupts both.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -15,27 +15,24 @@ use crate::{Error, Outcome};
 
 /// How the attempts at one step ended, short of success.
 pub(super) enum GaveUp<E> {
-    /// `certain` if an outage cannot be the cause.
-    Skippable {
-        error: E,
-        outage_ruled_out: bool,
-    },
+    Skippable { error: E, outage_ruled_out: bool },
     Fatal(Failed<E>),
 }
 
 /// The attempts at one step so far.
 pub(super) struct StepAttempts<E> {
     step: Step,
-    attempts: u32,
+    count: u32,
     earlier_error: Option<E>,
 }
 
 impl<E> StepAttempts<E> {
     pub(super) fn new(step: Step) -> Self {
-        Self { step, attempts: 0, earlier_error: None }
+        Self { step, count: 0, earlier_error: None }
     }
 }
 
+/// Does a run's waiting, and counts its retries and pauses.
 pub(super) struct Waiter<'a, S> {
     pub(super) batch: Batch,
     pub(super) pause_budget: PauseBudget,
@@ -50,15 +47,16 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
         Self { batch, pause_budget, paused: Duration::ZERO, retries: 0, stop }
     }
 
-    /// Waits until the next attempt is due, or says that there is none.
+    /// Waits until the next attempt is due, or returns why the step is given up.
     pub(super) async fn after_failure<J: Job>(
         &mut self,
-        tries: &mut StepAttempts<J::Error>,
+        attempts: &mut StepAttempts<J::Error>,
         error: Error<J::Error>,
     ) -> Result<Option<GaveUp<J::Error>>, Cause<J::Error>> {
         let outcome = match &error {
             Error::Call(error) => J::classify(error),
             Error::Timeout(_) => Outcome::failure(retry::TIMEOUT),
+            // A refused write was never made, so it uses up no attempt.
             Error::Refused(refusal) => {
                 let Some(wait) = self.pause_budget.take(refusal.retry_after()) else {
                     return Err(Cause::Stalled(error));
@@ -66,9 +64,10 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
                 return self.pause(wait).await.map(|()| None);
             }
         };
-        tries.attempts = tries.attempts.saturating_add(1);
+        attempts.count = attempts.count.saturating_add(1);
+        // Only an empty retry budget goes round again, to decide anew after the pause.
         loop {
-            let action = self.action(tries.step, tries.attempts, &outcome);
+            let action = self.action(attempts.step, attempts.count, &outcome);
             let pause = match action {
                 Action::Retry(wait) => break self.wait(wait).await?,
                 Action::Pause(Some(asked)) => self.pause_budget.take_exact(asked),
@@ -80,8 +79,8 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
                         }
                         cause => GaveUp::Fatal(Failed {
                             cause,
-                            earlier_error: tries.earlier_error.take(),
-                            attempts: tries.attempts,
+                            earlier_error: attempts.earlier_error.take(),
+                            attempts: attempts.count,
                             exhausted,
                         }),
                     }));
@@ -95,7 +94,7 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
         }
         self.retries += 1;
         if let Error::Call(error) = error {
-            tries.earlier_error = Some(error);
+            attempts.earlier_error = Some(error);
         }
         Ok(None)
     }
@@ -118,7 +117,7 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
         result
     }
 
-    /// Even a wait of zero heeds a stop, and lets other tasks run beside a job that never blocks.
+    /// Even a wait of zero checks for a stop, and yields to other tasks if the job never does.
     pub(super) async fn wait<E>(&mut self, wait: Duration) -> Result<(), Cause<E>> {
         tokio::task::coop::consume_budget().await;
         let guard = &self.batch.guard;

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 use tower::util::Oneshot;
-use tower::{Layer, Service};
+use tower::{BoxError, Layer, Service};
 
 use crate::call::source::Start;
 use crate::call::{Attempts, ByResult, Call, Classify};
@@ -47,8 +47,8 @@ pub struct AtMostOnce;
 #[non_exhaustive]
 pub struct MayRepeat;
 
-/// Whether requests are repeated: [`AtMostOnce`] or [`MayRepeat`]. It is sealed.
-pub trait Repetition<Request>: crate::sealed::Repetition<Request> {
+/// Whether requests are retried: [`AtMostOnce`] or [`MayRepeat`]. It is sealed.
+pub trait Repetition<Request>: sealed::Repetition<Request> {
     #[doc(hidden)]
     const COPY: Option<fn(&Request) -> Request>;
 }
@@ -59,6 +59,13 @@ impl<Request> Repetition<Request> for AtMostOnce {
 
 impl<Request: Clone> Repetition<Request> for MayRepeat {
     const COPY: Option<fn(&Request) -> Request> = Some(Request::clone);
+}
+
+mod sealed {
+    pub trait Repetition<Request> {}
+
+    impl<Request> Repetition<Request> for super::AtMostOnce {}
+    impl<Request: Clone> Repetition<Request> for super::MayRepeat {}
 }
 
 impl GuardLayer {
@@ -78,7 +85,7 @@ impl<C, R> GuardLayer<C, R> {
         GuardLayer { copies: self.copies, classifier, repetition: PhantomData }
     }
 
-    /// Declares every request safe to repeat, so that the policy's retry and hedge apply.
+    /// Declares every request safe to send twice, so that the policy's retry and hedge apply.
     pub fn repeatable(self) -> GuardLayer<C, MayRepeat> {
         GuardLayer { copies: self.copies, classifier: self.classifier, repetition: PhantomData }
     }
@@ -146,6 +153,36 @@ where
         let requests = Requests { next: Some((self.inner.clone(), request)), copy: R::COPY };
         let call = Call::new(GuardRef::Copied(self.layer.copies.take()), requests);
         ResponseFuture { call: call.classified_by(self.layer.classifier.clone()) }
+    }
+}
+
+// `BoxError` is not itself a standard error, so `?` cannot box an `Error` around one.
+impl<E: Into<BoxError>> Error<E> {
+    /// The call's own error, the [`Refusal`](crate::Refusal) or the [`Timeout`](crate::Timeout),
+    /// boxed so that it downcasts to that type.
+    ///
+    /// Over a service whose error is a `BoxError`, this lets other middleware stack on a guard:
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), tower::BoxError> {
+    /// use fuseboard_agent::{Agent, Error, layer::GuardLayer};
+    /// use tower::{BoxError, ServiceBuilder, ServiceExt};
+    ///
+    /// let agent = Agent::local("policies: { parser: { breaker: {} } }")?;
+    /// let parser = ServiceBuilder::new()
+    ///     .map_err(Error::into_boxed)
+    ///     .layer(GuardLayer::new(&agent, "parser"))
+    ///     .service_fn(|text: &'static str| async { text.parse::<u32>().map_err(BoxError::from) });
+    /// assert!(parser.oneshot("seven").await.unwrap_err().is::<std::num::ParseIntError>());
+    /// # Ok(()) }
+    /// ```
+    pub fn into_boxed(self) -> BoxError {
+        match self {
+            Self::Call(error) => error.into(),
+            Self::Refused(refusal) => refusal.into(),
+            Self::Timeout(timeout) => timeout.into(),
+        }
     }
 }
 

@@ -11,20 +11,17 @@
 //! declare the service dead, and `Pending` would queue callers outside every limit. It waits for a
 //! clone of the inner service once the attempt is admitted, inside the timeout.
 
-mod error;
 mod generic;
 #[cfg(feature = "http")]
 mod web;
 
-#[cfg(feature = "http")]
-pub use error::ClientError;
 pub use generic::{AtMostOnce, GuardLayer, GuardService, MayRepeat, Repetition, ResponseFuture};
 #[cfg(feature = "http")]
 pub use web::*;
 
 use crate::{Agent, Guard};
 
-/// A layer is made where there is no room for an error, so a bad name costs a line in the log.
+/// A layer's constructor cannot fail, so an invalid name is logged and gets the overflow guard.
 fn guard_for(agent: &Agent, resource: &str) -> Guard {
     agent.guard(resource).unwrap_or_else(|error| {
         tracing::error!("{error}; its calls share the overflow guard");

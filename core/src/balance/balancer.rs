@@ -1,4 +1,5 @@
-//! Which instances may get a caller's next attempt, and which its own calls have ejected.
+//! Picks each attempt's instance: the power of two choices, by attempts in flight, within the best
+//! tier. Each instance has a circuit breaker, which ejects it while it fails (outlier detection).
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,13 +12,16 @@ use crate::breaker::{Change, Circuit, Observer, Outcome, Ticket};
 use crate::policy::{BreakerRules, Resolved, Scope, Window};
 use crate::{State, Time};
 
-/// How long an instance stays out while its probes are under way, before it is asked again.
+/// How long an instance stays ejected while its breaker's probes are in flight.
 const PROBE_WAIT: Duration = Duration::from_millis(100);
 
 /// One caller's view of a service's instances.
-#[derive(Default)]
 pub struct Balancer {
     entries: Vec<Entry>,
+    /// The candidates for a first attempt, cached so that a pick does not visit every instance.
+    cached: Vec<Endpoint>,
+    cached_until: Time,
+    random: fastrand::Rng,
 }
 
 struct Entry {
@@ -53,6 +57,12 @@ pub struct Pick {
 }
 
 impl Balancer {
+    /// A balancer with no instances. `seed` decides its random choices.
+    pub fn new(seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self { entries: Vec::new(), cached: Vec::new(), cached_until: Time::ZERO, random }
+    }
+
     /// Takes a new list, for a caller in `zone`. An address that stays keeps its breaker.
     pub fn set<'a>(
         &mut self,
@@ -63,7 +73,7 @@ impl Balancer {
         let before = self.entries.drain(..).map(|entry| entry.endpoint);
         let mut known: HashMap<_, _> =
             before.map(|endpoint| (endpoint.instance.authority(), endpoint.health)).collect();
-        // Ejections begin afresh, under the new cap: a breaker that is still open refuses again.
+        // Ejections are reset, as their cap has changed. A breaker that is still open ejects again.
         let entry = |instance: &Instance| {
             let tier = instance.tier(zone)?;
             let health = known.entry(instance.authority()).or_insert_with(|| Health::new(now));
@@ -71,23 +81,43 @@ impl Balancer {
             Some(Entry { endpoint, tier, ejected_until: Time::ZERO })
         };
         self.entries = instances.into_iter().filter_map(entry).collect();
+        self.cached_until = Time::ZERO;
+    }
+
+    /// Starts an attempt at an instance that has not been `tried`, or failing that at one that has.
+    pub fn pick(&mut self, tried: &[Endpoint], now: Time) -> Option<Pick> {
+        // Each pass that does not return ejects one more instance, so the loop ends.
+        loop {
+            if now >= self.cached_until {
+                self.cached = self.candidates(&[], now);
+                self.cached_until = self.next_ejection_end(now);
+            }
+            let mut endpoint = less_loaded_of_two(&self.cached, &mut self.random)?;
+            if tried.contains(&endpoint) {
+                let untried = self.candidates(tried, now);
+                endpoint = less_loaded_of_two(&untried, &mut self.random).unwrap_or(endpoint);
+            }
+            if let Some(pick) = self.admit(&endpoint, now) {
+                return Some(pick);
+            }
+        }
     }
 
     /// The best tier among those that are neither ejected nor `tried`.
-    pub fn candidates(&self, tried: &[Endpoint], now: Time) -> Vec<Endpoint> {
+    pub(super) fn candidates(&self, tried: &[Endpoint], now: Time) -> Vec<Endpoint> {
         let open = |entry: &&Entry| entry.ejected_until <= now && !tried.contains(&entry.endpoint);
         let ranked = self.entries.iter().filter(open).map(|entry| (entry.tier, &entry.endpoint));
         best_tier(ranked).into_iter().cloned().collect()
     }
 
-    /// When the next ejection ends, and with it the present [`Self::candidates`].
-    pub fn next_ejection_end(&self, now: Time) -> Time {
+    /// When the next ejection ends, which changes the candidates.
+    pub(super) fn next_ejection_end(&self, now: Time) -> Time {
         let ends = self.entries.iter().map(|entry| entry.ejected_until);
         ends.filter(|&end| end > now).min().unwrap_or(Time::NEVER)
     }
 
-    /// Starts an attempt at a member, or else ejects it, which changes the choices.
-    pub fn admit(&mut self, endpoint: &Endpoint, now: Time) -> Option<Pick> {
+    /// Starts an attempt at an endpoint, or ejects it if its breaker refuses.
+    pub(super) fn admit(&mut self, endpoint: &Endpoint, now: Time) -> Option<Pick> {
         let ticket = endpoint.health.breaker.admit(&now);
         if let Err(refused) = ticket {
             let wait = refused.retry_after().filter(|wait| !wait.is_zero()).unwrap_or(PROBE_WAIT);
@@ -99,11 +129,11 @@ impl Balancer {
         Some(Pick { endpoint: endpoint.clone(), ticket: ticket.ok() })
     }
 
-    /// At most half are out. The doubted are counted apart, so that instances which may be dead
-    /// neither use up the ejections nor let all the trusted ones be ejected.
+    /// Returns false if half are ejected already. Untrusted instances are counted separately, so
+    /// that they neither use up the ejections nor let all the trusted ones be ejected.
     fn eject(&mut self, endpoint: &Endpoint, now: Time, until: Time) -> bool {
-        let is_it = |entry: &Entry| entry.endpoint.instance.id() == endpoint.instance.id();
-        let Some(at) = self.entries.iter().position(is_it) else { return false };
+        let same_id = |entry: &Entry| entry.endpoint.instance.id() == endpoint.instance.id();
+        let Some(at) = self.entries.iter().position(same_id) else { return false };
         let untrusted = |entry: &Entry| entry.tier == Tier::Untrusted;
         let peers =
             self.entries.iter().filter(|entry| untrusted(entry) == untrusted(&self.entries[at]));
@@ -111,9 +141,21 @@ impl Balancer {
         let room = out < peers.count() / 2;
         if room {
             self.entries[at].ejected_until = until;
+            self.cached_until = Time::ZERO;
         }
         room
     }
+}
+
+fn less_loaded_of_two(endpoints: &[Endpoint], random: &mut fastrand::Rng) -> Option<Endpoint> {
+    let count = endpoints.len();
+    if count < 2 {
+        return endpoints.first().cloned();
+    }
+    let first = random.usize(..count);
+    let second = (first + random.usize(1..count)) % count;
+    let pair = [&endpoints[first], &endpoints[second]];
+    pair.into_iter().min_by_key(|endpoint| endpoint.health.in_flight.load(Relaxed)).cloned()
 }
 
 impl Health {
@@ -136,11 +178,6 @@ impl Endpoint {
     /// The instance.
     pub fn instance(&self) -> &Instance {
         &self.instance
-    }
-
-    /// This caller's attempts at it that are under way.
-    pub fn in_flight(&self) -> usize {
-        self.health.in_flight.load(Relaxed)
     }
 }
 

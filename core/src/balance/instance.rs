@@ -14,11 +14,12 @@ pub struct Instance {
     stale: bool,
 }
 
-/// Who gets calls, the first choice first.
+/// Priority groups, best first. Calls go to the best one that has an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tier {
     SameZone,
     OtherZone,
+    /// Suspect or stale.
     Untrusted,
 }
 
@@ -33,7 +34,7 @@ impl Instance {
         &self.registration
     }
 
-    /// What tells it from the service's other instances.
+    /// Its id, unique within the service.
     pub fn id(&self) -> &str {
         self.registration.key.id()
     }
@@ -63,7 +64,7 @@ impl Instance {
         Some(self.registration.zone.as_str()).filter(|zone| !zone.is_empty())
     }
 
-    /// Whatever it wants its callers to know.
+    /// The metadata that it registered with.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.registration.metadata
     }
@@ -88,7 +89,7 @@ impl Instance {
         self.status == Status::Up && self.registration.port != 0
     }
 
-    /// Its place for a caller in `zone`, or `None` if it takes no calls.
+    /// Its tier for a caller in `zone`, or `None` if it takes no calls.
     pub(super) fn tier(&self, zone: Option<&str>) -> Option<Tier> {
         self.takes_calls().then(|| match self.suspect || self.stale {
             true => Tier::Untrusted,

@@ -1,7 +1,7 @@
-//! What one stream has said of one service, and what callers should see of it.
+//! A local copy of one service's instances, built from a stream's snapshot and changes.
 //!
 //! A server with a new store lists no instance until that instance registers again. So the
-//! instances that an earlier store listed are kept for one lease, in which each must have renewed.
+//! instances that an earlier store listed are retained for one lease, within which each renews.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use crate::registry::MAX_INSTANCES_OF_A_SERVICE;
 pub struct Mirror {
     /// `None` before the snapshot.
     listed: Option<BTreeMap<String, Instance>>,
-    /// Instances of an earlier store that this one has not mentioned, each with when it goes.
+    /// Instances of an earlier store that this one has not mentioned, each with its expiry.
     retained: BTreeMap<String, (Instance, Time)>,
     changed: bool,
 }
 
 impl Mirror {
-    /// For a stream whose store was first met at `since`, when callers knew of `instances`.
+    /// For a stream whose store was first seen at `since`, when callers knew of `instances`.
     pub fn keeping(instances: &[Instance], since: Time) -> Self {
         let retain = |instance: &Instance| {
             let until = since + instance.registration().lease + RECONNECT_CAP;
@@ -60,7 +60,7 @@ impl Mirror {
         (known != Some(&list)).then(|| list.into())
     }
 
-    /// When the next kept instance goes.
+    /// When the next retained instance expires.
     pub fn due(&self) -> Time {
         self.retained.values().map(|&(_, until)| until).min().unwrap_or(Time::NEVER)
     }

@@ -1,4 +1,4 @@
-//! The caller's side of the registry: what it believes of a service, and which instance gets a call.
+//! Client-side load balancing: a caller's list of a service's instances, and which gets a call.
 
 mod balancer;
 mod instance;

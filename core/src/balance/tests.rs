@@ -18,7 +18,7 @@ fn up(port: u16) -> Instance {
 }
 
 fn balancer(instances: &[Instance]) -> Balancer {
-    let mut balancer = Balancer::default();
+    let mut balancer = Balancer::new(7);
     balancer.set(instances, Some("east"), START);
     balancer
 }
@@ -27,7 +27,7 @@ fn ports(endpoints: &[Endpoint]) -> Vec<u16> {
     endpoints.iter().map(|endpoint| endpoint.instance().port()).collect()
 }
 
-/// Calls every choice twenty times over, and returns the choices that are left.
+/// Calls every candidate twenty times, and returns the candidates that are left.
 fn call(balancer: &mut Balancer, failing: &[u16], now: Time) -> Vec<u16> {
     for _ in 0..20 {
         for endpoint in balancer.candidates(&[], now) {
@@ -53,6 +53,19 @@ fn attempts_go_to_the_zone_then_the_trusted_then_the_suspect() {
     let mut tried = Vec::new();
     (0..4).for_each(|_| tried.extend(balancer.candidates(&tried, START)));
     assert_eq!(ports(&tried), [3, 2, 1]);
+}
+
+#[test]
+fn the_less_loaded_instance_is_picked_unless_it_has_been_tried() {
+    let mut balancer = balancer(&[up(1), up(2)]);
+    let busy = balancer.pick(&[], START).unwrap();
+    for _ in 0..20 {
+        let idle = balancer.pick(&[], START).unwrap();
+        let retry = balancer.pick(&[idle.endpoint().clone()], START).unwrap();
+        assert!(idle.endpoint() != busy.endpoint() && retry.endpoint() == busy.endpoint());
+        idle.finish(Outcome::Success, START);
+        retry.finish(Outcome::Success, START);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What follows a failed step of a job, given what the retry rules say of it.
+//! What a job does after a failed step: retry, pause or give up, and how long it may pause.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use crate::State;
 use crate::policy::{Classes, Judgement, Mode, Resolved};
 use crate::retry::{self, Advice, Next};
 
-/// Which errors may cost an item, and how many items.
+/// Which errors let an item be skipped, and how many items may be.
 #[derive(Clone, Debug, Default)]
 pub struct SkipPolicy {
     /// The classes that may be skipped.
@@ -22,8 +22,8 @@ impl SkipPolicy {
         checkpoint.count(Disposition::Skipped) < self.limit
     }
 
-    /// Whether this fault may be an item's. A write that timed out may have taken effect, and a
-    /// dependency that asks for a delay speaks of itself.
+    /// Whether this failure is skippable. A timeout is not, since the write may have taken effect.
+    /// Nor is an error with a retry delay, which is about the dependency and not the item.
     pub fn allows(&self, failure: Failure<'_>) -> bool {
         self.limit > 0
             && !matches!(failure.advice, Advice::After(_))
@@ -57,9 +57,9 @@ pub struct Failure<'a> {
 pub enum Action {
     /// Another attempt after this wait.
     Retry(Duration),
-    /// Pause, then decide again: the retry budget is dry.
+    /// Pause, then decide again: the retry budget is empty.
     AwaitBudget,
-    /// Pause, for the time given if any, then try again: the dependency is in trouble.
+    /// Pause, for the time given if any, then try again: the dependency is unavailable.
     Pause(Option<Duration>),
     /// No more attempts.
     GiveUp {
@@ -73,7 +73,7 @@ pub enum Action {
 }
 
 impl Failure<'_> {
-    /// Decides. `next` asks the retry rules, and is called only if its answer will be followed,
+    /// Chooses the action. `next` asks the retry rules, and is called only if its answer will be followed,
     /// since it spends the budget.
     pub fn action(
         self,
@@ -85,11 +85,13 @@ impl Failure<'_> {
     ) -> Action {
         let skippable = skips.allows(self);
         let recorded = rules.failures.judge(self.class) == Judgement::Failure;
+        // An error that the policy does not count, or that forbids a retry, is the item's own.
         let outage_ruled_out = !recorded || self.advice == Advice::Never;
-        // The chunk has had its attempts, and a long search must not repeat them for each item.
+        // The chunk has had its attempts, and a scan must not retry each item as well.
         let next =
             if outage_ruled_out || (skippable && step == Step::Item) { Next::Stop } else { next() };
         let exhausted = next == Next::Exhausted;
+        // The attempts are used up and the breaker is not closed, so the dependency is down.
         let outage = step != Step::Process
             && matches!(breaker, State::Open | State::HalfOpen | State::ForcedOpen)
             && rules.mode == Mode::Enforce
@@ -102,5 +104,44 @@ impl Failure<'_> {
             _ if outage && !outage_ruled_out && !skippable => Action::Pause(None),
             _ => Action::GiveUp { exhausted, skippable, outage_ruled_out },
         }
+    }
+}
+
+const MIN_PAUSE: Duration = Duration::from_millis(10);
+/// An operator or the fleet may close a breaker early, so even a known wait is cut to this.
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+
+/// The time that a job has paused since it last made progress.
+#[derive(Clone, Copy, Debug)]
+pub struct PauseBudget {
+    limit: Duration,
+    spent: Duration,
+}
+
+impl PauseBudget {
+    /// Allows pauses of `limit` in total without progress.
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, spent: Duration::ZERO }
+    }
+
+    /// The next pause, or `None` if the job must give up. `hint` is when a guard expects to admit
+    /// calls again; without one, each pause is half of all those before it.
+    pub fn take(&mut self, hint: Option<Duration>) -> Option<Duration> {
+        let wait = hint.unwrap_or(self.spent / 2).clamp(MIN_PAUSE, MAX_PAUSE);
+        let wait = Some(wait.min(self.limit - self.spent)).filter(|wait| !wait.is_zero())?;
+        self.spent += wait;
+        Some(wait)
+    }
+
+    /// A pause of just the length that the dependency asked for, if it fits.
+    pub fn take_exact(&mut self, asked: Duration) -> Option<Duration> {
+        let wait = Some(asked.max(MIN_PAUSE)).filter(|&wait| wait <= self.limit - self.spent)?;
+        self.spent += wait;
+        Some(wait)
+    }
+
+    /// Call this when the job makes progress.
+    pub fn reset(&mut self) {
+        self.spent = Duration::ZERO;
     }
 }

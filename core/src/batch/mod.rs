@@ -1,13 +1,11 @@
-//! The decisions of a batch job: what is settled, what follows a failure, and which item is to blame.
+//! The decisions of a batch job: what is settled, what follows a failure, and which item is bad.
 //!
-//! They keep one promise: an item is skipped for its own fault, never for the dependency's.
+//! An item is skipped only for its own error, never because the dependency is down.
 
 mod checkpoint;
 mod failure;
-mod pause;
 mod suspects;
 
 pub use checkpoint::{Checkpoint, CheckpointError, Disposition};
-pub use failure::{Action, Failure, SkipPolicy, Step};
-pub use pause::PauseBudget;
-pub use suspects::{MAX_SUSPECTS, Suspects};
+pub use failure::{Action, Failure, PauseBudget, SkipPolicy, Step};
+pub use suspects::Suspects;

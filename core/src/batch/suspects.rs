@@ -1,24 +1,24 @@
 //! Tells a bad item from an outage, which look the same from one failed write.
 //!
-//! An item that fails alone is set aside. It is to blame only if another write then succeeds and
+//! An item that fails alone is set aside. It is bad only if another write then succeeds and
 //! it still fails. The breaker's state cannot decide this: an outage begins while the breaker is
 //! closed, and one bad item can open it.
 
 use std::collections::VecDeque;
 
 /// With so many items set aside, a job takes on no more until one of them is settled.
-pub const MAX_SUSPECTS: usize = 1000;
+const MAX_SUSPECTS: usize = 1000;
 
 /// The items that are set aside, oldest first.
 #[derive(Debug)]
 pub struct Suspects<T> {
     items: VecDeque<T>,
-    /// So many at the front have seen a write succeed since they failed.
+    /// How many items at the front failed before the latest successful write.
     retestable: usize,
     scan: Scan,
 }
 
-/// What the search through the latest failed chunk has seen.
+/// The results so far of writing the latest failed chunk item by item.
 #[derive(Debug, Default)]
 struct Scan {
     success: bool,
@@ -55,7 +55,7 @@ impl<T> Suspects<T> {
         self.items.push_back(item);
     }
 
-    /// An item that is bad if it fails once more.
+    /// An item that failed before a successful write, and so is bad if it fails again.
     pub fn take_retestable(&mut self) -> Option<T> {
         self.retestable = self.retestable.checked_sub(1)?;
         self.items.pop_front()
@@ -72,7 +72,7 @@ impl<T> Suspects<T> {
         self.items.is_empty()
     }
 
-    /// Whether [`MAX_SUSPECTS`] are set aside.
+    /// Whether no more items may be set aside.
     pub fn is_full(&self) -> bool {
         self.items.len() >= MAX_SUSPECTS
     }

@@ -1,97 +1,127 @@
-//! One guarded request: its attempts, what each counts as, and the hand-over to the response body.
+//! Runs one request under its guard: makes the attempts, classifies each, and hands the last one's
+//! permits over to the response body.
 
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use fuseboard_core::Time;
+use fuseboard_core::protocol::{CONNECT, TRANSPORT};
 use http::{Request, Response};
 use http_body::Body;
-use tower::{Service, ServiceExt};
+use tower::{BoxError, Service};
 
-use super::BoxError;
-use super::request_body::ReplayBody;
+use super::context::{AttemptContext, RequestContext, Settings, TIMER_SLACK};
+use super::protocol::{
+    CANCELLED, GRPC_TIMEOUT, classify_error, grpc_code, mark_upstream_refusal, read_timeout,
+    write_timeout,
+};
+use super::request_body::{ReplayBody, RequestBody};
 use super::response_body::ResponseBody;
-use super::settings::Settings;
 use crate::call::held::Held;
 use crate::call::source::Start;
 use crate::call::{Attempts, Call, Classify};
 use crate::guard::GuardRef;
 use crate::{Error, Guard, Outcome};
 
-pub(super) type GuardedResult<R, E> = Result<Response<ResponseBody<R>>, Error<E>>;
+type GuardedResult<R, E> = Result<Response<ResponseBody<R>>, Error<E>>;
 
-/// Makes a guard's word a response, and passes the handler's own error on.
-type ErrorResponder<E> = fn(Error<E>) -> Result<Response<String>, E>;
-
-pub(super) struct Exchange {
-    pub(super) settings: Arc<Settings>,
-    pub(super) guard: Guard,
-    /// Whether `send` can be called again.
-    pub(super) may_retry: bool,
-    pub(super) idempotent: bool,
-    pub(super) body: ReplayBody,
-    pub(super) deadline: Option<Duration>,
-}
-
-impl Exchange {
-    /// An exchange that is sent once.
-    pub(super) fn once(settings: &Arc<Settings>, guard: Guard) -> Self {
-        let settings = Arc::clone(settings);
-        Self {
-            settings,
-            guard,
-            may_retry: false,
-            idempotent: false,
-            body: ReplayBody::default(),
-            deadline: None,
-        }
-    }
-
-    /// `send` makes an attempt that is cut short at the given time. An error comes with its outcome.
-    pub(super) async fn run<M, F, R, E>(&self, send: M) -> GuardedResult<R, E>
-    where
-        M: FnMut(Time) -> Option<F>,
-        F: Future<Output = Result<Response<ResponseBody<R>>, (E, Outcome)>>,
-        R: Body<Data = Bytes, Error: Into<BoxError>>,
-    {
-        let call =
-            Call::new(GuardRef::Borrowed(&self.guard), HttpAttempts { exchange: self, send });
-        let call = call.classified_by(ResponseClassifier { exchange: self, head: None });
-        let call = match self.deadline {
-            Some(limit) => call.deadline(limit),
-            None => call,
-        };
-        call.await.map_err(|error| error.map(|(error, _)| error))
-    }
-}
-
-/// Guards a server's own handler, which gets the request untouched and once.
-pub(super) fn serve<S, B, R>(
-    settings: &Arc<Settings>,
-    inner: S,
-    request: Request<B>,
-    respond: ErrorResponder<S::Error>,
-) -> super::BoxFuture<Result<Response<ResponseBody<R>>, S::Error>>
+/// `send` makes an attempt that times out at the given time. An error comes with its outcome.
+pub(super) async fn run<M, F, R, E>(context: &Arc<RequestContext>, send: M) -> GuardedResult<R, E>
 where
-    S: Service<Request<B>, Response = Response<R>, Future: Send, Error: Send> + Send + 'static,
-    B: Send + 'static,
+    M: FnMut(Time) -> Option<F>,
+    F: Future<Output = Result<Response<ResponseBody<R>>, (E, Outcome)>>,
+    R: Body<Data = Bytes, Error: Into<BoxError>>,
+{
+    let call = Call::new(GuardRef::Borrowed(&context.guard), HttpAttempts { context, send });
+    let call = call.classified_by(ResponseClassifier { context, head: None });
+    let call = match context.deadline {
+        Some(limit) => call.deadline(limit),
+        None => call,
+    };
+    call.await.map_err(|error| error.map(|(error, _)| error))
+}
+
+/// Sends a request through a tower client. `wrap` gives the body the type that the client takes.
+pub(super) fn send<S, B, W, R>(
+    settings: &Arc<Settings>,
+    client: S,
+    request: Request<B>,
+    wrap: fn(RequestBody) -> W,
+) -> impl Future<Output = GuardedResult<R, BoxError>> + Send + use<S, B, W, R>
+where
+    S: Service<Request<W>, Response = Response<R>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    W: Send + 'static,
     R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    let exchange = Exchange::once(settings, settings.guard(request.method(), request.uri()));
-    let mut attempt = Some(async move {
-        let response =
-            inner.oneshot(request).await.map_err(|error| (error, Outcome::failure("error")))?;
-        Ok(response.map(ResponseBody::new))
-    });
-    Box::pin(async move {
-        let result = exchange.run(move |_| attempt.take()).await;
-        result.or_else(|error| Ok(respond(error)?.map(ResponseBody::local)))
-    })
+    let (head, body) = request.into_parts();
+    let (grpc, guard) = (settings.grpc, settings.guard(&head.method, &head.uri));
+    let rules = guard.rules();
+    let may_retry = rules.retry.is_some() || rules.hedge.is_some();
+    let idempotent = if grpc {
+        rules.is_idempotent_grpc(head.uri.path())
+    } else {
+        rules.is_idempotent_http(head.method.as_str())
+    };
+    drop(rules);
+    let body =
+        ReplayBody::new(body, if may_retry && idempotent { settings.replay_limit } else { 0 });
+    let deadline = head.headers.get(GRPC_TIMEOUT).filter(|_| grpc).and_then(read_timeout);
+    let once = RequestContext::once(settings, guard);
+    let context = Arc::new(RequestContext { may_retry, idempotent, body, deadline, ..once });
+
+    let shared = Arc::clone(&context);
+    let (mut next, mut attempts) = (Some((client, head)), 0);
+    let send = move |ends| {
+        let (client, mut head) = if may_retry { next.clone() } else { next.take() }?;
+        if grpc && attempts > 0 {
+            head.headers.insert("grpc-previous-rpc-attempts", attempts.into());
+        }
+        attempts += 1;
+        head.extensions.insert(AttemptContext { request: Arc::clone(&shared), ends });
+        let request = Request::from_parts(head, wrap(shared.body.reader(attempts)));
+        let ends = (grpc && ends != Time::NEVER).then(|| (shared.guard.clone(), ends));
+        Some(attempt(client, request, ends, Into::into))
+    };
+    async move { run(&context, send).await }
+}
+
+/// `ends` is the time to pass on as `grpc-timeout`, with the guard whose clock it is on.
+async fn attempt<S: Service<Request<W>, Response = Response<R>>, W, R>(
+    mut client: S,
+    mut request: Request<W>,
+    ends: Option<(Guard, Time)>,
+    boxed: fn(S::Error) -> BoxError,
+) -> Result<Response<ResponseBody<R>>, (BoxError, Outcome)> {
+    let ready = poll_fn(|cx| client.poll_ready(cx).map_err(boxed)).await;
+    ready.map_err(|error| (error, Outcome::failure(CONNECT).unsent()))?;
+    let time_left = || ends.as_ref().map(|(guard, ends)| ends.since(guard.now()));
+    if let Some(left) = time_left().and_then(write_timeout) {
+        request.headers_mut().insert(GRPC_TIMEOUT, left);
+    }
+    let result = client.call(request).await.map_err(boxed);
+    let gave_up = result
+        .as_ref()
+        .ok()
+        .is_none_or(|response| grpc_code(response.headers()) == Some(CANCELLED));
+    if gave_up && time_left().is_some_and(|left| left < TIMER_SLACK) {
+        // The client or server enforced our `grpc-timeout`. Wait for the guard's timer to report it.
+        std::future::pending::<()>().await;
+    }
+    let mut response = result.map_err(|error| {
+        let outcome = classify_error(&*error);
+        (error, outcome)
+    })?;
+    mark_upstream_refusal(response.headers_mut());
+    Ok(response.map(ResponseBody::new))
 }
 
 struct HttpAttempts<'a, M> {
-    exchange: &'a Exchange,
+    context: &'a RequestContext,
     send: M,
 }
 
@@ -105,11 +135,11 @@ impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attemp
     const TRACED: bool = true;
 
     fn can_repeat(&self) -> bool {
-        self.exchange.idempotent && self.can_resend()
+        self.context.idempotent && self.can_resend()
     }
 
     fn can_resend(&self) -> bool {
-        self.exchange.may_retry && self.exchange.body.can_replay()
+        self.context.may_retry && self.context.body.can_replay()
     }
 
     fn start(&mut self, start: Start<'_>) -> Option<F> {
@@ -118,8 +148,8 @@ impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attemp
 }
 
 struct ResponseClassifier<'a> {
-    exchange: &'a Exchange,
-    /// What the head of the response that is being judged says.
+    context: &'a Arc<RequestContext>,
+    /// The outcome of the current response's head.
     head: Option<Outcome>,
 }
 
@@ -132,29 +162,29 @@ where
     fn hand_over(
         &mut self,
         result: &mut Result<Response<ResponseBody<R>>, (E, Outcome)>,
-        guard: &Guard,
+        _: &Guard,
         held: &mut Held,
     ) {
-        let Exchange { settings, body, .. } = self.exchange;
+        let settings = &self.context.settings;
         let Ok(response) = result else { return };
         self.head = settings.classify_head(response.status(), response.headers());
+        // A good HTTP head, or a gRPC one with no status, leaves the outcome to the body. After any
+        // other head the outcome is recorded now, and the body keeps only the timeout.
         let undecided = self.head.as_ref().is_none_or(|head| !settings.grpc && head.is_success());
         if !response.body().is_end_stream()
             && let Some(held) = if undecided { Some(std::mem::take(held)) } else { held.limit() }
         {
-            response.body_mut().hold(guard.clone(), held, Arc::clone(settings), body.clone());
+            response.body_mut().hold(Arc::clone(self.context), held);
         }
     }
 
     fn classify(&mut self, result: &Result<Response<ResponseBody<R>>, (E, Outcome)>) -> Outcome {
         let outcome = match result {
             // Unless the body has taken the attempt over, a gRPC response has ended with no status.
-            Ok(_) => {
-                self.head.take().unwrap_or(Outcome::failure(fuseboard_core::protocol::TRANSPORT))
-            }
+            Ok(_) => self.head.take().unwrap_or(Outcome::failure(TRANSPORT)),
             Err((_, outcome)) => outcome.clone(),
         };
-        if !outcome.is_success() && self.exchange.body.has_failed() {
+        if !outcome.is_success() && self.context.body.has_failed() {
             Outcome::ignored()
         } else {
             outcome

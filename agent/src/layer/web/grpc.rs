@@ -9,19 +9,28 @@ use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
-use tower::{Layer, Service};
+use tower::{BoxError, Layer, Service};
 
-use super::settings::{PUSHBACK, Settings};
-use super::{BoxError, BoxFuture, REFUSED, ResponseBody, client, exchange};
-use crate::layer::ClientError;
+use super::context::Settings;
+use super::protocol::{PUSHBACK, REFUSED};
+use super::server::serving_layer;
+use super::{BoxFuture, ResponseBody, exchange};
 use crate::{Agent, Error, Outcome};
 
 /// Guards a tonic channel, for unary and streaming calls.
 ///
-/// A call is judged once, by its final status. The time that it has left goes out as
-/// `grpc-timeout`. It is repeated only before the response's headers, and only if it was never sent
+/// A call is classified once, by its final status. The time that it has left goes out as
+/// `grpc-timeout`. It is retried only before the response's headers, and only if it was never sent
 /// or the policy lists its method as `idempotent`. [`refused_by`] tells a refusal from the
 /// dependency's own status.
+///
+/// ```
+/// # fn example(agent: &fuseboard_agent::Agent) {
+/// # use {fuseboard_agent::layer::GrpcLayer, tonic::transport::Channel, tower::Layer};
+/// let channel = Channel::from_static("http://payments.internal:50051").connect_lazy();
+/// let client = tonic::client::Grpc::new(GrpcLayer::new(agent, "payments").layer(channel));
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct GrpcLayer(Settings);
@@ -37,7 +46,7 @@ impl GrpcLayer {
         Self(Settings { per_method: true, ..self.0 })
     }
 
-    /// The most of a call's request messages that is kept for a repeat, by default 64 KiB.
+    /// The most of a call's request messages that is kept for a retry, by default 64 KiB.
     pub fn replay_limit(self, bytes: usize) -> Self {
         Self(Settings { replay_limit: bytes, ..self.0 })
     }
@@ -54,7 +63,7 @@ impl GrpcLayer {
         })
     }
 
-    /// The same layer for a tonic server's own services. It repeats nothing.
+    /// The same layer for a tonic server's own services. It never retries.
     pub fn serving(self) -> GrpcServingLayer {
         GrpcServingLayer(Arc::new(self.0))
     }
@@ -97,74 +106,36 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let result =
-            client::send(&self.settings, self.inner.clone(), request, tonic::body::Body::new);
+            exchange::send(&self.settings, self.inner.clone(), request, tonic::body::Body::new);
         Box::pin(async move {
-            let result = result.await.map_err(|error| error.map(ClientError::into_inner));
-            result.or_else(|error| Ok(status_response(error)?.map(ResponseBody::local)))
+            result.await.or_else(|error| Ok(status_response(error)?.map(ResponseBody::local)))
         })
     }
 }
 
-/// Sheds load in a tonic server. [`GrpcLayer::serving`] makes it.
-#[derive(Clone, Debug)]
-pub struct GrpcServingLayer(Arc<Settings>);
-
-impl<S> Layer<S> for GrpcServingLayer {
-    type Service = GrpcServingService<S>;
-
-    fn layer(&self, inner: S) -> GrpcServingService<S> {
-        GrpcServingService { inner, settings: Arc::clone(&self.0) }
-    }
+serving_layer! {
+    /// Sheds load in a tonic server. [`GrpcLayer::serving`] makes it.
+    GrpcServingLayer, GrpcServingService, status_response
 }
 
-/// The service that a [`GrpcServingLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct GrpcServingService<S> {
-    inner: S,
-    settings: Arc<Settings>,
-}
-
-impl<S, B, R> Service<Request<B>> for GrpcServingService<S>
-where
-    S: Service<Request<B>, Response = Response<R>, Future: Send, Error: Send>
-        + Clone
-        + Send
-        + 'static,
-    B: Send + 'static,
-    R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    type Response = Response<ResponseBody<R>>;
-    type Error = S::Error;
-    type Future = BoxFuture<Result<Self::Response, S::Error>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        exchange::serve(&self.settings, self.inner.clone(), request, status_response)
-    }
-}
-
-/// A guard's word as a response, or else the call's own error.
+/// Turns a refusal or a timeout into a gRPC response, and returns the call's own error.
 fn status_response<E>(error: Error<E>) -> Result<Response<String>, E> {
     let status = match error {
         Error::Call(error) => return Err(error),
         Error::Timeout(timeout) => Status::deadline_exceeded(timeout.to_string()),
         Error::Refused(refusal) => {
-            let open = refusal.guard() == GuardKind::Breaker;
-            let mut status = Status::new(
-                if open { Code::Unavailable } else { Code::ResourceExhausted },
-                refusal.to_string(),
-            );
-            status
-                .metadata_mut()
-                .insert(REFUSED, MetadataValue::from_static(refusal.guard().as_str()));
+            let guard = refusal.guard();
+            let code = if guard == GuardKind::Breaker {
+                Code::Unavailable
+            } else {
+                Code::ResourceExhausted
+            };
+            let mut status = Status::new(code, refusal.to_string());
+            let metadata = status.metadata_mut();
+            metadata.insert(REFUSED, MetadataValue::from_static(guard.as_str()));
             if let Some(wait) = refusal.retry_after() {
-                status.metadata_mut().insert(
-                    PUSHBACK,
-                    i32::try_from(wait.as_millis() + 1).unwrap_or(i32::MAX).into(),
-                );
+                let millis = i32::try_from(wait.as_millis() + 1).unwrap_or(i32::MAX);
+                metadata.insert(PUSHBACK, millis.into());
             }
             status
         }

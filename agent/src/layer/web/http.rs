@@ -9,20 +9,32 @@ use fuseboard_core::link::GuardKind;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body::Body;
-use tower::{Layer, Service};
+use tower::{BoxError, Layer, Service};
 
-use super::settings::Settings;
-use super::{BoxError, BoxFuture, REFUSED, RequestBody, ResponseBody, client, exchange};
-use crate::layer::ClientError;
+use super::context::Settings;
+use super::protocol::REFUSED;
+use super::server::serving_layer;
+use super::{BoxFuture, RequestBody, ResponseBody, exchange};
 use crate::{Agent, Error, Outcome};
 
 /// Guards an HTTP client, such as hyper-util's.
 ///
-/// A request is repeated only if it was never sent, or if its method is idempotent and its body
+/// A request is retried only if it was never sent, or if its method is idempotent and its body
 /// fits the replay limit. Put it inside anything that follows redirects, or a request that was
-/// redirected to a dead host would pass for one that was never sent.
+/// redirected to a dead host would look like one that was never sent.
 ///
 /// The timeout and the permits last until the response's body ends.
+///
+/// ```
+/// # fn example(agent: &fuseboard_agent::Agent) {
+/// # use {fuseboard_agent::layer::HttpLayer, tower::{Layer, ServiceExt}};
+/// # use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+/// let client = Client::builder(TokioExecutor::new()).build_http();
+/// let client = HttpLayer::new(agent, "stock").layer(client);
+/// let request = http::Request::get("http://stock.internal/items/7").body(String::new());
+/// let response = client.oneshot(request.unwrap());
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HttpLayer(Settings);
@@ -38,7 +50,7 @@ impl HttpLayer {
         Self(Settings { per_method: true, ..self.0 })
     }
 
-    /// The most of a request's body that is kept for a repeat, by default 64 KiB.
+    /// The most of a request's body that is kept for a retry, by default 64 KiB.
     pub fn replay_limit(self, bytes: usize) -> Self {
         Self(Settings { replay_limit: bytes, ..self.0 })
     }
@@ -53,7 +65,7 @@ impl HttpLayer {
         self
     }
 
-    /// The same layer for a server's own handlers. It repeats nothing, and answers as
+    /// The same layer for a server's own handlers. It never retries, and answers as
     /// [`error_response`] does.
     pub fn serving(self) -> HttpServingLayer {
         HttpServingLayer(Arc::new(self.0))
@@ -91,51 +103,33 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        client::send(&self.settings, self.inner.clone(), request, |body| body)
+        let result = exchange::send(&self.settings, self.inner.clone(), request, |body| body);
+        Box::pin(async move { result.await.map_err(|error| error.map(ClientError)) })
     }
 }
 
-/// Sheds load in an HTTP server. [`HttpLayer::serving`] makes it.
-#[derive(Clone, Debug)]
-pub struct HttpServingLayer(Arc<Settings>);
+/// The error of the client inside an [`HttpLayer`], with its message and source.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct ClientError(BoxError);
 
-impl<S> Layer<S> for HttpServingLayer {
-    type Service = HttpServingService<S>;
+impl ClientError {
+    /// The client's error, to downcast.
+    pub fn get_ref(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
+        &*self.0
+    }
 
-    fn layer(&self, inner: S) -> HttpServingService<S> {
-        HttpServingService { inner, settings: Arc::clone(&self.0) }
+    /// The client's error.
+    pub fn into_inner(self) -> BoxError {
+        self.0
     }
 }
 
-/// The service that an [`HttpServingLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct HttpServingService<S> {
-    inner: S,
-    settings: Arc<Settings>,
-}
-
-impl<S, B, R> Service<Request<B>> for HttpServingService<S>
-where
-    S: Service<Request<B>, Response = Response<R>, Future: Send, Error: Send>
-        + Clone
-        + Send
-        + 'static,
-    B: Send + 'static,
-    R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    type Response = Response<ResponseBody<R>>;
-    type Error = S::Error;
-    type Future = BoxFuture<Result<Self::Response, S::Error>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        exchange::serve(&self.settings, self.inner.clone(), request, |error| match error {
-            Error::Call(error) => Err(error),
-            error => Ok(error_response(&error.map(|_| ""))),
-        })
+serving_layer! {
+    /// Sheds load in an HTTP server. [`HttpLayer::serving`] makes it.
+    HttpServingLayer, HttpServingService, |error| match error {
+        Error::Call(error) => Err(error),
+        error => Ok(error_response(&error.map(|_| ""))),
     }
 }
 

@@ -2,32 +2,34 @@
 //! response body that holds the attempt's permits until it ends.
 
 mod balance;
-mod client;
+mod channel;
+mod context;
 mod exchange;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod http;
+mod protocol;
 mod request_body;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod response_body;
-mod settings;
+mod server;
 
 use std::pin::Pin;
 
+pub use balance::Balanced;
 #[cfg(feature = "grpc")]
-pub use balance::GrpcChannel;
-pub use balance::{Balanced, HttpChannel, NoInstance};
+pub use channel::GrpcChannel;
+pub use channel::HttpChannel;
 #[cfg(feature = "grpc")]
 pub use grpc::{GrpcLayer, GrpcService, GrpcServingLayer, GrpcServingService, refused_by};
-pub use http::{HttpLayer, HttpService, HttpServingLayer, HttpServingService, error_response};
+pub use http::{
+    ClientError, HttpLayer, HttpService, HttpServingLayer, HttpServingService, error_response,
+};
+pub use protocol::NoInstance;
 pub use request_body::RequestBody;
 #[cfg(feature = "reqwest")]
 pub use reqwest::ReqwestMiddleware;
 pub use response_body::ResponseBody;
-use tower::BoxError;
-
-/// Names the guard that refused a request, in a response or a gRPC status.
-const REFUSED: &str = "fuseboard-refused";
 
 type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;

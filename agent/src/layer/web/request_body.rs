@@ -1,7 +1,7 @@
 //! A request body that several attempts can send, as long as it is small.
 //!
-//! It never reads ahead, so a stream stays a stream. What one attempt reads is recorded for the
-//! others, up to a limit. Past that, the attempt that got there has the rest to itself.
+//! It never reads ahead, so a stream stays a stream. What one attempt reads is buffered for the
+//! others, up to a limit. Past that, only the attempt that passed the limit can read on.
 
 use std::fmt;
 use std::pin::Pin;
@@ -14,25 +14,24 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
-
-use super::BoxError;
+use tower::BoxError;
 
 /// The body of the requests that [`HttpLayer`](super::HttpLayer) passes on. It yields what the
 /// caller's own body does.
 #[derive(Default)]
 pub struct RequestBody {
-    tape: ReplayBody,
+    replay: ReplayBody,
     reader: u32,
     chunks_read: usize,
     bytes_read: u64,
     done: bool,
 }
 
-/// A body and what has been recorded of it. An empty body needs neither.
+/// A body and the part of it that is buffered. An empty body needs neither.
 #[derive(Clone, Default)]
-pub(super) struct ReplayBody(Option<Arc<Mutex<Recording>>>);
+pub(super) struct ReplayBody(Option<Arc<Mutex<Buffer>>>);
 
-struct Recording {
+struct Buffer {
     source: UnsyncBoxBody<Bytes, BoxError>,
     length: SizeHint,
     chunks: Vec<Bytes>,
@@ -40,7 +39,7 @@ struct Recording {
     capacity_left: usize,
     ended: bool,
     failed: bool,
-    /// The reader that outran the recording.
+    /// The reader that passed the limit, after which the others fail.
     sole_reader: Option<u32>,
     /// Readers that wait for the source, which remembers only the last of them.
     waiting: Vec<(u32, Waker)>,
@@ -54,7 +53,7 @@ impl ReplayBody {
         let length = body.size_hint();
         let capacity_left = if length.lower() > limit as u64 { 0 } else { limit };
         Self((!body.is_end_stream()).then(|| {
-            Arc::new(Mutex::new(Recording {
+            Arc::new(Mutex::new(Buffer {
                 source: body.map_err(Into::into).boxed_unsync(),
                 length,
                 chunks: Vec::new(),
@@ -70,33 +69,35 @@ impl ReplayBody {
 
     /// The body from its start. Each reader has a number of its own.
     pub(super) fn reader(&self, reader: u32) -> RequestBody {
-        RequestBody { tape: self.clone(), reader, chunks_read: 0, bytes_read: 0, done: false }
+        RequestBody { replay: self.clone(), reader, chunks_read: 0, bytes_read: 0, done: false }
     }
 
-    /// Whether another attempt is sure to get the whole body: all of it is recorded, or none read.
+    /// Whether another attempt is sure to get the whole body: all of it is buffered, or none read.
     pub(super) fn can_replay(&self) -> bool {
-        self.0.as_ref().map(|tape| tape.lock()).is_none_or(|tape| {
-            !tape.failed && tape.sole_reader.is_none() && (tape.ended || tape.chunks.is_empty())
+        self.0.as_ref().map(|buffer| buffer.lock()).is_none_or(|buffer| {
+            !buffer.failed
+                && buffer.sole_reader.is_none()
+                && (buffer.ended || buffer.chunks.is_empty())
         })
     }
 
     /// Fails the attempts that are still sending, which resets their streams.
     pub(super) fn abort(&self) {
-        if let Some(mut tape) = self.0.as_ref().map(|tape| tape.lock()) {
-            tape.failed = true;
-            tape.waiting.drain(..).for_each(|(_, waker)| waker.wake());
+        if let Some(mut buffer) = self.0.as_ref().map(|buffer| buffer.lock()) {
+            buffer.failed = true;
+            buffer.waiting.drain(..).for_each(|(_, waker)| waker.wake());
         }
     }
 
     /// Whether the caller's own body failed, which is not the dependency's fault.
     pub(super) fn has_failed(&self) -> bool {
-        self.0.as_ref().is_some_and(|tape| tape.lock().failed)
+        self.0.as_ref().is_some_and(|buffer| buffer.lock().failed)
     }
 }
 
 type Next = Option<Result<Frame<Bytes>, BoxError>>;
 
-impl Recording {
+impl Buffer {
     fn poll_source(&mut self, reader: u32, cx: &mut Context<'_>) -> Poll<Next> {
         let Poll::Ready(next) = Pin::new(&mut self.source).poll_frame(cx) else {
             self.waiting.retain(|(other, _)| *other != reader);
@@ -114,6 +115,7 @@ impl Recording {
                         self.capacity_left -= data.len();
                         self.chunks.push(data.clone());
                     }
+                    // Over the limit: free the buffer, and leave the stream to this reader.
                     Some(_) => {
                         (self.sole_reader, self.capacity_left, self.chunks) =
                             (Some(reader), 0, Vec::new())
@@ -140,23 +142,25 @@ impl Body for RequestBody {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Next> {
         let this = self.get_mut();
-        let Some(tape) = this.tape.0.as_ref().filter(|_| !this.done) else {
+        let Some(buffer) = this.replay.0.as_ref().filter(|_| !this.done) else {
             return Poll::Ready(None);
         };
-        let mut tape = tape.lock();
-        let next = if tape.failed || tape.sole_reader.is_some_and(|sole| sole != this.reader) {
+        let mut buffer = buffer.lock();
+        let next = if buffer.failed || buffer.sole_reader.is_some_and(|sole| sole != this.reader) {
             Some(Err("the request's body cannot be sent again".into()))
-        } else if let Some(chunk) = tape.chunks.get(this.chunks_read) {
+        } else if let Some(chunk) = buffer.chunks.get(this.chunks_read) {
+            // Another attempt has read this far already.
             this.chunks_read += 1;
-            this.done =
-                tape.ended && this.chunks_read == tape.chunks.len() && tape.trailers.is_none();
+            this.done = buffer.ended
+                && this.chunks_read == buffer.chunks.len()
+                && buffer.trailers.is_none();
             Some(Ok(Frame::data(chunk.clone())))
-        } else if tape.ended {
+        } else if buffer.ended {
             this.done = true;
-            tape.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers)))
+            buffer.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers)))
         } else {
-            let next = std::task::ready!(tape.poll_source(this.reader, cx));
-            (this.chunks_read, this.done) = (tape.chunks.len(), tape.ended);
+            let next = std::task::ready!(buffer.poll_source(this.reader, cx));
+            (this.chunks_read, this.done) = (buffer.chunks.len(), buffer.ended);
             next
         };
         if let Some(Ok(frame)) = &next {
@@ -166,11 +170,11 @@ impl Body for RequestBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.done || self.tape.0.is_none()
+        self.done || self.replay.0.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let length = self.tape.0.as_ref().map_or(Some(0), |tape| tape.lock().length.exact());
+        let length = self.replay.0.as_ref().map_or(Some(0), |buffer| buffer.lock().length.exact());
         length
             .map(|length| SizeHint::with_exact(length.saturating_sub(self.bytes_read)))
             .unwrap_or_default()
@@ -179,8 +183,9 @@ impl Body for RequestBody {
 
 impl Drop for RequestBody {
     fn drop(&mut self) {
-        if let Some(tape) = &self.tape.0 {
-            tape.lock().wake_others(self.reader);
+        // The source may hold only this reader's waker, so another must poll it.
+        if let Some(buffer) = &self.replay.0 {
+            buffer.lock().wake_others(self.reader);
         }
     }
 }

@@ -10,17 +10,23 @@ use parking_lot::Mutex;
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{Middleware, Next};
 
-use super::ResponseBody;
-use super::client::mark_upstream_refusal;
-use super::exchange::Exchange;
+use super::context::{RequestContext, Settings};
+use super::protocol::mark_upstream_refusal;
 use super::request_body::ReplayBody;
-use super::settings::Settings;
+use super::{ResponseBody, exchange};
 use crate::{Agent, Error, Outcome};
 
 /// Guards a reqwest client, as [`HttpLayer`](super::HttpLayer) does a hyper one.
 ///
 /// A refusal or a timeout is an `Error::Middleware` that downcasts to [`Refusal`](crate::Refusal)
 /// or [`Timeout`](crate::Timeout).
+///
+/// ```
+/// # fn example(agent: &fuseboard_agent::Agent) {
+/// let guards = fuseboard_agent::layer::ReqwestMiddleware::new(agent, "stock");
+/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(guards).build();
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ReqwestMiddleware {
@@ -77,15 +83,15 @@ impl Middleware for ReqwestMiddleware {
         let idempotent = length <= self.settings.replay_limit
             && rules.is_idempotent_http(request.method().as_str());
         drop(rules);
-        // A body in memory stays as it is, since reqwest can follow a redirect only with such a one.
+        // Only a streamed body is wrapped: reqwest needs a body in memory to follow a redirect.
         let limit = if may_retry && idempotent { self.settings.replay_limit } else { 0 };
         let stream = request.body_mut().take_if(|body| body.as_bytes().is_none());
         let stream = stream.map(|body| ReplayBody::new(body, limit));
         let body = stream.clone().unwrap_or_default();
-        let exchange =
-            Exchange { may_retry, idempotent, body, ..Exchange::once(&self.settings, guard) };
+        let once = RequestContext::once(&self.settings, guard);
+        let context = Arc::new(RequestContext { may_retry, idempotent, body, ..once });
 
-        // Hedges run side by side, so each attempt has a copy, and the last to end leaves its own.
+        // Hedges run concurrently, so each attempt gets a copy of the extensions. The last to end wins.
         let (extensions, mut attempts) = (&Mutex::new(extensions), 0);
         let send = move |_| {
             let mut request = request.try_clone()?;
@@ -103,7 +109,7 @@ impl Middleware for ReqwestMiddleware {
                 })
             })
         };
-        match exchange.run(send).await {
+        match exchange::run(&context, send).await {
             Ok(response) => Ok(response.map(Body::wrap).into()),
             Err(Error::Call(error)) => Err(error),
             Err(Error::Refused(refusal)) => Err(reqwest_middleware::Error::middleware(refusal)),

@@ -13,14 +13,13 @@ use fuseboard_core::retry::TIMEOUT;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
+use tower::BoxError;
 
-use super::BoxError;
-use super::client::mark_upstream_refusal;
-use super::request_body::ReplayBody;
-use super::settings::Settings;
+use super::context::RequestContext;
+use super::protocol::mark_upstream_refusal;
+use crate::Timeout;
 use crate::call::held::Held;
 use crate::call::timer::Timer;
-use crate::{Guard, Timeout};
 
 pin_project! {
     /// The body of a guarded response. Until it ends or is dropped, the call keeps its bulkhead slot
@@ -36,11 +35,9 @@ pin_project! {
 
 pin_project! {
     struct PendingAttempt {
-        guard: Guard,
+        request: Arc<RequestContext>,
         held: Held,
-        settings: Arc<Settings>,
-        request: ReplayBody,
-        // Since when the reader has waited for the dependency, and not the other way round.
+        // When the reader began to wait for the next frame, or `NEVER` if it is not waiting.
         waiting_since: Time,
         #[pin]
         timer: Timer,
@@ -48,8 +45,8 @@ pin_project! {
 
     impl PinnedDrop for PendingAttempt {
         fn drop(this: Pin<&mut Self>) {
-            // Many callers want only an HTTP response's head, and that was good.
-            let outcome = if this.settings.grpc { Outcome::Abandoned } else { Outcome::Success };
+            // Many callers drop an HTTP body unread, and its head was a success.
+            let outcome = if this.request.settings.grpc { Outcome::Abandoned } else { Outcome::Success };
             this.end(outcome);
         }
     }
@@ -64,37 +61,26 @@ impl<B> ResponseBody<B> {
         Self { inner: None, local: (!text.is_empty()).then(|| text.into()), attempt: None }
     }
 
-    pub(super) fn hold(
-        &mut self,
-        guard: Guard,
-        held: Held,
-        settings: Arc<Settings>,
-        request: ReplayBody,
-    ) {
-        self.attempt = Some(Box::pin(PendingAttempt {
-            guard,
-            held,
-            settings,
-            request,
-            waiting_since: Time::NEVER,
-            timer: Timer::new(),
-        }));
+    /// Takes over an attempt whose response's head has arrived.
+    pub(super) fn hold(&mut self, request: Arc<RequestContext>, held: Held) {
+        let (waiting_since, timer) = (Time::NEVER, Timer::new());
+        self.attempt = Some(Box::pin(PendingAttempt { request, held, waiting_since, timer }));
     }
 }
 
 impl PendingAttempt {
     fn end(self: Pin<&mut Self>, outcome: Outcome<'_>) {
         let this = self.project();
-        let upload_failed = matches!(outcome, Outcome::Error(_)) && this.request.has_failed();
-        this.held.end(this.guard, if upload_failed { Outcome::Ignored } else { outcome });
+        let upload_failed = matches!(outcome, Outcome::Error(_)) && this.request.body.has_failed();
+        this.held.end(&this.request.guard, if upload_failed { Outcome::Ignored } else { outcome });
     }
 
     fn end_with(self: Pin<&mut Self>, trailers: Option<&HeaderMap>) {
-        match (self.settings.grpc, trailers) {
+        match (self.request.settings.grpc, trailers) {
             (false, _) => self.end(Outcome::Success),
             (true, None) => self.end(Outcome::Error(TRANSPORT)),
             (true, Some(trailers)) => {
-                let outcome = self.settings.classify_grpc(trailers);
+                let outcome = self.request.settings.classify_grpc(trailers);
                 self.end(outcome.for_breaker());
             }
         }
@@ -103,14 +89,15 @@ impl PendingAttempt {
     fn track_waiting(self: Pin<&mut Self>, waits: bool) {
         let this = self.project();
         *this.waiting_since =
-            if waits { this.guard.now().min(*this.waiting_since) } else { Time::NEVER };
+            if waits { this.request.guard.now().min(*this.waiting_since) } else { Time::NEVER };
     }
 
     fn poll_timeout(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Timeout> {
         let mut this = self.project();
+        let guard = &this.request.guard;
         loop {
-            ready!(this.timer.as_mut().poll_until(this.held.wake_at(), || this.guard.now(), cx));
-            if let Some(timeout) = this.held.cut(this.guard, &this.timer) {
+            ready!(this.timer.as_mut().poll_until(this.held.wake_at(), || guard.now(), cx));
+            if let Some(timeout) = this.held.cut(guard, &this.timer) {
                 return Poll::Ready(timeout);
             }
         }
@@ -146,17 +133,13 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             Poll::Ready(Some(Err(_))) => attempt.end(Outcome::Error(TRANSPORT)),
             Poll::Pending => {
                 let timeout = ready!(attempt.as_mut().poll_timeout(cx));
-                let dependency_stalled = attempt.waiting_since < attempt.held.wake_at();
-                attempt.as_mut().end(if dependency_stalled {
-                    Outcome::Error(TIMEOUT)
-                } else {
-                    Outcome::Ignored
-                });
-                attempt.request.abort();
-                let last = match attempt.settings.grpc {
-                    true => Ok(Frame::trailers(status_headers(&tonic::Status::deadline_exceeded(
-                        timeout.to_string(),
-                    )))),
+                // A reader that polls only after the timeout is slow itself, so that is not counted.
+                let stalled = attempt.waiting_since < attempt.held.wake_at();
+                let outcome = if stalled { Outcome::Error(TIMEOUT) } else { Outcome::Ignored };
+                attempt.as_mut().end(outcome);
+                attempt.request.body.abort();
+                let last = match attempt.request.settings.grpc {
+                    true => Ok(Frame::trailers(timeout_trailers(&timeout))),
                     false => Err(timeout.into()),
                 };
                 this.inner.set(None);
@@ -179,10 +162,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     }
 }
 
-fn status_headers(status: &tonic::Status) -> HeaderMap {
+fn timeout_trailers(timeout: &Timeout) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    // Only a message that percent-encoding could not make a header of would fail, and none is.
-    let _ = status.add_header(&mut headers);
+    // This cannot fail, since the message is percent-encoded.
+    let _ = tonic::Status::deadline_exceeded(timeout.to_string()).add_header(&mut headers);
     headers
 }
 

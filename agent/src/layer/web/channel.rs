@@ -10,14 +10,13 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use tower::Service;
+use tower::{BoxError, Service};
 
-use super::super::{BoxError, BoxFuture, RequestBody};
-use super::Balanced;
+use super::{Balanced, BoxFuture, RequestBody};
 use crate::registry::Discovery;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// TCP's own probes find a host that has vanished.
+/// TCP keepalive detects a host that is gone.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
 const MAX_IDLE_CONNECTIONS: usize = 256;
 
@@ -41,7 +40,7 @@ where
     }
 }
 
-// Deriving these would ask the same of the body.
+// Deriving these would require `B: Clone` and `B: Debug`.
 impl<B> Clone for HttpChannel<B> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

@@ -1,26 +1,28 @@
-//! What a layer was told, and so which guard a request goes through and what a reply counts as.
+//! What is shared by a layer's requests ([`Settings`]), by a request's attempts
+//! ([`RequestContext`]), and between one attempt and the balancer ([`AttemptContext`]).
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use fuseboard_core::protocol::{self, grpc_class, http_class};
+use fuseboard_core::Time;
+use fuseboard_core::balance::Endpoint;
+use fuseboard_core::protocol::{grpc_class, http_class};
 use fuseboard_core::retry::TIMEOUT;
-use http::header::RETRY_AFTER;
 use http::{HeaderMap, Method, StatusCode, Uri};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+use super::protocol::{CANCELLED, GRPC_STATUS, PUSHBACK, UNKNOWN, grpc_code, number, retry_after};
+use super::request_body::ReplayBody;
 use crate::{Agent, Guard, Outcome};
 
-pub(super) const GRPC_STATUS: &str = "grpc-status";
-pub(super) const PUSHBACK: &str = "grpc-retry-pushback-ms";
-const CANCELLED: i32 = 1;
-const UNKNOWN: i32 = 2;
-/// A server's callers choose these names, and must not use up the agent's.
+/// Timers round to a millisecond, so another one that was set from `grpc-timeout` may fire first.
+pub(super) const TIMER_SLACK: Duration = Duration::from_millis(3);
+/// Remote callers choose method names, so they must not use up the agent's limit on resources.
 const MAX_METHODS: usize = 200;
 
-/// The user's own word on an HTTP status or a gRPC code.
+/// The user's classifier, which takes an HTTP status or a gRPC code.
 type Classifier = Arc<dyn Fn(i32, &HeaderMap) -> Option<Outcome> + Send + Sync>;
 
 #[derive(Clone)]
@@ -63,29 +65,29 @@ impl Settings {
         } else {
             method.as_str()
         };
-        let own = || {
-            if let Some(known) = self.methods.read().get(method) {
-                return Some(known.clone());
-            }
-            let mut methods =
-                Some(self.methods.write()).filter(|methods| methods.len() < MAX_METHODS)?;
-            let guard = self.agent.guard(&format!("{}/{method}", self.guard.name())).ok()?;
-            methods.insert(method.to_owned(), guard.clone());
-            Some(guard)
-        };
-        (self.per_method && !method.is_empty())
-            .then(own)
-            .flatten()
-            .unwrap_or_else(|| self.guard.clone())
+        if !self.per_method || method.is_empty() {
+            return self.guard.clone();
+        }
+        self.method_guard(method).unwrap_or_else(|| self.guard.clone())
     }
 
-    /// What a response's head says, or `None` for gRPC whose status is still to come.
+    fn method_guard(&self, method: &str) -> Option<Guard> {
+        if let Some(known) = self.methods.read().get(method) {
+            return Some(known.clone());
+        }
+        let mut methods = Some(self.methods.write()).filter(|all| all.len() < MAX_METHODS)?;
+        let guard = self.agent.guard(&format!("{}/{method}", self.guard.name())).ok()?;
+        methods.insert(method.to_owned(), guard.clone());
+        Some(guard)
+    }
+
+    /// The outcome of a response's head, or `None` for gRPC whose status is still to come.
     pub(super) fn classify_head(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
         if self.grpc && (status == StatusCode::OK || headers.contains_key(GRPC_STATUS)) {
             return headers.contains_key(GRPC_STATUS).then(|| self.classify_grpc(headers));
         }
-        let own = self.classifier.as_ref().filter(|_| !self.grpc);
-        let outcome = own.and_then(|classify| classify(status.as_u16().into(), headers));
+        let custom = self.classifier.as_ref().filter(|_| !self.grpc);
+        let outcome = custom.and_then(|classify| classify(status.as_u16().into(), headers));
         let outcome = outcome.unwrap_or_else(|| {
             http_class(status.as_u16()).map_or(Outcome::success(), Outcome::failure)
         });
@@ -95,13 +97,13 @@ impl Settings {
         })
     }
 
-    /// What a final gRPC status says. It reads the code alone, since tonic's own reader panics on
+    /// The outcome of a final gRPC status. It reads the code alone, since tonic's own reader panics on
     /// malformed details.
     pub(super) fn classify_grpc(&self, headers: &HeaderMap) -> Outcome {
         let code = grpc_code(headers).unwrap_or(UNKNOWN);
         let outcome = self.classifier.as_ref().and_then(|classify| classify(code, headers));
         let outcome = outcome.unwrap_or_else(|| match code {
-            // This is how a tonic server tells of its own timeout.
+            // This is how a tonic server reports its own timeout.
             CANCELLED
                 if headers.get("grpc-message").is_some_and(|it| it == "Timeout%20expired") =>
             {
@@ -124,19 +126,38 @@ impl fmt::Debug for Settings {
     }
 }
 
-pub(super) fn is_cancelled(headers: &HeaderMap) -> bool {
-    grpc_code(headers) == Some(CANCELLED)
+pub(super) struct RequestContext {
+    pub(super) settings: Arc<Settings>,
+    pub(super) guard: Guard,
+    /// Whether the policy has a retry or a hedge, so that the request is kept for another attempt.
+    pub(super) may_retry: bool,
+    pub(super) idempotent: bool,
+    pub(super) body: ReplayBody,
+    /// The caller's own limit, from `grpc-timeout`.
+    pub(super) deadline: Option<Duration>,
+    /// The instances that a balancer has sent attempts to.
+    pub(super) tried: Mutex<Vec<Endpoint>>,
 }
 
-pub(super) fn grpc_code(headers: &HeaderMap) -> Option<i32> {
-    number(headers.get(GRPC_STATUS)?)
+impl RequestContext {
+    /// For a request that is sent once.
+    pub(super) fn once(settings: &Arc<Settings>, guard: Guard) -> Self {
+        Self {
+            settings: Arc::clone(settings),
+            guard,
+            may_retry: false,
+            idempotent: false,
+            body: ReplayBody::default(),
+            deadline: None,
+            tried: Mutex::default(),
+        }
+    }
 }
 
-fn number<N: std::str::FromStr>(value: &http::HeaderValue) -> Option<N> {
-    value.to_str().ok()?.trim().parse().ok()
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let header = headers.get(RETRY_AFTER)?.as_bytes();
-    protocol::retry_after(header, SystemTime::now(), httpdate::parse_http_date)
+/// The extension that a layer puts on each attempt's request.
+#[derive(Clone)]
+pub(super) struct AttemptContext {
+    pub(super) request: Arc<RequestContext>,
+    /// When the attempt times out.
+    pub(super) ends: Time,
 }

@@ -1,37 +1,33 @@
-//! A client that spreads its requests over a service's instances.
-
-mod channel;
-mod in_flight;
-mod picker;
+//! A client that spreads its requests over a service's instances. The core's [`Balancer`] picks
+//! each one; this file keeps its list current and tells it how each attempt ended.
 
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-#[cfg(feature = "grpc")]
-pub use channel::GrpcChannel;
-pub use channel::HttpChannel;
 use fuseboard_core::Time;
-use fuseboard_core::balance::Pick;
+use fuseboard_core::balance::{Balancer, Pick};
+use fuseboard_core::breaker::Outcome;
+use fuseboard_core::policy::Judgement;
+use fuseboard_core::protocol::{grpc_class, http_class};
+use fuseboard_core::retry::TIMEOUT;
 use http::header::CONTENT_TYPE;
 use http::uri::{PathAndQuery, Scheme};
 use http::{Request, Response, Uri};
-pub(super) use in_flight::{AttemptContext, RequestContext};
 use parking_lot::Mutex;
-use tower::{Service, ServiceExt};
+use tower::{BoxError, Service, ServiceExt};
 
-use self::in_flight::InFlight;
-use self::picker::Picker;
-use super::client::classify_error;
-use super::{BoxError, BoxFuture};
+use super::BoxFuture;
+use super::context::{AttemptContext, RequestContext, TIMER_SLACK};
+use super::protocol::{NoInstance, classify_error, grpc_code};
 use crate::registry::{Discovery, Instance};
 
 /// For this long after a balancer is made, calls wait for the server's first list.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// HttpAttempts each request to one of a service's instances, whatever host its URI names, and puts that
-/// [`Instance`] in the response's extensions. Clones share what they learn.
+/// Sends each request to one of a service's instances, whatever host its URI names, and puts that
+/// [`Instance`] in the response's extensions. Clones share load counts and ejections.
 ///
 /// Under an `HttpLayer` or a `GrpcLayer`, a retry or a hedge goes to another instance, and the
 /// layer's timeout and classes count against the instance too.
@@ -43,23 +39,20 @@ pub struct Balanced<S> {
 
 struct Shared {
     discovery: Discovery,
-    picker: Mutex<Picker>,
+    speaks_tls: bool,
+    /// With its own handle, which tracks whether the balancer has the latest list.
+    balancer: Mutex<(Balancer, Discovery)>,
     first_list_deadline: Time,
 }
 
-/// No instance of the service can take the call. A layer counts it as `connect`, and may retry it.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("`{service}` has no instance to call: {why}")]
-pub struct NoInstance {
-    service: String,
-    why: &'static str,
-}
-
 impl<S> Balanced<S> {
-    fn new(discovery: &Discovery, client: S, speaks_tls: bool) -> Self {
+    pub(super) fn new(discovery: &Discovery, client: S, speaks_tls: bool) -> Self {
+        let mut updates = discovery.clone();
+        updates.known.mark_changed();
         let shared = Shared {
             discovery: discovery.clone(),
-            picker: Mutex::new(Picker::new(discovery.clone(), speaks_tls)),
+            speaks_tls,
+            balancer: Mutex::new((Balancer::new(fastrand::u64(..)), updates)),
             first_list_deadline: discovery.agent().table.now() + FIRST_LIST_TIMEOUT,
         };
         Self { client, shared: Arc::new(shared) }
@@ -85,16 +78,22 @@ impl Shared {
         let in_flight = InFlight { pick: Some(pick), attempt, discovery: &self.discovery };
         *request.uri_mut() = instance_uri(&instance, request.uri())?;
         let result = client.oneshot(request).await.map_err(Into::into);
-        in_flight.judge(&result);
+        in_flight.finish(&result);
         let mut response = result?;
         response.extensions_mut().insert(instance);
         Ok(response)
     }
 
     fn pick(&self, attempt: Option<&AttemptContext>) -> Option<Pick> {
-        let mut tried = attempt.map(|attempt| attempt.context.tried.lock());
+        let mut tried = attempt.map(|attempt| attempt.request.tried.lock());
         let now = self.discovery.agent().table.now();
-        let pick = self.picker.lock().pick(tried.as_deref().map_or(&[], Vec::as_slice), now)?;
+        let (balancer, updates) = &mut *self.balancer.lock();
+        if updates.known.has_changed().unwrap_or(false) {
+            let all = updates.known.borrow_and_update().clone().unwrap_or_default();
+            let callable = all.iter().filter(|instance| self.speaks_tls || !instance.is_tls());
+            balancer.set(callable, updates.agent().directory.zone.as_deref(), now);
+        }
+        let pick = balancer.pick(tried.as_deref().map_or(&[], Vec::as_slice), now)?;
         if let Some(tried) = &mut tried {
             tried.push(pick.endpoint().clone());
         }
@@ -155,5 +154,63 @@ impl<S> fmt::Debug for Balanced<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let service = self.shared.discovery.service();
         f.debug_struct("Balanced").field("service", &service).finish_non_exhaustive()
+    }
+}
+
+/// An attempt at an instance, until its response's head. Dropping it abandons it.
+struct InFlight<'a> {
+    pick: Option<Pick>,
+    attempt: Option<AttemptContext>,
+    discovery: &'a Discovery,
+}
+
+impl InFlight<'_> {
+    fn finish<R>(mut self, result: &Result<Response<R>, BoxError>) {
+        let outcome = match (result, &self.attempt) {
+            (Err(error), _) => Some(classify_error(&**error)),
+            (Ok(head), Some(attempt)) => {
+                attempt.request.settings.classify_head(head.status(), head.headers())
+            }
+            (Ok(head), None) => match grpc_code(head.headers()) {
+                Some(code) => grpc_class(code).map(crate::Outcome::failure),
+                None => http_class(head.status().as_u16()).map(crate::Outcome::failure),
+            },
+        };
+        self.end(outcome.as_ref().map_or(Outcome::Success, crate::Outcome::for_breaker));
+    }
+
+    fn end(&mut self, outcome: Outcome<'_>) {
+        let Some(pick) = self.pick.take() else { return };
+        let outcome =
+            self.attempt.as_ref().map_or(outcome, |attempt| apply_policy(attempt, outcome));
+        let instance = pick.endpoint().instance().clone();
+        if pick.finish(outcome, self.discovery.agent().table.now()) {
+            let (service, instance) = (self.discovery.service(), instance.id());
+            tracing::warn!(service, instance, "an instance is failing; calls prefer the others");
+        }
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.end(Outcome::Abandoned);
+    }
+}
+
+/// What an outcome counts as under the layer's policy. An attempt that is dropped at its deadline
+/// has timed out.
+fn apply_policy<'a>(attempt: &AttemptContext, outcome: Outcome<'a>) -> Outcome<'a> {
+    let RequestContext { guard, body, .. } = &*attempt.request;
+    let class = match outcome {
+        Outcome::Error(class) => class,
+        Outcome::Ignored | Outcome::Abandoned if guard.now() + TIMER_SLACK >= attempt.ends => {
+            TIMEOUT
+        }
+        _ => return outcome,
+    };
+    match guard.rules().failures.judge(class) {
+        Judgement::Success => Outcome::Success,
+        Judgement::Failure if !body.has_failed() => Outcome::Error(class),
+        _ => Outcome::Ignored,
     }
 }
