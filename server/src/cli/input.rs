@@ -36,3 +36,10 @@ pub(crate) fn read(path: &Path, kind: &str, max_bytes: usize) -> anyhow::Result<
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     Ok(Input { origin, text, damaged })
 }
+
+/// As [`read`], for a configuration, secret or certificate, in which every byte must be text.
+pub(crate) fn read_settings(path: &Path, kind: &str) -> anyhow::Result<Input> {
+    let file = read(path, kind, 1 << 20)?;
+    ensure!(!file.damaged, "{}: save it as UTF-8 text", file.origin);
+    Ok(file)
+}

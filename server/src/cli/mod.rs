@@ -1,56 +1,34 @@
 //! The command line. Commands translate between a terminal and the API, and hold no rules.
+//! They are in [`commands`], and the other modules are the helpers that they use.
 //!
 //! Results go to standard output, and everything else to standard error. The exit status is 0,
 //! 1 for a failure, or 2 for wrong usage.
 
-mod accept;
-mod agents;
-mod alerts;
-mod applied;
-mod apply;
-mod backup;
 mod backup_file;
-mod call_log;
-mod check;
-mod cluster;
-mod completions;
+mod commands;
 mod config;
 mod connection;
-mod delete;
-mod demo;
-mod difference;
-mod events;
-mod explain;
-mod failure;
-mod force;
-mod get;
-mod history;
-mod import;
+mod diff;
 mod input;
-mod instances;
-mod log_queue;
 mod logging;
 mod output;
 mod policy_files;
 mod process;
-mod proxy;
-mod proxy_routes;
-mod replay;
-mod rollback;
+mod queries;
+mod resources;
 mod rollout;
-mod serve;
-mod status;
-#[cfg(test)]
-mod tests;
 mod values;
-mod warnings;
-mod watch;
 
 use std::process::ExitCode;
 use std::thread::available_parallelism;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
+
+use self::commands::{
+    agents, alerts, apply, backup, demo, files, force, instances, policies, proxy, replay, serve,
+    status, watch,
+};
 
 /// One set of circuit breakers for a whole fleet of services.
 #[derive(Parser)]
@@ -75,25 +53,25 @@ enum Command {
     /// Watch an outage hit a fleet with a shared breaker, and one without
     Demo(demo::Args),
     /// Validate policy files or folders, without a server
-    Check(check::Args),
+    Check(files::CheckArgs),
     /// Show what policy files change, and apply them
-    Apply(apply::Args),
+    Apply(apply::ApplyArgs),
     /// Print the server's policies as a file that `apply` takes
-    Get(get::Args),
+    Get(policies::GetArgs),
     /// Remove a policy
-    Delete(delete::Args),
+    Delete(apply::DeleteArgs),
     /// Show who changed which policies, when and why
-    History(history::Args),
+    History(policies::HistoryArgs),
     /// Return an owner's policies to an earlier revision
-    Rollback(rollback::Args),
+    Rollback(apply::RollbackArgs),
     /// Show every breaker, its callers and its traffic
-    Status(status::Args),
+    Status(status::StatusArgs),
     /// Say why a resource is in its state, and who is affected
-    Explain(explain::Args),
+    Explain(status::ExplainArgs),
     /// Print past changes of state, forces and resets
-    Events(events::Args),
+    Events(watch::EventsArgs),
     /// Print the current states, then each change as it happens
-    Watch(watch::Args),
+    Watch(watch::WatchArgs),
     /// Hold a breaker open, or disable it
     Force(force::ForceArgs),
     /// Remove a force, and close the breaker
@@ -109,13 +87,13 @@ enum Command {
     /// Replace what the server stores with a backup
     Restore(backup::RestoreArgs),
     /// Make agents take the server's state, although they hold a later one
-    Accept(accept::Args),
+    Accept(apply::AcceptArgs),
     /// Show what a policy's breaker would have done to a log of calls
     Replay(replay::Args),
     /// Print a script that completes commands and options in a shell
-    Completions(completions::Args),
+    Completions(CompletionsArgs),
     /// Turn Resilience4j or Hystrix configuration into a policy file
-    Import(import::Args),
+    Import(files::ImportArgs),
 }
 
 impl Command {
@@ -124,17 +102,17 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Proxy(args) => proxy::run(args).await,
             Self::Demo(args) => demo::run(args).await,
-            Self::Check(args) => check::run(args),
-            Self::Apply(args) => apply::run(args).await,
-            Self::Get(args) => get::run(args).await,
-            Self::Delete(args) => delete::run(args).await,
-            Self::History(args) => history::run(args).await,
-            Self::Rollback(args) => rollback::run(args).await,
-            Self::Completions(args) => completions::run(args),
-            Self::Status(args) => status::run(args).await,
-            Self::Explain(args) => explain::run(args).await,
-            Self::Events(args) => events::run(args).await,
-            Self::Watch(args) => watch::run(args).await,
+            Self::Check(args) => files::check(args),
+            Self::Apply(args) => apply::apply(args).await,
+            Self::Get(args) => policies::get(args).await,
+            Self::Delete(args) => apply::delete(args).await,
+            Self::History(args) => policies::history(args).await,
+            Self::Rollback(args) => apply::rollback(args).await,
+            Self::Completions(args) => completions(args),
+            Self::Status(args) => status::status(args).await,
+            Self::Explain(args) => status::explain(args).await,
+            Self::Events(args) => watch::events(args).await,
+            Self::Watch(args) => watch::watch(args).await,
             Self::Force(args) => force::force(args).await,
             Self::Reset(args) => force::reset(args).await,
             Self::Alerts(args) => alerts::run(args).await,
@@ -142,11 +120,29 @@ impl Command {
             Self::Instances(args) => instances::run(args).await,
             Self::Backup(args) => backup::backup(args).await,
             Self::Restore(args) => backup::restore(args).await,
-            Self::Accept(args) => accept::run(args).await,
-            Self::Import(args) => import::run(args),
+            Self::Accept(args) => apply::accept(args).await,
+            Self::Import(args) => files::import(args),
             Self::Replay(args) => replay::run(args),
         }
     }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fuseboard completions bash > ~/.local/share/bash-completion/completions/fuseboard
+  fuseboard completions zsh > ~/.zfunc/_fuseboard
+  fuseboard completions fish > ~/.config/fish/completions/fuseboard.fish")]
+struct CompletionsArgs {
+    /// The shell to write the script for
+    #[arg(value_enum, ignore_case = true)]
+    shell: clap_complete::Shell,
+}
+
+fn completions(args: CompletionsArgs) -> anyhow::Result<()> {
+    // The generator panics if a write fails, as it does on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "fuseboard", &mut script);
+    output::write_result(&String::from_utf8(script)?)
 }
 
 /// Runs the command that the process was started with.
@@ -173,4 +169,28 @@ fn run(command: Command) -> anyhow::Result<()> {
     // Dropping the runtime would wait for a name lookup that hangs.
     runtime.shutdown_background();
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_and_each_of_them_parses() {
+        let cli = Cli::command();
+        for command in cli.get_subcommands().chain([&cli]) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<_> =
+                help.lines().filter(|line| line.trim().starts_with("fuseboard ")).collect();
+            assert!(!examples.is_empty(), "`{}` has no example", command.get_name());
+            for example in examples {
+                let words = shlex::split(example).unwrap();
+                let words =
+                    words.iter().take_while(|word| !["|", ">", "<"].contains(&word.as_str()));
+                if let Err(error) = Cli::try_parse_from(words) {
+                    panic!("{example}\n{error}");
+                }
+            }
+        }
+    }
 }

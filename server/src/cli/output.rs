@@ -151,7 +151,7 @@ impl Display for Safe<'_> {
     }
 }
 
-/// Aligned columns without borders, so that `grep` and `awk` work on the rows.
+/// Aligned columns without borders, so that `grep` and `awk` work on the rows. Empty without rows.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -162,7 +162,7 @@ pub(crate) fn table<const N: usize>(
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    table.trim_fmt()
+    if table.is_empty() { String::new() } else { table.trim_fmt() }
 }
 
 /// A number with its noun: `1 policy`, `3 policies`.

@@ -11,7 +11,7 @@ use fuseboard_proto::v1;
 use prost::Message;
 
 use super::input::{self, Input};
-use super::output;
+use super::{output, values};
 
 /// Everything that `paths` define, with each value checked. It may be only a part of a namespace.
 pub(crate) fn load(paths: &[PathBuf]) -> anyhow::Result<PolicyFile> {
@@ -72,7 +72,7 @@ impl Sources {
             bail!("{origin}:{line}: this is not UTF-8 text; save it as UTF-8");
         }
         let part = PolicyFile::parse(text, origin)?;
-        for hint in part.policies.keys().filter_map(|name| super::values::mistaken_wildcard(name)) {
+        for hint in part.policies.keys().filter_map(|name| values::mistaken_wildcard(name)) {
             output::warn(format_args!("{origin}: {hint}"));
         }
         let policies = part.policies.keys().map(|name| ("policies".to_owned(), name.clone()));

@@ -1,15 +1,16 @@
-//! What `apply`, `delete` and `rollback` share: who writes and why, and the wait for the agents.
+//! What the commands that write policies share: their options, and the wait for the agents.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
+use fuseboard_core::policy::PolicyFile;
 use fuseboard_core::revision::{DEFAULT_OWNER, Lag, Progress, Rollout};
+use fuseboard_proto::v1::ApplyRequest;
 use tonic::{Code, Response, Status};
 
-use super::connection::Connection;
-use super::failure::Failure;
+use super::connection::{Connection, Failure, who};
 use super::output::{self, Safe, count};
-use super::{agents, values, warnings};
+use super::{queries, values};
 
 const POLL: Duration = Duration::from_millis(100);
 /// `fuseboard agents` lists the rest.
@@ -26,7 +27,7 @@ pub(super) struct Options {
     pub(super) take_over: bool,
     /// Why, stored with the revision
     #[arg(long, short, value_name = "TEXT")]
-    message: Option<String>,
+    pub(super) message: Option<String>,
     /// Fail unless this is still the latest revision
     #[arg(long, value_name = "N")]
     pub(super) if_revision: Option<u64>,
@@ -42,16 +43,6 @@ pub(super) struct Wait {
     wait: Option<Duration>,
 }
 
-impl Options {
-    pub(super) fn message(&self) -> String {
-        self.message.clone().unwrap_or_default()
-    }
-
-    pub(super) async fn wait(&self, server: &Connection, revision: u64) -> anyhow::Result<()> {
-        self.wait.for_agents(server, revision).await
-    }
-}
-
 impl Wait {
     /// With `--wait`, lasts until every agent obeys `revision`.
     pub(super) async fn for_agents(
@@ -59,11 +50,11 @@ impl Wait {
         server: &Connection,
         revision: u64,
     ) -> anyhow::Result<()> {
-        warnings::show(server).await;
+        queries::show_warnings(server).await;
         let Some(limit) = self.wait else { return Ok(()) };
         let (start, mut rollout) = (Instant::now(), Rollout::new(revision));
         let connected = loop {
-            let (_, agents) = (agents::list(server).await).with_context(|| {
+            let (_, agents) = (queries::agents(server).await).with_context(|| {
                 format!("revision {revision} is stored, but who has it is unknown")
             })?;
             let connected = agents.len();
@@ -120,7 +111,7 @@ fn stragglers(rollout: &Rollout<(String, String)>) -> String {
         let why = match lag {
             Lag::Behind(revision) => format!("still on revision {revision}"),
             Lag::Refused(why) => format!("refused it: {}", Safe(why)),
-            Lag::TooOld(keys) => Safe(&agents::too_old(keys)).to_string(),
+            Lag::TooOld(keys) => Safe(&values::too_old(keys)).to_string(),
             Lag::Gone => "disconnected without it".to_owned(),
         };
         format!("  {} {}: {why}", Safe(service), Safe(instance))
@@ -129,4 +120,15 @@ fn stragglers(rollout: &Rollout<(String, String)>) -> String {
         lines.push(format!("  and {} more; see `fuseboard agents`", lacking.len() - NAMED_AGENTS));
     }
     lines.join("\n")
+}
+
+/// A plain request to apply `file`.
+pub(crate) fn apply_request(server: &Connection, file: &PolicyFile) -> ApplyRequest {
+    ApplyRequest {
+        namespace: server.namespace.clone(),
+        policies: file.policies.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
+        alerts: file.alerts.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
+        who: who(),
+        ..Default::default()
+    }
 }

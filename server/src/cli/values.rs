@@ -132,6 +132,11 @@ pub(crate) fn attribution(who: &str, message: &str) -> String {
     part(" by ", who) + &part(": ", message)
 }
 
+/// Describes an agent that does not know these policy keys.
+pub(crate) fn too_old(keys: &[String]) -> String {
+    format!("too old for `{}`", keys.join("`, `"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,11 +6,10 @@ use std::time::Duration;
 use fuseboard_core::name::ALL;
 use fuseboard_core::policy::{BreakerRules, Policy, Window};
 
+use super::gateways::{self, SHARED_POOL, Zuul};
 use super::guards::{Guards, MILLISECOND, plain_breaker};
-use super::source::{Properties, Setting};
+use super::source::{Properties, Setting, Source};
 use super::values::{switch, text, whole};
-use super::zuul::{SHARED_POOL, Zuul};
-use super::{Source, gateway};
 
 const DEFAULT: &str = "default";
 const WINDOW: &str = "metrics.rollingStats.timeInMilliseconds";
@@ -62,7 +61,7 @@ pub(super) fn read(source: &Source, others: &[String]) -> anyhow::Result<BTreeMa
              as `Client#method()`",
         );
     }
-    for (filter, name) in gateway::filters(source, "Hystrix") {
+    for (filter, name) in gateways::filters(source, "Hystrix") {
         filter.mark_handled();
         if !name.is_some_and(|name| commands.contains_key(&name)) {
             let why = "not carried over: list this filter's command under `hystrix.command`";

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Source;
-use super::source::{Setting, is_library_key, is_resilience_key, relaxed, unindexed};
+use super::keys::{is_library_key, is_resilience_key, relaxed, unindexed};
+use super::source::{Setting, Source};
 
 /// Parts of a property's name, and what to say. The first that matches is used.
 const REASONS: &[(&[&str], &str)] = &[

@@ -3,23 +3,20 @@
 //! A file becomes a `Source` of dotted keys. Each library's reader takes the keys that it can carry
 //! over, and every key that is left gets a warning, so none is dropped in silence.
 
-mod activation;
 mod documents;
-mod gateway;
+mod gateways;
 mod guards;
 mod hystrix;
+mod keys;
 mod leftovers;
-mod placeholders;
 mod resilience4j;
 mod source;
 mod values;
-mod zuul;
 
 use fuseboard_core::name::ALL;
 use fuseboard_core::policy::{PolicyFile, Switch};
 
-pub use activation::Environment;
-pub use documents::Syntax;
+pub use documents::{Environment, Syntax};
 use source::Source;
 
 /// The policies in `text`, and the warnings.
@@ -29,7 +26,7 @@ pub fn convert(
     syntax: Syntax,
     environment: &Environment,
 ) -> anyhow::Result<(PolicyFile, Vec<String>)> {
-    let source = activation::select(documents::read(text, origin, syntax)?, origin, environment)?;
+    let source = documents::select(documents::read(text, origin, syntax)?, origin, environment)?;
     let mut policies = resilience4j::read(&source)?;
     for (name, older) in hystrix::read(&source, &Vec::from_iter(policies.keys().cloned()))? {
         let Some(newer) = policies.get_mut(&name) else {

@@ -8,7 +8,7 @@ use anyhow::{anyhow, ensure};
 use fuseboard_core::name;
 use fuseboard_core::policy::{FlatKey, MAX_POLICIES};
 
-use super::placeholders::Placeholders;
+use super::keys::{Placeholders, relaxed, unindexed};
 
 /// One key, as the file spells it.
 pub(super) struct Setting {
@@ -151,39 +151,4 @@ impl Source {
     pub(super) fn into_warnings(self) -> Vec<String> {
         self.warnings.into_inner().into_iter().map(|(_, text)| text).collect()
     }
-}
-
-/// A key as Spring compares it: regardless of case, `-` and `_`.
-pub(super) fn relaxed(key: &str) -> String {
-    key.chars().filter(|c| !matches!(c, '-' | '_')).map(|c| c.to_ascii_lowercase()).collect()
-}
-
-/// The key of the list that `key` is an item of, or else `key`.
-pub(super) fn unindexed(key: &str) -> &str {
-    match key.strip_suffix(']').and_then(|key| key.rsplit_once('[')) {
-        Some((list, index)) if index.parse::<usize>().is_ok() => list,
-        _ => key,
-    }
-}
-
-pub(super) fn is_library_key(key: &str) -> bool {
-    let root = key.split(['.', '[']).next().unwrap_or_default();
-    matches!(relaxed(root).trim(), "resilience4j" | "hystrix")
-}
-
-/// Whether `key` is a library's, or belongs to a client or gateway that guards calls itself.
-pub(super) fn is_resilience_key(key: &str) -> bool {
-    const ROOTS: [&str; 7] = [
-        "zuul.",
-        "ribbon.",
-        "feign.",
-        "spring.cloud.openfeign.",
-        "spring.cloud.gateway.",
-        "spring.cloud.loadbalancer.",
-        "spring.cloud.circuitbreaker.",
-    ];
-    let plain = relaxed(key);
-    is_library_key(key)
-        || plain.contains(".ribbon.")
-        || ROOTS.iter().any(|root| plain.starts_with(root))
 }

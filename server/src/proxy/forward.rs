@@ -12,8 +12,8 @@ use hyper::body::Incoming;
 use tonic::Status;
 use tower::{BoxError, Layer, Service};
 
-use super::upstream::Upstream;
-use super::{Origin, Route, headers, tls};
+use super::upstream::{Upstream, tls_config};
+use super::{Origin, Route, headers};
 
 pub(super) struct Forwarder {
     origin: Origin,
@@ -23,7 +23,7 @@ pub(super) struct Forwarder {
 
 impl Forwarder {
     pub(super) fn new(agent: &Agent, route: &Route) -> anyhow::Result<Self> {
-        let tls = tls::config(route)?;
+        let tls = tls_config(route)?;
         let instances = route.to.service().map(|service| agent.discover(service)).transpose()?;
         let instances = instances.as_ref();
         let mut http = HttpLayer::new(agent, &route.resource);

@@ -5,7 +5,6 @@
 mod forward;
 mod headers;
 mod origin;
-mod tls;
 mod upstream;
 
 use std::net::SocketAddr;
@@ -15,13 +14,17 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use fuseboard_agent::Agent;
+use futures_util::future::join_all;
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::forward::Forwarder;
 pub use self::origin::Origin;
 use crate::transport::{self, Timeouts};
 
+/// Long enough for a live server's policies to cover the first call, and no real delay without one.
+const SNAPSHOT_WAIT: Duration = Duration::from_secs(1);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Longer than clients keep an idle connection, so that they are the ones to close it.
@@ -39,15 +42,45 @@ pub struct Route {
     pub upstream_http2: bool,
 }
 
-/// A route whose port is open.
-pub struct Proxy {
-    listener: TcpListener,
-    forwarder: Arc<Forwarder>,
-    pub addr: SocketAddr,
-}
+/// Routes whose ports are open.
+pub struct Proxy(Vec<Listener>);
 
 impl Proxy {
-    pub fn bind(agent: &Agent, route: &Route) -> anyhow::Result<Self> {
+    /// Opens the routes' ports, and waits briefly for the server's policies.
+    pub async fn start(agent: &Agent, routes: &[Route]) -> anyhow::Result<Self> {
+        let listeners = routes.iter().map(|route| Listener::bind(agent, route));
+        let listeners = listeners.collect::<anyhow::Result<_>>()?;
+        if timeout(SNAPSHOT_WAIT, agent.ready()).await.is_err() {
+            tracing::warn!("serving without the server's policies until they arrive");
+        }
+        Ok(Self(listeners))
+    }
+
+    /// Where each route listens, in order.
+    pub fn addrs(&self) -> impl Iterator<Item = SocketAddr> {
+        self.0.iter().map(|listener| listener.addr)
+    }
+
+    /// Serves until `stop` resolves, then gives the calls in flight `grace` to finish.
+    pub async fn serve(self, grace: Duration, stop: impl Future<Output = ()>) {
+        let stopping = CancellationToken::new();
+        let serving = join_all(self.0.into_iter().map(|it| it.serve(grace, &stopping)));
+        tokio::join!(serving, async {
+            stop.await;
+            tracing::info!("draining");
+            stopping.cancel();
+        });
+    }
+}
+
+struct Listener {
+    listener: TcpListener,
+    forwarder: Arc<Forwarder>,
+    addr: SocketAddr,
+}
+
+impl Listener {
+    fn bind(agent: &Agent, route: &Route) -> anyhow::Result<Self> {
         let forwarder = Arc::new(Forwarder::new(agent, route)?);
         let listener = transport::bind(route.listen)
             .with_context(|| format!("cannot listen on {}", route.listen))?;
@@ -57,8 +90,7 @@ impl Proxy {
         Ok(Self { listener, forwarder, addr })
     }
 
-    /// Serves until `stopping` is cancelled, then gives the calls under way `grace` to finish.
-    pub async fn serve(self, grace: Duration, stopping: &CancellationToken) {
+    async fn serve(self, grace: Duration, stopping: &CancellationToken) {
         let Self { listener, forwarder, .. } = self;
         let service = tower::service_fn(move |request| {
             let forwarder = Arc::clone(&forwarder);

@@ -1,9 +1,11 @@
 //! The innermost service. It alone says where an attempt goes, whatever the request names.
 
+use std::fs;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use anyhow::{Context as _, ensure};
 use fuseboard_agent::layer::Balanced;
 use fuseboard_agent::registry::Discovery;
 use futures_util::future::{self, BoxFuture, Either, ErrInto};
@@ -14,10 +16,11 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::ClientConfig;
+use rustls::{ClientConfig, RootCertStore};
 use tower::{BoxError, Service, ServiceExt};
 
-use super::Origin;
+use super::{Origin, Route};
+use crate::trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// TCP's own probes find a host that has vanished. gRPC servers hang up on frequent HTTP/2 pings.
@@ -100,4 +103,27 @@ where
             Way::Balanced(pool) => Either::Right(pool.clone().oneshot(request).boxed()),
         }
     }
+}
+
+/// Trusts the system's authorities and the route's own. A plain upstream needs neither.
+pub(super) fn tls_config(route: &Route) -> anyhow::Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    // Any instance of a service may speak TLS, now or later.
+    let may_be_tls = route.to.is_tls() || route.to.service().is_some();
+    if let Some(path) = &route.upstream_ca {
+        ensure!(may_be_tls, "{} is not https, so a CA file would protect nothing", route.to);
+        let read = || trust::roots(&fs::read(path)?).map_err(anyhow::Error::msg);
+        roots = read().with_context(|| format!("cannot use {} as a CA file", path.display()))?;
+    }
+    if may_be_tls {
+        roots.extend(trust::system_roots().roots.iter().cloned());
+    }
+    ensure!(
+        !route.to.is_tls() || !roots.is_empty(),
+        "the system has no root certificates; name a CA file"
+    );
+    Ok(ClientConfig::builder_with_provider(trust::provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
 }

@@ -6,8 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use fuseboard::{Access, CertificateRole, Role, Tls, Token};
 use serde_json::{Map, Value};
 
-use super::Files;
-use super::fields::{Fields, variable};
+use super::fields::{Fields, Files, variable};
 
 /// Stands in for a secret while the rest of its entry is checked.
 const NO_SECRET: &str = "not-the-secret-of-any-token";

@@ -1,7 +1,46 @@
-//! Reads the configuration's values, with errors that quote none of them.
+//! Reads the configuration's files and values, with errors that quote no value.
+
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Map, Value};
+
+use crate::cli::input::{self, Input};
+
+/// Reads the files that the configuration names.
+#[derive(Clone, Default)]
+pub(super) struct Files {
+    pub(super) config: PathBuf,
+    /// The text of each file so far, which tells one reading from another.
+    pub(super) texts: Vec<String>,
+}
+
+impl Files {
+    /// The keys of the configuration itself.
+    pub(super) fn root(&mut self) -> anyhow::Result<Map<String, Value>> {
+        let Input { origin, text, .. } =
+            input::read_settings(&self.config, "a configuration file")?;
+        let root: Value = serde_saphyr::from_str(&text).map_err(|error| {
+            let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
+            anyhow!(
+                "{origin}{line}: not valid YAML; look for a tab, an open quote or a repeated key"
+            )
+        })?;
+        self.texts.push(text);
+        // A file that was never filled in would start a server that checks nobody.
+        ensure!(!root.is_null(), "{origin}: the file is empty; write `{{}}` for no settings");
+        mapping(root).context(origin)
+    }
+
+    /// Reads a file by a path from the configuration's own folder.
+    pub(super) fn read(&mut self, path: &str) -> anyhow::Result<String> {
+        ensure!(!path.contains("-----"), "give the path of a file, not its text");
+        let path = self.config.parent().unwrap_or(&self.config).join(path);
+        let text = input::read_settings(&path, "a secret, key or certificate file")?.text;
+        self.texts.push(text.clone());
+        Ok(text)
+    }
+}
 
 pub(super) struct Fields(pub(super) Map<String, Value>);
 

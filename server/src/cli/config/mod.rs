@@ -7,20 +7,22 @@
 mod access;
 mod fields;
 mod receivers;
-mod reload;
 
-use std::path::{Path, PathBuf};
+use std::convert::Infallible;
+use std::future::pending;
+use std::path::Path;
+use std::time::Duration;
 
-use access::Tokens;
-use anyhow::{Context, anyhow, ensure};
-use fields::{mapping, shown};
-use fuseboard::{Access, Options, Receiver};
-pub(super) use reload::follow;
+use anyhow::{Context, anyhow};
+use fuseboard::{Access, Options, Receiver, Server};
 use serde_json::{Map, Value};
+use tokio::task::spawn_blocking;
 
-use super::input::{self, Input};
+use self::access::Tokens;
+use self::fields::{Files, shown};
+use super::process::Hangups;
 
-const MAX_BYTES: usize = 1 << 20;
+const POLL: Duration = Duration::from_millis(500);
 const KEYS: [&str; 4] = ["certificates", "receivers", "tokens", "tls"];
 
 /// What the file, and the files that it names, held at one time.
@@ -34,14 +36,6 @@ pub(super) struct Config {
     receivers: Vec<(String, Receiver)>,
     /// Why parts of this are not as the files have them.
     mistakes: Vec<String>,
-}
-
-/// Reads the files that the configuration names.
-#[derive(Clone, Default)]
-struct Files {
-    config: PathBuf,
-    /// The text of each file so far, which tells one reading from another.
-    texts: Vec<String>,
 }
 
 impl Config {
@@ -95,34 +89,54 @@ impl Config {
     }
 }
 
-impl Files {
-    /// The keys of the configuration itself.
-    fn root(&mut self) -> anyhow::Result<Map<String, Value>> {
-        let Input { origin, text, .. } = read_text(&self.config, "a configuration file")?;
-        let root: Value = serde_saphyr::from_str(&text).map_err(|error| {
-            let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
-            anyhow!(
-                "{origin}{line}: not valid YAML; look for a tab, an open quote or a repeated key"
-            )
-        })?;
-        self.texts.push(text);
-        // A file that was never filled in would start a server that checks nobody.
-        ensure!(!root.is_null(), "{origin}: the file is empty; write `{{}}` for no settings");
-        mapping(root).context(origin)
-    }
+/// What tells one reading from another.
+fn reading(config: &Config) -> (Vec<String>, Vec<String>, Tokens) {
+    (config.files.texts.clone(), config.mistakes.clone(), config.tokens.clone())
+}
 
-    /// Reads a file by a path from the configuration's own folder.
-    fn read(&mut self, path: &str) -> anyhow::Result<String> {
-        ensure!(!path.contains("-----"), "give the path of a file, not its text");
-        let path = self.config.parent().unwrap_or(&self.config).join(path);
-        let text = read_text(&path, "a secret, key or certificate file")?.text;
-        self.texts.push(text.clone());
-        Ok(text)
+/// Keeps a running server's tokens, certificates and receivers as its files have them.
+///
+/// It compares contents, not times, so swapped links and mounted secrets work as edits do. Two
+/// readings in a row must agree, or a half-written file would revoke tokens.
+pub(crate) async fn follow(
+    config: Option<Config>,
+    server: &Server,
+    mut hangups: Hangups,
+) -> Infallible {
+    // A pipe can be read only once.
+    let Some(mut in_force) = config.filter(|it| it.files.config.is_file()) else {
+        return pending().await;
+    };
+    let (mut handled, mut previous) = (reading(&in_force), reading(&in_force));
+    loop {
+        let asked = tokio::time::timeout(POLL, hangups.next()).await.is_ok();
+        let last = in_force.clone();
+        let Ok(config) = spawn_blocking(move || last.read_again()).await else { continue };
+        let now = reading(&config);
+        let steady = std::mem::replace(&mut previous, now.clone()) == now;
+        if asked || (steady && now != handled) {
+            handled = now;
+            in_force = apply(server, config, in_force.access);
+        }
     }
 }
 
-pub(super) fn read_text(path: &Path, kind: &str) -> anyhow::Result<Input> {
-    let file = input::read(path, kind, MAX_BYTES)?;
-    ensure!(!file.damaged, "{}: save it as UTF-8 text", file.origin);
-    Ok(file)
+/// Returns what is in force afterwards.
+fn apply(server: &Server, mut config: Config, last: Access) -> Config {
+    let set = |access| anyhow::Ok(server.set_access(config.tokens.add_to(access)?)?);
+    if let Err(why) = set(config.access.clone()) {
+        // A change of TLS that needs a restart must not hold up the tokens.
+        let refusals = [Some(why), set(last.clone()).err()];
+        config.mistakes.extend(refusals.iter().flatten().map(|why| format!("{why:#}")));
+        config.access = last;
+    }
+    server.set_receivers(config.receivers.clone());
+    config.tokens.log_revoked();
+    if config.mistakes.is_empty() {
+        tracing::info!("configuration reloaded");
+    } else {
+        let why = config.mistakes.join("; ");
+        tracing::error!(why, "cannot reload everything; what failed keeps its last good settings");
+    }
+    config
 }

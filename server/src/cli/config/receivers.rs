@@ -5,8 +5,7 @@ use fuseboard::Receiver;
 use fuseboard_core::name;
 use serde_json::Value;
 
-use super::Files;
-use super::fields::{Fields, mapping, shown, variable};
+use super::fields::{Fields, Files, mapping, shown, variable};
 
 const FORMS: &str = "a receiver is either `{ slack: URL }`, `{ webhook: URL }` or `{ alertmanager: URL }`, \
      and may have `headers`";

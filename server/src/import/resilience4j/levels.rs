@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 
-use crate::import::source::{Properties, Setting, Source, relaxed};
+use crate::import::keys::{relaxed, segment};
+use crate::import::source::{Properties, Setting, Source};
 use crate::import::values::text;
 
 pub(super) const DEFAULT: &str = "default";
@@ -197,13 +198,4 @@ fn place(key: &str) -> Option<(Kind, bool, &str, &str)> {
     };
     let (name, property) = segment(key)?;
     Some((kind, is_instance, name, property))
-}
-
-/// The first part of `a.b` or `[a.a].b`, and the rest.
-pub(super) fn segment(key: &str) -> Option<(&str, &str)> {
-    let (first, rest) = match key.strip_prefix('[') {
-        Some(bracketed) => bracketed.split_once(']')?,
-        None => key.split_at(key.find(['.', '[']).unwrap_or(key.len())),
-    };
-    (!first.is_empty()).then(|| (first, rest.strip_prefix('.').unwrap_or(rest)))
 }

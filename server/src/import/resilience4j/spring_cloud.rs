@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fuseboard_core::name::ALL;
 
-use super::levels::{Module, segment};
-use crate::import::gateway;
-use crate::import::source::{Source, relaxed};
+use super::levels::Module;
+use crate::import::gateways;
+use crate::import::keys::{relaxed, segment};
+use crate::import::source::Source;
 use crate::import::values::switch;
 
 const OPTIONS: &str = "spring.cloud.circuitbreaker.resilience4j";
@@ -120,7 +121,7 @@ fn name_in_time_limiter_map(mut key: &str) -> Option<&str> {
 /// The names of the breakers in `CircuitBreaker` filters.
 fn gateway_breakers(source: &Source) -> anyhow::Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
-    for (setting, name) in gateway::filters(source, "CircuitBreaker") {
+    for (setting, name) in gateways::filters(source, "CircuitBreaker") {
         match name {
             Some(name) => {
                 names.insert(name.clone());

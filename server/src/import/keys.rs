@@ -1,16 +1,59 @@
-//! Spring's `${key:default}`, filled in from the file alone and never from the environment.
+//! Spring's keys: relaxed binding, list indexes and placeholders.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use fuseboard_core::policy::FlatKey;
 
-use super::source::relaxed;
-
 const MAX_DEPTH: usize = 32;
 /// The text read for a whole file. It stops placeholders that multiply without forming a cycle.
 const MAX_WORK: usize = 16 << 20;
 
+/// A key as Spring compares it: regardless of case, `-` and `_`.
+pub(super) fn relaxed(key: &str) -> String {
+    key.chars().filter(|c| !matches!(c, '-' | '_')).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+/// The key of the list that `key` is an item of, or else `key`.
+pub(super) fn unindexed(key: &str) -> &str {
+    match key.strip_suffix(']').and_then(|key| key.rsplit_once('[')) {
+        Some((list, index)) if index.parse::<usize>().is_ok() => list,
+        _ => key,
+    }
+}
+
+pub(super) fn is_library_key(key: &str) -> bool {
+    let root = key.split(['.', '[']).next().unwrap_or_default();
+    matches!(relaxed(root).trim(), "resilience4j" | "hystrix")
+}
+
+/// Whether `key` is a library's, or belongs to a client or gateway that guards calls itself.
+pub(super) fn is_resilience_key(key: &str) -> bool {
+    const ROOTS: [&str; 7] = [
+        "zuul.",
+        "ribbon.",
+        "feign.",
+        "spring.cloud.openfeign.",
+        "spring.cloud.gateway.",
+        "spring.cloud.loadbalancer.",
+        "spring.cloud.circuitbreaker.",
+    ];
+    let plain = relaxed(key);
+    is_library_key(key)
+        || plain.contains(".ribbon.")
+        || ROOTS.iter().any(|root| plain.starts_with(root))
+}
+
+/// The first part of `a.b` or `[a.a].b`, and the rest.
+pub(super) fn segment(key: &str) -> Option<(&str, &str)> {
+    let (first, rest) = match key.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']')?,
+        None => key.split_at(key.find(['.', '[']).unwrap_or(key.len())),
+    };
+    (!first.is_empty()).then(|| (first, rest.strip_prefix('.').unwrap_or(rest)))
+}
+
+/// Fills in `${key:default}` from the file alone, and never from the environment.
 pub(super) struct Placeholders {
     exact: BTreeMap<String, String>,
     relaxed: BTreeMap<String, String>,

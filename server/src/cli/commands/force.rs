@@ -9,10 +9,10 @@ use fuseboard_core::policy::Mode;
 use fuseboard_proto::v1::force_request::End;
 use fuseboard_proto::v1::{ForceRequest, ResetRequest, ResourceStatus, State};
 
-use super::connection::{Connection, Target, who};
-use super::output::{self, Output};
-use super::status::{self, View};
-use super::{get, values, warnings};
+use crate::cli::connection::{Connection, Target, who};
+use crate::cli::output::{self, Output};
+use crate::cli::resources::View;
+use crate::cli::{queries, values};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("end").required(true))]
@@ -78,7 +78,7 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
         // "payments is disabled" can be read as the very opposite.
         output::note("A disabled breaker lets every call through. To stop calls, force it open.");
     }
-    warnings::show(&server).await;
+    queries::show_warnings(&server).await;
     // The force is in effect, so a failure from here on must not read as if it were not.
     if let Err(error) = warn_if_futile(&server, &args.resource, state).await {
         output::warn(format_args!("cannot tell whom the force reaches: {error:#}"));
@@ -87,7 +87,7 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
 }
 
 async fn warn_if_futile(server: &Connection, name: &str, state: State) -> anyhow::Result<()> {
-    let (_, covered) = status::list(server, name).await?;
+    let (_, covered) = queries::resources(server, name).await?;
     if covered.iter().all(|status| status.callers == 0) {
         output::warn(format_args!(
             "no connected agent calls `{name}` or a name below it in the namespace `{}`; \
@@ -100,7 +100,7 @@ async fn warn_if_futile(server: &Connection, name: &str, state: State) -> anyhow
     }
     warn_of_other_forces(name, covered.iter().filter(|status| status.state() != state));
     if state == State::ForcedOpen {
-        let policies = get::policies(server).await?;
+        let policies = queries::policy_set(server).await?;
         let below = covered.iter().filter(|status| status.state() == state && status.name != name);
         let names = std::iter::once(name).chain(below.map(|status| &*status.name));
         output::warn_of_each(names.filter(|name| policies.resolve(name).mode == Mode::Shadow).map(|name| {
@@ -148,8 +148,8 @@ pub(crate) async fn reset(args: ResetArgs) -> anyhow::Result<()> {
     args.output.print(&View::of(&status), || {
         format!("{} is {}.", args.resource, values::state(status.state()))
     })?;
-    warnings::show(&server).await;
-    match status::list(&server, &args.resource).await {
+    queries::show_warnings(&server).await;
+    match queries::resources(&server, &args.resource).await {
         Ok((_, covered)) => warn_of_other_forces(&args.resource, covered.iter().chain([&status])),
         Err(error) => output::warn(format_args!("cannot tell whether other forces stay: {error}")),
     }

@@ -6,9 +6,9 @@ use fuseboard_proto::v1::incident::Tally;
 use fuseboard_proto::v1::{Incident, ListAlertsRequest, ReceiverStatus, TestReceiverRequest};
 use serde_json::{Value, json};
 
-use super::connection::Target;
-use super::output::{self, Output, count};
-use super::values::{self, or_dash};
+use crate::cli::connection::Target;
+use crate::cli::output::{self, Output, count};
+use crate::cli::values::{self, or_dash};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -116,9 +116,6 @@ fn receiver_view(receiver: &ReceiverStatus) -> Value {
 }
 
 fn table(incidents: &[Incident]) -> String {
-    if incidents.is_empty() {
-        return String::new();
-    }
     let names = |tallies: &[Tally]| {
         let names: Vec<_> = tallies.iter().take(3).map(|tally| &*tally.name).collect();
         or_dash(Some(names.join(", ")))

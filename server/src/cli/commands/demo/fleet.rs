@@ -17,8 +17,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dependency::Dependency;
-use crate::cli::apply;
 use crate::cli::connection::Connection;
+use crate::cli::rollout;
 
 pub(super) const AGENTS: usize = 100;
 /// The size of the default window, which a service that has run for a while would have filled.
@@ -71,7 +71,7 @@ impl Fleet {
             format!("policies: {{ payments: {{ breaker: {{ scope: {scope} }} }} }}\n{ALERTS}");
         let connection =
             Connection::open(&server.parse()?, &Credentials::default(), scope, START_LIMIT).await?;
-        let request = apply::request(&connection, &PolicyFile::parse(&policy, "the demo")?);
+        let request = rollout::apply_request(&connection, &PolicyFile::parse(&policy, "the demo")?);
         connection.write(connection.policies().apply(request)).await?;
 
         let (mut agents, mut guards) = (Vec::new(), Vec::new());

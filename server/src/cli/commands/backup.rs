@@ -10,10 +10,9 @@ use serde::Serialize;
 use serde_json::json;
 use tonic::Response;
 
-use super::backup_file::{Backup, Draft};
-use super::connection::{Connection, Target, who};
-use super::failure::Failure;
-use super::output::{self, Output, count};
+use crate::cli::backup_file::{Backup, Draft};
+use crate::cli::connection::{Connection, Failure, Target, who};
+use crate::cli::output::{self, Output, count};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -1,103 +1,17 @@
-//! `fuseboard status`: every breaker on one screen, with the trouble at the top.
+//! How several commands show a resource's status and the registry's health.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use fuseboard_core::latency::Histogram;
 use fuseboard_core::policy::{PolicySet, Scope};
-use fuseboard_proto::v1::{self, ListStatesRequest, ResourceStatus};
+use fuseboard_proto::v1::{self, RegistryHealth, ResourceStatus};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::connection::{Connection, Target};
-use super::failure::Failure;
-use super::output::{self, Output, count};
+use super::connection::Connection;
+use super::output::{self, count};
 use super::values::{self, brief, or_dash};
-use super::{get, instances, warnings};
-
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  fuseboard status
-  fuseboard status payments -o json")]
-pub(crate) struct Args {
-    /// Only this name and those below it
-    #[arg(value_parser = values::name)]
-    resource: Option<String>,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: Target,
-}
-
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
-    let resource = args.resource.as_deref().unwrap_or("");
-    let (revision, resources) = list(&server, resource).await?;
-    if resources.is_empty() {
-        note_nothing(&server, resource);
-    }
-    // Only a row that is closed in spite of trouble needs the policies to explain it.
-    let policies = match resources.iter().any(is_closed_in_trouble) {
-        true => get::policies(&server)
-            .await
-            .inspect_err(|error| {
-                output::warn(format_args!(
-                    "cannot tell which names have a fleet breaker: {error:#}"
-                ));
-            })
-            .ok(),
-        false => None,
-    };
-    let views: Vec<_> = resources.iter().map(View::of).collect();
-    let health = instances::health(&server).await?;
-    let registry = instances::health_view(&health);
-    let warnings = warnings::show(&server).await;
-    let whole = json!({"revision": revision, "resources": views, "registry": registry, "warnings": warnings});
-    args.output.print(&whole, || table(&resources, policies.as_ref()))?;
-    instances::warn_of_self_preservation(&health);
-    Ok(())
-}
-
-/// Says that the server knows nothing at or below `resource`, which may be empty for all.
-pub(crate) fn note_nothing(server: &Connection, resource: &str) {
-    let below = match resource {
-        "" => String::new(),
-        name => format!(" at or below `{name}`"),
-    };
-    output::note(format_args!(
-        "Nothing{below} has a policy, a caller or a force in the namespace `{}`.",
-        server.namespace
-    ));
-    if let Some(hint) = values::mistaken_wildcard(resource) {
-        output::warn(hint);
-    }
-}
-
-fn is_closed_in_trouble(status: &ResourceStatus) -> bool {
-    status.state() == v1::State::Closed
-        && (status.locally_open > 0 || Traffic::of(status).failed > 0)
-}
-
-/// The latest revision, and all resources at or below `resource`.
-pub(crate) async fn list(
-    server: &Connection,
-    resource: &str,
-) -> Result<(u64, Vec<ResourceStatus>), Failure> {
-    let mut request = ListStatesRequest {
-        namespace: server.namespace.clone(),
-        resource: resource.to_owned(),
-        ..Default::default()
-    };
-    let mut resources = Vec::new();
-    loop {
-        let page = server.read(server.states().list(request.clone())).await?;
-        resources.extend(page.resources);
-        if page.next_page_token.is_empty() {
-            return Ok((page.revision, resources));
-        }
-        request.page_token = page.next_page_token;
-    }
-}
 
 /// A resource in JSON and YAML.
 #[derive(Serialize)]
@@ -199,31 +113,6 @@ fn since(status: &ResourceStatus) -> Option<SystemTime> {
     values::moment(status.since)
 }
 
-fn table(resources: &[ResourceStatus], policies: Option<&PolicySet>) -> String {
-    if resources.is_empty() {
-        return String::new();
-    }
-    let mut resources: Vec<_> = resources.iter().collect();
-    resources.sort_by_cached_key(|status| status.concern());
-    output::table(
-        ["RESOURCE", "STATE", "FOR", "CALLERS", "CALLS/S", "FAILED", "REFUSED/S", "P99", "NOTES"],
-        resources.into_iter().map(|status| {
-            let traffic = Traffic::of(status);
-            [
-                status.name.clone(),
-                values::state(status.state()).to_owned(),
-                values::age(since(status)),
-                status.callers.to_string(),
-                traffic.per_second(traffic.calls),
-                or_dash(values::percent(traffic.failed, traffic.calls)),
-                traffic.per_second(traffic.refused),
-                or_dash(traffic.latency.percentile(99.0).map(brief)),
-                notes(status, policies),
-            ]
-        }),
-    )
-}
-
 /// What the figures do not say, most urgent first.
 pub(crate) fn notes(status: &ResourceStatus, policies: Option<&PolicySet>) -> String {
     let never_trips = |policies: &PolicySet| {
@@ -259,4 +148,68 @@ fn describe_force(resource: &str, force: &v1::ForceInfo) -> String {
         None => "until reset".to_owned(),
     };
     format!("forced{through} {end}{}", values::attribution(&force.who, &force.message))
+}
+
+pub(crate) fn is_closed_in_trouble(status: &ResourceStatus) -> bool {
+    status.state() == v1::State::Closed
+        && (status.locally_open > 0 || Traffic::of(status).failed > 0)
+}
+
+pub(crate) fn table(resources: &[ResourceStatus], policies: Option<&PolicySet>) -> String {
+    let mut resources: Vec<_> = resources.iter().collect();
+    resources.sort_by_cached_key(|status| status.concern());
+    output::table(
+        ["RESOURCE", "STATE", "FOR", "CALLERS", "CALLS/S", "FAILED", "REFUSED/S", "P99", "NOTES"],
+        resources.into_iter().map(|status| {
+            let traffic = Traffic::of(status);
+            [
+                status.name.clone(),
+                values::state(status.state()).to_owned(),
+                values::age(since(status)),
+                status.callers.to_string(),
+                traffic.per_second(traffic.calls),
+                or_dash(values::percent(traffic.failed, traffic.calls)),
+                traffic.per_second(traffic.refused),
+                or_dash(traffic.latency.percentile(99.0).map(brief)),
+                notes(status, policies),
+            ]
+        }),
+    )
+}
+
+/// Says that the server knows nothing at or below `resource`, which may be empty for all.
+pub(crate) fn note_nothing(server: &Connection, resource: &str) {
+    let below = match resource {
+        "" => String::new(),
+        name => format!(" at or below `{name}`"),
+    };
+    output::note(format_args!(
+        "Nothing{below} has a policy, a caller or a force in the namespace `{}`.",
+        server.namespace
+    ));
+    if let Some(hint) = values::mistaken_wildcard(resource) {
+        output::warn(hint);
+    }
+}
+
+pub(super) fn health_view(health: &RegistryHealth) -> Value {
+    json!({
+        "instances": health.instances,
+        "late": health.late,
+        "stale": health.stale,
+        "self_preservation": health.self_preservation,
+        "self_preservation_limit": values::span(health.self_preservation_limit).map(values::exact),
+    })
+}
+
+pub(super) fn warn_of_self_preservation(health: &RegistryHealth) {
+    if health.self_preservation {
+        output::warn(format_args!(
+            "self-preservation is on: {} of {} are late to renew. The network may be at fault, so \
+             each stays listed for up to {} past its lease",
+            health.late,
+            count(health.instances, "instance", "instances"),
+            or_dash(values::span(health.self_preservation_limit).map(brief)),
+        ));
+    }
 }

@@ -1,11 +1,12 @@
-//! What an apply or a rollback changed, or would change, for people and for scripts.
+//! What an apply or a rollback changed, or would change, key by key as a policy file has them.
 
-use fuseboard_core::policy::{AlertRule, Policy, PolicyError, PolicyFile};
+use std::fmt::{self, Display};
+
+use fuseboard_core::policy::{Policy, PolicyError, PolicyFile};
 use fuseboard_proto::v1::{ApplyResponse, ChangeKind};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::difference::{self, KeyChange};
 use super::output::Safe;
 
 #[derive(Serialize)]
@@ -64,7 +65,7 @@ impl Kind {
 }
 
 impl Change {
-    fn new<W, T: Serialize + TryFrom<W, Error = PolicyError>>(
+    fn new<T: Serialize + TryFrom<W, Error = PolicyError>, W>(
         name: String,
         change: Kind,
         [before, after]: [Option<W>; 2],
@@ -74,8 +75,11 @@ impl Change {
         let mut keys = Vec::new();
         if change != Kind::Unchanged {
             let after = value::<W, T>(after)?.or(sent.map(serde_json::to_value).transpose()?);
-            keys.extend((old_owner != new_owner).then(|| KeyChange::owner(old_owner, new_owner)));
-            keys.extend(difference::between(value::<W, T>(before)?.as_ref(), after.as_ref()));
+            if old_owner != new_owner {
+                let (before, after) = (Some(old_owner.into()), Some(new_owner.into()));
+                keys.push(KeyChange { key: "owner".to_owned(), before, after });
+            }
+            keys.extend(between(value::<W, T>(before)?.as_ref(), after.as_ref()));
         }
         Ok(Self { name, change, keys })
     }
@@ -97,27 +101,15 @@ impl Applied {
     ) -> anyhow::Result<Self> {
         let policies = answer.policies.into_iter().map(|it| {
             let (kind, sent) = (it.kind().into(), sent.policies.get(&it.name));
-            Change::new::<_, Policy>(
-                it.name,
-                kind,
-                [it.before, it.after],
-                sent,
-                [it.old_owner, it.new_owner],
-            )
+            Change::new(it.name, kind, [it.before, it.after], sent, [it.old_owner, it.new_owner])
         });
         let alerts = answer.alerts.into_iter().map(|it| {
             let (kind, sent) = (it.kind().into(), sent.alerts.get(&it.name));
-            Change::new::<_, AlertRule>(
-                it.name,
-                kind,
-                [it.before, it.after],
-                sent,
-                [it.old_owner, it.new_owner],
-            )
+            Change::new(it.name, kind, [it.before, it.after], sent, [it.old_owner, it.new_owner])
         });
         let resolved = answer.resolved.into_iter().map(|it| {
             let (before, after) = (value::<_, Policy>(it.before)?, value::<_, Policy>(it.after)?);
-            let keys = difference::between(before.as_ref(), after.as_ref());
+            let keys = between(before.as_ref(), after.as_ref());
             Ok(Resolved {
                 name: it.name,
                 service: Some(it.service).filter(|it| !it.is_empty()),
@@ -180,5 +172,100 @@ impl Applied {
             (count > 0 || kind != Kind::Deleted).then(|| format!("{count} {word}"))
         });
         format!("{lead} revision {revision}: {}.", counts.collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// One key that was added, changed or removed.
+#[derive(Debug, Serialize)]
+struct KeyChange {
+    /// The path from the policy, such as `breaker.open_for`.
+    key: String,
+    before: Option<Value>,
+    after: Option<Value>,
+}
+
+/// The keys that differ, in the order of the file.
+fn between(before: Option<&Value>, after: Option<&Value>) -> Vec<KeyChange> {
+    let mut changes = Vec::new();
+    descend(&mut Vec::new(), before, after, &mut changes);
+    changes
+}
+
+fn descend<'a>(
+    path: &mut Vec<&'a str>,
+    before: Option<&'a Value>,
+    after: Option<&'a Value>,
+    changes: &mut Vec<KeyChange>,
+) {
+    if before == after {
+        return;
+    }
+    let keys = |side: Option<&'a Value>| {
+        side.and_then(Value::as_object).into_iter().flat_map(|map| map.keys().map(String::as_str))
+    };
+    let child = |side: Option<&'a Value>, key: &str| side.and_then(|value| value.get(key));
+    let removed = keys(before).filter(|key| child(after, key).is_none());
+    let children: Vec<_> = keys(after).chain(removed).collect();
+    let sections = [before, after].into_iter().flatten().all(Value::is_object);
+    // `breaker: {}` switches a guard on, so a section without keys is a value of its own.
+    if !path.is_empty() && (!sections || children.is_empty()) {
+        let (before, after) = (before.cloned(), after.cloned());
+        return changes.push(KeyChange { key: path.join("."), before, after });
+    }
+    for key in children {
+        path.push(key);
+        descend(path, child(before, key), child(after, key), changes);
+        path.pop();
+    }
+}
+
+impl Display for KeyChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let (sign, values) = match (self.before.as_ref().map(plain), self.after.as_ref().map(plain))
+        {
+            (Some(before), Some(after)) => ('~', format!("{before} -> {after}")),
+            (Some(before), None) => ('-', before),
+            (None, after) => ('+', after.unwrap_or_default()),
+        };
+        write!(f, "{sign} {}: {}", Safe(&self.key), Safe(&values))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn lines(before: Value, after: Value) -> Vec<String> {
+        between(Some(&before), Some(&after)).iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn only_the_keys_that_differ_are_listed() {
+        let before = json!({"timeout": "2s", "breaker": {"probes": 3, "ramp": "1s", "quorum": 50}});
+        let after = json!({"timeout": "1s", "breaker": {"probes": 3, "quorum": 60}, "retry": {}});
+        assert_eq!(
+            lines(before, after),
+            [
+                "~ timeout: 2s -> 1s",
+                "~ breaker.quorum: 50 -> 60",
+                "- breaker.ramp: 1s",
+                "+ retry: {}"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_section_that_gains_its_first_key_is_not_shown_as_removed() {
+        let lines = lines(json!({"breaker": {}}), json!({"breaker": {"probes": 1}}));
+        assert_eq!(lines, ["+ breaker.probes: 1"]);
+    }
+
+    #[test]
+    fn a_section_that_is_switched_off_is_one_change() {
+        let lines = lines(json!({"retry": {"on": ["timeout"]}}), json!({"retry": "off"}));
+        assert_eq!(lines, [r#"~ retry: {"on":["timeout"]} -> off"#]);
     }
 }

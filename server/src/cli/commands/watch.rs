@@ -1,20 +1,22 @@
-//! `fuseboard watch`: the current states, then each change as it happens.
+//! `fuseboard watch` and `events`: changes of state, as they happen and afterwards.
 //!
 //! A watch is left running through an incident, so it outlives a restart of the server, and says
 //! so whenever it may have missed something.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::num::NonZeroUsize;
 use std::time::{Duration, SystemTime};
 
 use fuseboard_proto::v1::watch_response::{Kind, Snapshot};
-use fuseboard_proto::v1::{Cause, ResourceStatus, State, StateEvent, TripEvidence, WatchRequest};
+use fuseboard_proto::v1::{
+    Cause, EventsRequest, ResourceStatus, State, StateEvent, TripEvidence, WatchRequest,
+};
 use serde_json::json;
 
-use super::connection::{Connection, Target};
-use super::failure::Failure;
-use super::output::{self, Output, Safe};
-use super::{status, values};
+use crate::cli::connection::{Connection, Failure, Target};
+use crate::cli::output::{self, Output, Safe};
+use crate::cli::{resources, values};
 
 const RETRY_GAP: Duration = Duration::from_millis(500);
 /// Longer names push their own line out, and leave the other lines alone.
@@ -24,7 +26,7 @@ const MAX_NAME_WIDTH: usize = 40;
 #[command(after_help = "Examples:
   fuseboard watch
   fuseboard watch payments -o json")]
-pub(crate) struct Args {
+pub(crate) struct WatchArgs {
     /// Only this name and those below it
     #[arg(value_parser = values::name)]
     resource: Option<String>,
@@ -34,7 +36,7 @@ pub(crate) struct Args {
     target: Target,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn watch(args: WatchArgs) -> anyhow::Result<()> {
     let mut server = args.target.connect().await?;
     let mut watch = Watch::new(args.output, args.resource.unwrap_or_default());
     loop {
@@ -54,7 +56,59 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-pub(super) struct Watch {
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fuseboard events
+  fuseboard events payments --since 2h -o json")]
+pub(crate) struct EventsArgs {
+    /// Only this name and those below it
+    #[arg(value_parser = values::name)]
+    resource: Option<String>,
+    /// Only those of the last so long, such as 30m
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    since: Option<Duration>,
+    /// At most so many, the newest [default: 100, or all with --since]
+    #[arg(long, value_name = "N")]
+    limit: Option<NonZeroUsize>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn events(args: EventsArgs) -> anyhow::Result<()> {
+    let server = args.target.connect().await?;
+    let default = if args.since.is_some() { usize::MAX } else { 100 };
+    let limit = args.limit.map_or(default, NonZeroUsize::get);
+    let from = args.since.and_then(|since| SystemTime::now().checked_sub(since));
+    let resource = args.resource.unwrap_or_default();
+    let mut request =
+        EventsRequest { namespace: server.namespace.clone(), resource, ..Default::default() };
+    let mut events = Vec::new();
+    loop {
+        let page = server.read(server.states().events(request.clone())).await?;
+        let offered = events.len() + page.events.len();
+        events.extend(page.events.into_iter().take_while(|event| values::moment(event.at) >= from));
+        if page.next_page_token.is_empty() || events.len() < offered || events.len() > limit {
+            break;
+        }
+        request.page_token = page.next_page_token;
+    }
+    if events.is_empty() {
+        output::note(format_args!(
+            "There are no such events in the namespace `{}`.",
+            server.namespace
+        ));
+    } else if events.len() > limit {
+        output::note(format_args!("These are the newest {limit}; --limit or --since shows more."));
+        events.truncate(limit);
+    }
+    let mut lines = Watch::new(args.output, request.resource);
+    events.iter().for_each(|event| lines.make_room(&event.resource));
+    events.iter().rev().try_for_each(|event| lines.event(event))
+}
+
+struct Watch {
     output: Output,
     resource: String,
     /// `None` before the first stream.
@@ -65,7 +119,7 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub(super) fn new(output: Output, resource: String) -> Self {
+    fn new(output: Output, resource: String) -> Self {
         Self { output, resource, connected: None, name_width: 0, not_closed: BTreeSet::new() }
     }
 
@@ -82,7 +136,7 @@ impl Watch {
                     if !more {
                         self.announce(server, resync);
                         if resources.is_empty() {
-                            status::note_nothing(server, &self.resource);
+                            resources::note_nothing(server, &self.resource);
                         }
                         self.snapshot(std::mem::take(&mut resources))?;
                     }
@@ -117,11 +171,11 @@ impl Watch {
         let now = SystemTime::now();
         resources.iter().try_for_each(|status| {
             let details = json!({"snapshot": true});
-            self.line(now, &status.name, status.state(), details, &status::notes(status, None))
+            self.line(now, &status.name, status.state(), details, &resources::notes(status, None))
         })
     }
 
-    pub(super) fn event(&mut self, event: &StateEvent) -> anyhow::Result<()> {
+    fn event(&mut self, event: &StateEvent) -> anyhow::Result<()> {
         let mut details = json!({
             "snapshot": false,
             "previous": values::state(event.previous()),
@@ -146,7 +200,7 @@ impl Watch {
         self.line(at, &event.resource, event.state(), details, &why(event))
     }
 
-    pub(super) fn make_room(&mut self, name: &str) {
+    fn make_room(&mut self, name: &str) {
         self.name_width = self.name_width.max(name.chars().count().min(MAX_NAME_WIDTH));
     }
 

@@ -8,10 +8,10 @@ use fuseboard_proto::v1::{
 };
 use serde_json::{Value, json};
 
-use super::connection::{Connection, Target, who};
-use super::failure::Failure;
-use super::output::{self, Output, count};
-use super::values::{self, brief, or_dash};
+use crate::cli::connection::{Connection, Failure, Target, who};
+use crate::cli::output::{self, Output};
+use crate::cli::resources;
+use crate::cli::values::{self, or_dash};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").requires("id"))]
@@ -74,10 +74,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let views =
         |absent| instances.iter().filter(move |it| it.removed == absent).map(view).collect();
     let [registered, absent]: [Vec<_>; 2] = [false, true].map(views);
-    let whole =
-        json!({"instances": registered, "absent": absent, "registry": health_view(&health)});
+    let whole = json!({"instances": registered, "absent": absent, "registry": resources::health_view(&health)});
     args.output.print(&whole, || table(&instances))?;
-    warn_of_self_preservation(&health);
+    resources::warn_of_self_preservation(&health);
     Ok(())
 }
 
@@ -138,34 +137,6 @@ async fn list(
     }
 }
 
-pub(super) async fn health(server: &Connection) -> Result<RegistryHealth, Failure> {
-    let namespace = server.namespace.clone();
-    let request = ListInstancesRequest { namespace, page_size: 1, ..Default::default() };
-    Ok(server.read(server.registry().list(request)).await?.health.unwrap_or_default())
-}
-
-pub(super) fn health_view(health: &RegistryHealth) -> Value {
-    json!({
-        "instances": health.instances,
-        "late": health.late,
-        "stale": health.stale,
-        "self_preservation": health.self_preservation,
-        "self_preservation_limit": values::span(health.self_preservation_limit).map(values::exact),
-    })
-}
-
-pub(super) fn warn_of_self_preservation(health: &RegistryHealth) {
-    if health.self_preservation {
-        output::warn(format_args!(
-            "self-preservation is on: {} of {} are late to renew. The network may be at fault, so \
-             each stays listed for up to {} past its lease",
-            health.late,
-            count(health.instances, "instance", "instances"),
-            or_dash(values::span(health.self_preservation_limit).map(brief)),
-        ));
-    }
-}
-
 fn own(instance: &Instance) -> &Registration {
     static NONE: std::sync::LazyLock<Registration> = std::sync::LazyLock::new(Default::default);
     instance.registration.as_ref().unwrap_or(&NONE)
@@ -208,9 +179,6 @@ fn view(instance: &Instance) -> Value {
 }
 
 fn table(instances: &[Instance]) -> String {
-    if instances.is_empty() {
-        return String::new();
-    }
     output::table(
         ["SERVICE", "ID", "STATUS", "ADDRESS", "ZONE", "AGE", "NOTES"],
         instances.iter().map(|instance| {

@@ -1,12 +1,13 @@
-//! Spring Cloud Netflix Zuul, which runs each service's calls as a Hystrix command of that name.
+//! Spring's two gateways: Zuul's settings, and the filters of Spring Cloud Gateway.
 //!
-//! Zuul sets some of the command's properties in code. Such a value yields to the command's own
-//! property, and overrules `hystrix.command.default`.
+//! Zuul runs each service's calls as a Hystrix command of that name, and sets some of its
+//! properties in code. Such a value yields to the command's own property, and overrules
+//! `hystrix.command.default`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Source;
-use super::source::{Properties, relaxed};
+use super::keys::{relaxed, unindexed};
+use super::source::{Properties, Setting, Source};
 use super::values::{one_of, switch, text, whole};
 
 /// Ribbon's properties that make up a command's timeout, with their defaults.
@@ -94,4 +95,38 @@ impl<'a> Zuul<'a> {
         });
         Ok((connect? + read?).saturating_mul(retries? + 1).saturating_mul(servers? + 1))
     }
+}
+
+/// Each Gateway filter of this `kind`, with the name that it guards calls under, if the file shows one.
+///
+/// A filter without a name takes its route's id, so a default filter comes once for each route.
+pub(super) fn filters<'a>(source: &'a Source, kind: &str) -> Vec<(&'a Setting, Option<String>)> {
+    let keys: BTreeMap<String, &Setting> =
+        source.settings.iter().map(|it| (relaxed(&it.key), it)).collect();
+    let value = |key: &str| source.refinement(keys.get(key).copied(), text);
+    let (mut found, mut gateways) = (Vec::new(), BTreeSet::new());
+    for (key, &setting) in &keys {
+        let Some((_, argument)) = setting.gateway_filter().filter(|it| it.0 == kind) else {
+            continue;
+        };
+        let filter = key.trim_end_matches(".name");
+        let (parent, list) = unindexed(filter).rsplit_once('.').unwrap_or_default();
+        let short = source.expand(argument).ok().filter(|name| !name.is_empty());
+        let name = short.or_else(|| value(&format!("{filter}.args.name")));
+        if name.is_some() || list != "defaultfilters" {
+            found.push((setting, name.or_else(|| value(&format!("{parent}.id")))));
+        } else if gateways.insert(parent) {
+            let routes = format!("{parent}.routes");
+            let below = keys.range(routes.clone()..).map(|(key, _)| key);
+            let ids = below
+                .take_while(|key| key.starts_with(&routes))
+                .filter(|key| key.strip_suffix(".id").map(unindexed) == Some(routes.as_str()));
+            let before = found.len();
+            found.extend(ids.map(|key| (setting, value(key))));
+            if found.len() == before {
+                found.push((setting, None));
+            }
+        }
+    }
+    found
 }

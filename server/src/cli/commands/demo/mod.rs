@@ -17,8 +17,8 @@ use tokio::time::{Instant, interval_at, sleep, sleep_until};
 use self::dependency::Dependency;
 use self::fleet::{AGENTS, Calls, Fleet};
 use self::timeline::{Sample, Timeline};
-use super::output::Output;
-use super::{process, values};
+use crate::cli::output::Output;
+use crate::cli::{process, values};
 
 /// Both ends of every agent's link, and room for the dependencies and the store.
 const OPEN_FILES: u64 = 4 * AGENTS as u64 + 100;

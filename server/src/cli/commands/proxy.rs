@@ -1,21 +1,19 @@
-//! `fuseboard proxy`: the sidecar as a process, with its agent and its signals.
+//! `fuseboard proxy`: the sidecar's options and routes file.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use futures_util::future::join_all;
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
-
-use super::connection::Location;
-use super::logging::Logging;
-use super::{output, policy_files, process, proxy_routes, values};
+use anyhow::{Context, anyhow, ensure};
 use fuseboard::proxy::{Origin, Proxy, Route};
+use serde::Deserialize;
 
-/// Long enough for a live server's policies to cover the first call, and no real delay without one.
-const SNAPSHOT_WAIT: Duration = Duration::from_secs(1);
+use crate::cli::connection::Location;
+use crate::cli::input::{self, Input};
+use crate::cli::logging::Logging;
+use crate::cli::{output, policy_files, process, values};
+
+const MAX_ROUTES_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(override_usage = "fuseboard proxy --listen <ADDR> --to <URL> --resource <NAME> [OPTIONS]
@@ -88,7 +86,7 @@ impl OneRoute {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let routes = match &args.routes {
-        Some(path) => proxy_routes::load(path)?,
+        Some(path) => load_routes(path)?,
         None => vec![args.route.complete().context("give --listen, --to and --resource")?],
     };
     for Route { listen, resource, .. } in &routes {
@@ -109,23 +107,65 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let stop = process::stop_signal()?;
     let agent = agent.start()?;
-    let proxies = routes.iter().map(|route| Proxy::bind(&agent, route));
-    let proxies = proxies.collect::<anyhow::Result<Vec<_>>>()?;
-    if timeout(SNAPSHOT_WAIT, agent.ready()).await.is_err() {
-        tracing::warn!("serving without the server's policies until they arrive");
-    }
-    for proxy in &proxies {
+    let proxy = Proxy::start(&agent, &routes).await?;
+    for addr in proxy.addrs() {
         // The service needs its proxy whether or not anybody reads this line.
-        let _ = output::print(format_args!("listening on {}", proxy.addr));
+        let _ = output::print(format_args!("listening on {addr}"));
     }
-
-    let stopping = CancellationToken::new();
-    let serving = join_all(proxies.into_iter().map(|proxy| proxy.serve(args.drain, &stopping)));
-    tokio::join!(serving, async {
-        stop.await;
-        tracing::info!("draining");
-        stopping.cancel();
-    });
+    proxy.serve(args.drain, stop).await;
     agent.shutdown().await;
     Ok(())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RoutesFile {
+    routes: Vec<RouteEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RouteEntry {
+    resource: String,
+    listen: String,
+    to: String,
+    #[serde(default)]
+    per_method: bool,
+    upstream_ca: Option<PathBuf>,
+    #[serde(default)]
+    upstream_http2: bool,
+}
+
+impl RouteEntry {
+    fn check(self, folder: &Path) -> anyhow::Result<Route> {
+        Ok(Route {
+            resource: values::name(&self.resource).context("resource")?,
+            listen: values::listen_address(&self.listen).context("listen")?,
+            to: self.to.parse().context("to")?,
+            per_method: self.per_method,
+            upstream_ca: self.upstream_ca.map(|path| folder.join(path)),
+            upstream_http2: self.upstream_http2,
+        })
+    }
+}
+
+/// The routes in the file's order. Paths in it start from its own folder.
+fn load_routes(path: &Path) -> anyhow::Result<Vec<Route>> {
+    let Input { origin, text, damaged } = input::read(path, "a routes file", MAX_ROUTES_BYTES)?;
+    ensure!(!damaged, "{origin}: this is not UTF-8 text; save it as UTF-8");
+    let file: RoutesFile = serde_saphyr::from_str(&text)
+        .map_err(|error| anyhow!("{origin}: {}", error.without_snippet()))?;
+    ensure!(!file.routes.is_empty(), "{origin}: `routes` is empty");
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let mut routes: Vec<Route> = Vec::new();
+    for (number, entry) in (1..).zip(file.routes) {
+        let route = entry.check(folder).with_context(|| format!("{origin}: route {number}"))?;
+        ensure!(
+            route.listen.port() == 0 || routes.iter().all(|other| other.listen != route.listen),
+            "{origin}: route {number}: an earlier route listens on {}; each needs its own address",
+            route.listen
+        );
+        routes.push(route);
+    }
+    Ok(routes)
 }

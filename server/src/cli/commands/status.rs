@@ -1,21 +1,74 @@
-//! `fuseboard explain`: why one resource is in its state, and who is affected.
+//! `fuseboard status` and `explain`: every breaker on one screen, and the reasons for one's state.
 
 use fuseboard_core::policy::Policy;
-use fuseboard_proto::v1::{CallerInfo, ExplainRequest, ExplainResponse, ResourceStatus, State};
+use fuseboard_proto::v1::{
+    CallerInfo, ExplainRequest, ExplainResponse, ListInstancesRequest, RegistryHealth,
+    ResourceStatus, State,
+};
 use serde_json::json;
 
-use super::connection::Target;
-use super::output::{self, Output, Safe};
-use super::{status, values};
+use crate::cli::connection::{Connection, Failure, Target};
+use crate::cli::output::{self, Output, Safe};
+use crate::cli::resources::{self, View};
+use crate::cli::{queries, values};
 
 /// The callers in trouble that the text names. JSON has all that the server sent.
 const NAMED: usize = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  fuseboard status
+  fuseboard status payments -o json")]
+pub(crate) struct StatusArgs {
+    /// Only this name and those below it
+    #[arg(value_parser = values::name)]
+    resource: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn status(args: StatusArgs) -> anyhow::Result<()> {
+    let server = args.target.connect().await?;
+    let resource = args.resource.as_deref().unwrap_or("");
+    let (revision, resources) = queries::resources(&server, resource).await?;
+    if resources.is_empty() {
+        resources::note_nothing(&server, resource);
+    }
+    // Only a row that is closed in spite of trouble needs the policies to explain it.
+    let policies = match resources.iter().any(resources::is_closed_in_trouble) {
+        true => queries::policy_set(&server)
+            .await
+            .inspect_err(|error| {
+                output::warn(format_args!(
+                    "cannot tell which names have a fleet breaker: {error:#}"
+                ));
+            })
+            .ok(),
+        false => None,
+    };
+    let views: Vec<_> = resources.iter().map(View::of).collect();
+    let health = registry_health(&server).await?;
+    let registry = resources::health_view(&health);
+    let warnings = queries::show_warnings(&server).await;
+    let whole = json!({"revision": revision, "resources": views, "registry": registry, "warnings": warnings});
+    args.output.print(&whole, || resources::table(&resources, policies.as_ref()))?;
+    resources::warn_of_self_preservation(&health);
+    Ok(())
+}
+
+async fn registry_health(server: &Connection) -> Result<RegistryHealth, Failure> {
+    let namespace = server.namespace.clone();
+    let request = ListInstancesRequest { namespace, page_size: 1, ..Default::default() };
+    Ok(server.read(server.registry().list(request)).await?.health.unwrap_or_default())
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
   fuseboard explain payments
   fuseboard explain db/shard-7 -o yaml")]
-pub(crate) struct Args {
+pub(crate) struct ExplainArgs {
     /// The resource's whole name
     #[arg(value_parser = values::name)]
     resource: String,
@@ -25,21 +78,21 @@ pub(crate) struct Args {
     target: Target,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn explain(args: ExplainArgs) -> anyhow::Result<()> {
     let server = args.target.connect().await?;
     let request =
         ExplainRequest { namespace: server.namespace.clone(), resource: args.resource.clone() };
     let mut answer = server.read(server.states().explain(request)).await?;
     let found = answer.status.take().unwrap_or_default();
     if found.callers == 0 {
-        let (_, below) = status::list(&server, &args.resource).await?;
+        let (_, below) = queries::resources(&server, &args.resource).await?;
         match below.iter().find(|other| other.callers > 0) {
             Some(other) => output::note(format_args!(
                 "Each name has its own breaker, and callers use names such as `{}`.",
                 other.name
             )),
             None if below.is_empty() && !found.has_policy => {
-                status::note_nothing(&server, &args.resource)
+                resources::note_nothing(&server, &args.resource)
             }
             None => {}
         }
@@ -66,7 +119,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             "shadowed": it.shadowed,
         })
     });
-    let mut view = serde_json::to_value(status::View::of(&found))?;
+    let mut view = serde_json::to_value(View::of(&found))?;
     view["revision"] = json!(answer.revision);
     view["reasons"] = json!(answer.reasons);
     view["services"] = services.collect();

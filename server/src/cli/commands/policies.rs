@@ -1,15 +1,56 @@
-//! `fuseboard history`: who changed which policies, when and why.
+//! `fuseboard get` and `history`: the server's policies, and who changed them.
 
 use std::num::NonZeroU32;
 
 use fuseboard_proto::v1::revision_info::Change;
-use fuseboard_proto::v1::{HistoryRequest, RevisionInfo};
+use fuseboard_proto::v1::{GetRequest, HistoryRequest, RevisionInfo};
 use serde_json::json;
 
-use super::applied::Kind;
-use super::connection::Target;
-use super::output::{self, Output};
-use super::values::{self, or_dash};
+use crate::cli::connection::Target;
+use crate::cli::diff::Kind;
+use crate::cli::output::{self, Format, Output};
+use crate::cli::queries;
+use crate::cli::values::{self, or_dash};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fuseboard get > policies.yaml
+  fuseboard get payments/Charge --resolved --service checkout
+  fuseboard get payments --revision 41")]
+pub(crate) struct GetArgs {
+    /// Only the policy and the alert rule of this name
+    #[arg(value_parser = values::name)]
+    name: Option<String>,
+    /// Show what agents obey: inherited values and defaults too. NAME may be any covered name
+    #[arg(long)]
+    resolved: bool,
+    /// With --resolved: as the agents of this service obey it, with its `callers` entries
+    #[arg(long, requires = "resolved", value_name = "NAME", value_parser = values::name)]
+    service: Option<String>,
+    /// As it was in this revision
+    #[arg(long, value_name = "N")]
+    revision: Option<u64>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn get(args: GetArgs) -> anyhow::Result<()> {
+    let server = args.target.connect().await?;
+    let request = GetRequest {
+        name: args.name.unwrap_or_default(),
+        resolved: args.resolved,
+        revision: args.revision,
+        service: args.service.unwrap_or_default(),
+        ..Default::default()
+    };
+    let (revision, file) = queries::policies(&server, request).await?;
+    match args.output.format {
+        Format::Table => output::print(format!("# revision {revision}\n{}", output::yaml(&file)?)),
+        Format::Yaml | Format::Json => args.output.print(&file, String::new),
+    }
+}
 
 /// JSON has more, where a row would grow too wide.
 const NAMES_IN_A_ROW: usize = 3;
@@ -18,7 +59,7 @@ const NAMES_IN_A_ROW: usize = 3;
 #[command(after_help = "Examples:
   fuseboard history --limit 10
   fuseboard history --namespace staging -o json")]
-pub(crate) struct Args {
+pub(crate) struct HistoryArgs {
     /// Only the newest N revisions
     #[arg(long, value_name = "N")]
     limit: Option<NonZeroU32>,
@@ -28,7 +69,7 @@ pub(crate) struct Args {
     target: Target,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn history(args: HistoryArgs) -> anyhow::Result<()> {
     let server = args.target.connect().await?;
     let limit = args.limit.map_or(u32::MAX, NonZeroU32::get);
     let mut request = HistoryRequest { namespace: server.namespace.clone(), ..Default::default() };
@@ -68,9 +109,6 @@ fn view(info: &RevisionInfo) -> serde_json::Value {
 }
 
 fn table(revisions: &[RevisionInfo]) -> String {
-    if revisions.is_empty() {
-        return String::new();
-    }
     let rows = revisions.iter().map(|info| {
         let at =
             values::moment(info.at).map(|at| humantime::format_rfc3339_seconds(at).to_string());

@@ -1,0 +1,209 @@
+//! `fuseboard apply`, `delete`, `rollback` and `accept`: the commands that make a new revision.
+//!
+//! The server returns each old policy in the same step that replaces it, so the difference shown
+//! is the one that was made, whoever else is writing.
+
+use std::path::PathBuf;
+
+use anyhow::{anyhow, ensure};
+use fuseboard_core::policy::PolicyFile;
+use fuseboard_proto::v1::{AcceptRequest, ApplyRequest, DeleteRequest, RollbackRequest};
+use serde_json::json;
+
+use crate::cli::connection::{Target, who};
+use crate::cli::diff::Applied;
+use crate::cli::output::{self, Output};
+use crate::cli::{policy_files, rollout, values};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fuseboard apply policies.yaml --dry-run
+  fuseboard apply policies.yaml --message 'Shorter timeouts' --wait
+  fuseboard apply billing/ --owner billing --prune --wait=2m")]
+pub(crate) struct ApplyArgs {
+    /// Policy files, folders of them, or - for standard input; all are applied, or none
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Show the difference, also after inheritance, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// With --dry-run: exit with 3 if there is a difference
+    #[arg(long, requires = "dry_run")]
+    exit_code: bool,
+    /// Also delete the owner's policies and alert rules that the files lack
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    write: rollout::Options,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// It has an exit status of its own, so that a check for drift can tell it from a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("the files differ from the server's policies")]
+pub(crate) struct Differs;
+
+pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
+    let file = policy_files::load(&args.paths).map_err(|error| {
+        let mut missing =
+            args.paths.iter().filter(|path| !path.exists()).flat_map(|it| it.to_str());
+        match missing.find(|path| values::duration(path).is_ok()) {
+            Some(time) => anyhow!("{error:#}\nA time to wait is written --wait={time}."),
+            None => error,
+        }
+    })?;
+    // A generator that failed leaves just such input.
+    ensure!(
+        !(args.prune && file.policies.is_empty() && file.alerts.is_empty()),
+        "the files hold nothing, so --prune would delete all that `{0}` owns; \
+         `fuseboard rollback 0 --owner {0}` does that",
+        args.write.owner
+    );
+    let server = args.target.connect().await?;
+    let request = ApplyRequest {
+        expected_revision: args.write.if_revision,
+        dry_run: args.dry_run,
+        prune: args.prune,
+        owner: args.write.owner.clone(),
+        take_over: args.write.take_over,
+        message: args.write.message.clone().unwrap_or_default(),
+        ..rollout::apply_request(&server, &file)
+    };
+    let answer = rollout::send(&server, args.dry_run, server.policies().apply(request)).await?;
+    let applied = Applied::new(answer, &file, args.dry_run)?;
+    let printed = args.output.print(&applied, || applied.describe());
+    // The verdict stands even if nobody read the difference to its end.
+    ensure!(!(args.exit_code && applied.differs()), Differs);
+    if !args.dry_run {
+        args.write.wait.for_agents(&server, applied.revision).await?;
+    }
+    printed
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fuseboard delete payments/Refund --owner billing --wait
+  fuseboard delete payment-errors --alert")]
+pub(crate) struct DeleteArgs {
+    /// The policy to remove; those below it stay
+    #[arg(value_parser = values::name)]
+    name: String,
+    /// Remove the alert rule of this name instead
+    #[arg(long)]
+    alert: bool,
+    #[command(flatten)]
+    write: rollout::Options,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn delete(args: DeleteArgs) -> anyhow::Result<()> {
+    let server = args.target.connect().await?;
+    let request = DeleteRequest {
+        namespace: server.namespace.clone(),
+        name: args.name.clone(),
+        alert: args.alert,
+        expected_revision: args.write.if_revision,
+        owner: args.write.owner.clone(),
+        take_over: args.write.take_over,
+        message: args.write.message.clone().unwrap_or_default(),
+        who: who(),
+    };
+    let revision = rollout::send(&server, false, server.policies().delete(request)).await?.revision;
+    let printed = args.output.print(&json!({"revision": revision}), || {
+        format!("Deleted {} in revision {revision}.", args.name)
+    });
+    args.write.wait.for_agents(&server, revision).await?;
+    printed
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fuseboard rollback 41 --dry-run
+  fuseboard rollback 41 --owner billing --message 'Timeouts were too short' --wait")]
+pub(crate) struct RollbackArgs {
+    /// The revision to return to, from `fuseboard history`
+    revision: u64,
+    /// Show the difference, also after inheritance, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    write: rollout::Options,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn rollback(args: RollbackArgs) -> anyhow::Result<()> {
+    let server = args.target.connect().await?;
+    let request = RollbackRequest {
+        namespace: server.namespace.clone(),
+        revision: Some(args.revision),
+        owner: args.write.owner.clone(),
+        take_over: args.write.take_over,
+        expected_revision: args.write.if_revision,
+        dry_run: args.dry_run,
+        message: args.write.message.clone().unwrap_or_default(),
+        who: who(),
+    };
+    let answer = rollout::send(&server, args.dry_run, server.policies().rollback(request)).await?;
+    let applied =
+        Applied::new(answer.result.unwrap_or_default(), &PolicyFile::default(), args.dry_run)?;
+    // A forgotten or misspelt --owner must not pass for a bad policy undone.
+    ensure!(
+        applied.differs() || answer.other_owners.is_empty(),
+        "nothing was rolled back: what differs from revision {} belongs to `{}`, not to `{}`\n\
+         Name its owner with --owner.",
+        args.revision,
+        answer.other_owners.join("`, `"),
+        args.write.owner
+    );
+    let printed = args.output.print(&applied, || applied.describe());
+    if !answer.other_owners.is_empty() {
+        output::warn(format_args!(
+            "what belongs to `{}` still differs from revision {}; roll that back with --owner",
+            answer.other_owners.join("`, `"),
+            args.revision
+        ));
+    }
+    if !args.dry_run {
+        args.write.wait.for_agents(&server, applied.revision).await?;
+    }
+    printed
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  fuseboard accept --message 'Back to the copy of last night' --wait")]
+pub(crate) struct AcceptArgs {
+    /// Why, stored with the revision
+    #[arg(long, short, value_name = "TEXT")]
+    message: Option<String>,
+    #[command(flatten)]
+    wait: rollout::Wait,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn accept(args: AcceptArgs) -> anyhow::Result<()> {
+    let server = args.target.connect().await?;
+    let request = AcceptRequest {
+        namespace: server.namespace.clone(),
+        message: args.message.unwrap_or_default(),
+        who: who(),
+    };
+    let revision = server.write(server.policies().accept(request)).await?.revision;
+    let printed = args.output.print(&json!({"revision": revision}), || {
+        format!("Every agent will take this server's policies and forces, as revision {revision}.")
+    });
+    args.wait.for_agents(&server, revision).await?;
+    printed
+}

@@ -1,0 +1,102 @@
+//! Reads that several commands make. Each returns all pages of its result.
+
+use anyhow::Context;
+use fuseboard_core::policy::{PolicyFile, PolicySet};
+use fuseboard_proto::v1::{
+    AgentInfo, GetRequest, ListAgentsRequest, ListStatesRequest, ResourceStatus, WarningsRequest,
+};
+use tonic::Code;
+
+use super::connection::{Connection, Failure};
+use super::output;
+
+/// How often to start again when a write comes between two pages.
+const RESTARTS: u32 = 5;
+
+/// The latest revision, and every connected agent.
+pub(super) async fn agents(server: &Connection) -> anyhow::Result<(u64, Vec<AgentInfo>)> {
+    let mut request =
+        ListAgentsRequest { namespace: server.namespace.clone(), ..Default::default() };
+    let mut agents = Vec::new();
+    loop {
+        let page = server.read(server.agents().list(request.clone())).await?;
+        agents.extend(page.agents);
+        if page.next_page_token.is_empty() {
+            return Ok((page.revision, agents));
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+/// The latest revision, and all resources at or below `resource`.
+pub(crate) async fn resources(
+    server: &Connection,
+    resource: &str,
+) -> Result<(u64, Vec<ResourceStatus>), Failure> {
+    let mut request = ListStatesRequest {
+        namespace: server.namespace.clone(),
+        resource: resource.to_owned(),
+        ..Default::default()
+    };
+    let mut resources = Vec::new();
+    loop {
+        let page = server.read(server.states().list(request.clone())).await?;
+        resources.extend(page.resources);
+        if page.next_page_token.is_empty() {
+            return Ok((page.revision, resources));
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+/// The namespace's policies, to resolve names with.
+pub(crate) async fn policy_set(server: &Connection) -> anyhow::Result<PolicySet> {
+    let (_, file) = policies(server, GetRequest::default()).await?;
+    Ok(file.to_set()?)
+}
+
+/// All pages of one revision.
+pub(crate) async fn policies(
+    server: &Connection,
+    mut request: GetRequest,
+) -> anyhow::Result<(u64, PolicyFile)> {
+    let unreadable = |name: &str| format!("cannot read `{name}` as the server sent it");
+    request.namespace.clone_from(&server.namespace);
+    let mut file = PolicyFile::default();
+    let mut restarts = 0;
+    loop {
+        let page = match server.read(server.policies().get(request.clone())).await {
+            Err(Failure::Refused { code: Code::Aborted, .. }) if restarts < RESTARTS => {
+                restarts += 1;
+                request.page_token.clear();
+                file = PolicyFile::default();
+                continue;
+            }
+            page => page?,
+        };
+        for (name, policy) in page.policies {
+            let policy = policy.try_into().with_context(|| unreadable(&name))?;
+            file.policies.insert(name, policy);
+        }
+        for (name, alert) in page.alerts {
+            let alert = alert.try_into().with_context(|| unreadable(&name))?;
+            file.alerts.insert(name, alert);
+        }
+        if page.next_page_token.is_empty() {
+            return Ok((page.revision, file));
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+/// Prints the server's warnings to standard error, and returns them.
+pub(super) async fn show_warnings(server: &Connection) -> Vec<String> {
+    let request = WarningsRequest { namespace: server.namespace.clone() };
+    let warnings = match server.read(server.states().warnings(request)).await {
+        Ok(answer) => answer.warnings,
+        Err(Failure::Refused { code: Code::Unimplemented, .. }) => Vec::new(),
+        Err(error) => vec![format!("cannot read the server's warnings: {error}")],
+    };
+    warnings.iter().for_each(|warning| output::warn(output::Safe(warning)));
+    warnings
+}
