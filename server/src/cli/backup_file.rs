@@ -28,13 +28,13 @@ fn last_line(crc: &Crc) -> String {
 }
 
 /// A backup that is being written. Whatever is at its path stays until [`Self::finish`].
-pub(super) struct Draft {
+pub(super) struct BackupWriter {
     out: CrcWriter<BufWriter<NamedTempFile>>,
     path: PathBuf,
     folder: PathBuf,
 }
 
-impl Draft {
+impl BackupWriter {
     pub(super) fn create(path: &Path) -> anyhow::Result<Self> {
         ensure!(!input::is_stdin(path), "a backup goes to a file, not to standard output");
         let mut path = std::path::absolute(path)?;
@@ -65,9 +65,9 @@ impl Draft {
     /// Puts the file in its place, safe from a loss of power, and returns its size.
     pub(super) fn finish(mut self) -> io::Result<u64> {
         self.out.write_all(last_line(self.out.crc()).as_bytes())?;
-        let draft = self.out.into_inner().into_inner()?;
-        draft.as_file().sync_all()?;
-        let file = draft.persist(&self.path)?;
+        let writer = self.out.into_inner().into_inner()?;
+        writer.as_file().sync_all()?;
+        let file = writer.persist(&self.path)?;
         if cfg!(unix) {
             File::open(&self.folder)?.sync_all()?;
         }
@@ -76,7 +76,7 @@ impl Draft {
 }
 
 /// A backup that has been checked from end to end.
-pub(super) struct Backup {
+pub(super) struct BackupReader {
     file: BufReader<File>,
     pub(super) sections: Vec<Section>,
 }
@@ -89,7 +89,7 @@ pub(super) struct Section {
     bytes: Range<u64>,
 }
 
-impl Backup {
+impl BackupReader {
     pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
         ensure!(!input::is_stdin(path), "a backup comes from a file, not from standard input");
         let mut file = BufReader::new(open_file(path)?);
@@ -151,8 +151,8 @@ fn index(file: &mut impl Read, frames: Range<u64>) -> anyhow::Result<Vec<Section
         let RestoreRequest { namespace, mut part, .. } = frame(&mut rest)?;
         let mut records = 0;
         loop {
-            let BackupPart { records: held, last, .. } = part.context("a frame has no part")?;
-            records += held.len();
+            let BackupPart { records: in_part, last, .. } = part.context("a frame has no part")?;
+            records += in_part.len();
             if last {
                 break;
             }
@@ -181,19 +181,19 @@ mod tests {
     use super::*;
 
     fn write(path: &Path, parts: &[(&str, bool)]) {
-        let mut draft = Draft::create(path).unwrap();
+        let mut writer = BackupWriter::create(path).unwrap();
         for &(namespace, last) in parts {
             let records = vec![Record { key: "k".into(), value: vec![7; 3] }];
-            draft.push(namespace, BackupPart { format: 1, records, last }).unwrap();
+            writer.push(namespace, BackupPart { format: 1, records, last }).unwrap();
         }
-        draft.finish().unwrap();
+        writer.finish().unwrap();
     }
 
     #[test]
     fn every_cut_and_every_changed_byte_is_noticed() {
         let path = NamedTempFile::new().unwrap().into_temp_path();
         write(&path, &[("a", false), ("a", true), ("b", true)]);
-        let mut backup = Backup::open(&path).unwrap();
+        let mut backup = BackupReader::open(&path).unwrap();
         let sections = backup.sections.clone();
         assert_eq!(
             sections.iter().map(|it| backup.read(it).unwrap().len()).collect::<Vec<_>>(),
@@ -206,7 +206,7 @@ mod tests {
             changed[at] ^= 1;
             for bytes in [&whole[..at], &changed] {
                 fs::write(&path, bytes).unwrap();
-                assert!(Backup::open(&path).is_err(), "at byte {at}");
+                assert!(BackupReader::open(&path).is_err(), "at byte {at}");
             }
         }
     }
@@ -215,7 +215,7 @@ mod tests {
     fn a_namespace_without_its_last_part_is_refused_despite_a_right_checksum() {
         let path = NamedTempFile::new().unwrap().into_temp_path();
         write(&path, &[("a", false), ("b", true)]);
-        let error = Backup::open(&path).err().unwrap();
+        let error = BackupReader::open(&path).err().unwrap();
         assert_eq!(format!("{error:#}"), "it is damaged: `a` is incomplete");
     }
 }

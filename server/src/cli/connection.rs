@@ -23,25 +23,25 @@ use tonic::{Code, Response, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
-use super::output::Safe;
+use super::output::Escaped;
 use super::values::{self, brief};
 
-/// How long a server that has shown itself alive may take over one request.
-const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+/// Applies to each request after the health check.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A server that has been silent for this long is pinged, so that a watch notices its loss.
-const PING_AFTER: Duration = Duration::from_secs(2);
-const PING_LIMIT: Duration = Duration::from_secs(8);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(2);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// A rollback's answer can hold two whole revisions, which is more than gRPC's usual cap.
-const MAX_ANSWER_BYTES: usize = 16 << 20;
+/// A rollback's response can hold two whole revisions, which is more than gRPC's usual cap.
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
 /// A channel whose requests carry the token.
-pub(crate) type Link = InterceptedService<Channel, Bearer>;
+pub(crate) type AuthChannel = InterceptedService<Channel, Bearer>;
 
-/// Where the server is, the namespace on it, and how to be let in.
+/// The server's address, the namespace and the credentials.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
-pub(crate) struct Location {
+pub(crate) struct ClientOptions {
     /// The server; of several, separated by commas, the first that answers
     #[arg(long = "server", env = "FUSEBOARD_SERVER", value_name = "URL", value_delimiter = ',')]
     #[arg(default_value = "http://127.0.0.1:7117", value_parser = values::server_url)]
@@ -64,8 +64,8 @@ pub(crate) struct Location {
     key_file: Option<PathBuf>,
 }
 
-impl Location {
-    /// The token is no argument, since anyone on the host can read a process's arguments.
+impl ClientOptions {
+    /// The token is not a command-line argument, since anyone on the host can read a process's arguments.
     fn credentials(&self) -> Credentials {
         let variable = std::env::var_os("FUSEBOARD_TOKEN").filter(|token| !token.is_empty());
         let variable = variable.map(|token| Token::Text(token.to_string_lossy().into_owned()));
@@ -88,20 +88,20 @@ impl Location {
 /// The options of every command that needs a server.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
-pub(crate) struct Target {
+pub(crate) struct ConnectOptions {
     #[command(flatten)]
-    location: Location,
+    client: ClientOptions,
     /// How long to wait for a server's first answer
     #[arg(long, env = "FUSEBOARD_CONNECT_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "3s", value_parser = values::duration)]
     connect_timeout: Duration,
 }
 
-impl Target {
+impl ConnectOptions {
     /// Connects to the first server that answers.
     pub(crate) async fn connect(&self) -> anyhow::Result<Connection> {
-        let Location { servers, namespace, .. } = &self.location;
-        let (mut failures, credentials) = (Vec::new(), self.location.credentials());
+        let ClientOptions { servers, namespace, .. } = &self.client;
+        let (mut failures, credentials) = (Vec::new(), self.client.credentials());
         for server in servers {
             match Connection::open(server, &credentials, namespace, self.connect_timeout).await {
                 Ok(connection) => return Ok(connection),
@@ -116,14 +116,14 @@ impl Target {
 
 /// A server that has answered, and the namespace to ask it about.
 pub(crate) struct Connection {
-    link: Link,
+    channel: AuthChannel,
     pub(crate) address: String,
     pub(crate) namespace: String,
 }
 
 impl Connection {
-    /// Asks for the server's health first. An open port proves nothing, and this way a write is
-    /// never sent to a frozen server that would carry it out later.
+    /// Starts with a health check, since a frozen server still accepts connections, and would
+    /// carry out a write long after the command gave up.
     pub(crate) async fn open(
         url: &Uri,
         credentials: &Credentials,
@@ -132,105 +132,111 @@ impl Connection {
     ) -> anyhow::Result<Self> {
         let address = url.to_string().trim_end_matches('/').to_owned();
         let endpoint = Endpoint::from(url.clone())
-            .http2_keep_alive_interval(PING_AFTER)
-            .keep_alive_timeout(PING_LIMIT);
+            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
+            .keep_alive_timeout(KEEPALIVE_TIMEOUT);
         let (endpoint, bearer) = credentials.prepare(endpoint)?;
-        let greeting = async {
+        let health_check = async {
             let channel = endpoint.connect().await.map_err(|error| root_cause(&error))?;
             match HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await {
                 Ok(_) => Ok(channel),
                 Err(status) => Err(format!("no gRPC health check there ({})", reason(&status))),
             }
         };
-        let silence = |_| Err(format!("no answer within {}", brief(limit)));
-        match timeout(limit, greeting).await.unwrap_or_else(silence) {
+        let timed_out = |_| Err(format!("no answer within {}", brief(limit)));
+        match timeout(limit, health_check).await.unwrap_or_else(timed_out) {
             Ok(channel) => Ok(Self {
-                link: Link::new(channel, bearer),
+                channel: AuthChannel::new(channel, bearer),
                 address,
                 namespace: namespace.to_owned(),
             }),
-            Err(why) => bail!("cannot reach a Fuseboard server at {address}: {}", Safe(&why)),
+            Err(why) => bail!("cannot reach a Fuseboard server at {address}: {}", Escaped(&why)),
         }
     }
 
-    pub(crate) fn policies(&self) -> PoliciesClient<Link> {
-        PoliciesClient::new(self.link.clone()).max_decoding_message_size(MAX_ANSWER_BYTES)
+    pub(crate) fn policies(&self) -> PoliciesClient<AuthChannel> {
+        PoliciesClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
-    pub(crate) fn states(&self) -> StatesClient<Link> {
-        StatesClient::new(self.link.clone())
+    pub(crate) fn states(&self) -> StatesClient<AuthChannel> {
+        StatesClient::new(self.channel.clone())
     }
 
-    pub(crate) fn alerts(&self) -> AlertsClient<Link> {
-        AlertsClient::new(self.link.clone())
+    pub(crate) fn alerts(&self) -> AlertsClient<AuthChannel> {
+        AlertsClient::new(self.channel.clone())
     }
 
-    pub(crate) fn agents(&self) -> AgentsClient<Link> {
-        AgentsClient::new(self.link.clone())
+    pub(crate) fn agents(&self) -> AgentsClient<AuthChannel> {
+        AgentsClient::new(self.channel.clone())
     }
 
-    pub(crate) fn registry(&self) -> RegistryClient<Link> {
-        RegistryClient::new(self.link.clone())
+    pub(crate) fn registry(&self) -> RegistryClient<AuthChannel> {
+        RegistryClient::new(self.channel.clone())
     }
 
-    pub(crate) fn backups(&self) -> BackupsClient<Link> {
-        BackupsClient::new(self.link.clone())
+    pub(crate) fn backups(&self) -> BackupsClient<AuthChannel> {
+        BackupsClient::new(self.channel.clone())
     }
 
-    /// Awaits the answer to a request that changes nothing.
+    /// Awaits the response to a request that changes nothing.
     pub(crate) async fn read<T>(
         &self,
         request: impl Future<Output = Result<Response<T>, Status>>,
-    ) -> Result<T, Failure> {
-        match timeout(ANSWER_LIMIT, request).await {
-            Ok(answer) => answer.map(Response::into_inner).map_err(|status| self.failure(&status)),
-            Err(_) => Err(self.lost(&format!("no answer within {}", brief(ANSWER_LIMIT)))),
+    ) -> Result<T, RequestError> {
+        match timeout(REQUEST_TIMEOUT, request).await {
+            Ok(response) => {
+                response.map(Response::into_inner).map_err(|status| self.failure(&status))
+            }
+            Err(_) => Err(self.lost(&format!("no answer within {}", brief(REQUEST_TIMEOUT)))),
         }
     }
 
-    /// Awaits the answer to a change. Without an answer nobody knows whether it was made.
+    /// Awaits the response to a write. Without one, the write may or may not have been made.
     pub(crate) async fn write<T>(
         &self,
         request: impl Future<Output = Result<Response<T>, Status>>,
     ) -> anyhow::Result<T> {
         self.read(request).await.map_err(|failure| match failure {
-            Failure::Unsettled(_) => anyhow!("{failure}\nThe change may have been made even so."),
-            Failure::Refused { .. } => failure.into(),
+            RequestError::Indeterminate(_) => {
+                anyhow!("{failure}\nThe change may have been made even so.")
+            }
+            RequestError::Refused { .. } => failure.into(),
         })
     }
 
-    pub(crate) fn failure(&self, status: &Status) -> Failure {
-        Failure::new(&self.address, status)
+    pub(crate) fn failure(&self, status: &Status) -> RequestError {
+        RequestError::new(&self.address, status)
     }
 
-    pub(crate) fn lost(&self, why: &str) -> Failure {
-        Failure::lost(&self.address, why)
+    pub(crate) fn lost(&self, why: &str) -> RequestError {
+        RequestError::lost(&self.address, why)
     }
 }
 
-/// Who is asking, for the record that the server keeps of each change.
+/// The user's login name, which the server stores with each change.
 pub(crate) fn who() -> String {
     ["USER", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default()
 }
 
 /// Why a request has no result.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum RequestError {
     /// The request may have been carried out even so, and may succeed later.
     #[error("{0}")]
-    Unsettled(String),
+    Indeterminate(String),
     #[error("{why}")]
     Refused { code: Code, why: String },
 }
 
-impl Failure {
-    /// Tells the server's own answers from those that the transport made up.
+impl RequestError {
+    /// A status with a source is a transport error. Any other came from the server.
     fn new(address: &str, status: &Status) -> Self {
         let (code, why) = (status.code(), reason(status));
         let advice = match code {
             _ if status.source().is_some() => return Self::lost(address, &why),
             Code::Unavailable => {
-                return Self::Unsettled(format!("the server at {address} is unavailable: {why}"));
+                return Self::Indeterminate(format!(
+                    "the server at {address} is unavailable: {why}"
+                ));
             }
             Code::Unauthenticated => {
                 "\nGive a token that it knows in FUSEBOARD_TOKEN, or with --token-file."
@@ -244,7 +250,7 @@ impl Failure {
     }
 
     fn lost(address: &str, why: &str) -> Self {
-        Self::Unsettled(format!("lost the server at {address}: {why}"))
+        Self::Indeterminate(format!("lost the server at {address}: {why}"))
     }
 }
 
@@ -256,20 +262,20 @@ fn reason(status: &Status) -> String {
     }
 }
 
-/// What to try when no server was reached. The transport tells its causes apart only in words.
+/// What to try when no server was reached. The transport's errors differ only in their text.
 fn advice(failures: &str) -> &'static str {
-    let said = |words| failures.contains(words);
-    if said("UnknownIssuer") || said("BadSignature") {
+    let contains = |words| failures.contains(words);
+    if contains("UnknownIssuer") || contains("BadSignature") {
         "Name the authority that signed its certificate with --ca-file or FUSEBOARD_CA_FILE."
-    } else if said("CaUsedAsEndEntity") {
+    } else if contains("CaUsedAsEndEntity") {
         "Its certificate is an authority's. Give it one with basicConstraints CA:FALSE."
-    } else if said("invalid peer certificate") {
+    } else if contains("invalid peer certificate") {
         "Its certificate must be current, and name the host in --server."
-    } else if said("corrupt message") {
+    } else if contains("corrupt message") {
         "If it has no TLS, write its address with http://."
-    } else if !said("no gRPC health check") && !said("fatal alert") {
+    } else if !contains("no gRPC health check") && !contains("fatal alert") {
         "Start one with `fuseboard serve`, or name yours with --server or FUSEBOARD_SERVER."
-    } else if said("https://") {
+    } else if contains("https://") {
         "If it has mutual TLS, give a certificate that it trusts with --cert-file and --key-file."
     } else {
         "If it has TLS, write its address with https://."
@@ -282,10 +288,10 @@ mod tests {
 
     #[test]
     fn a_server_that_answers_is_not_called_lost() {
-        let said = |status| Failure::new("there", &status).to_string();
+        let contains = |status| RequestError::new("there", &status).to_string();
         let own = Status::unavailable("the disk is full");
-        assert_eq!(said(own), "the server at there is unavailable: the disk is full");
+        assert_eq!(contains(own), "the server at there is unavailable: the disk is full");
         let broken = Status::from_error(std::io::Error::other("reset").into());
-        assert_eq!(said(broken), "lost the server at there: reset");
+        assert_eq!(contains(broken), "lost the server at there: reset");
     }
 }

@@ -7,10 +7,10 @@ use fuseboard_proto::v1::{ApplyResponse, ChangeKind};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::output::Safe;
+use super::output::Escaped;
 
 #[derive(Serialize)]
-pub(super) struct Applied {
+pub(super) struct Diff {
     pub(super) revision: u64,
     dry_run: bool,
     policies: Vec<Change>,
@@ -79,37 +79,37 @@ impl Change {
                 let (before, after) = (Some(old_owner.into()), Some(new_owner.into()));
                 keys.push(KeyChange { key: "owner".to_owned(), before, after });
             }
-            keys.extend(between(value::<W, T>(before)?.as_ref(), after.as_ref()));
+            keys.extend(changed_keys(value::<W, T>(before)?.as_ref(), after.as_ref()));
         }
         Ok(Self { name, change, keys })
     }
 }
 
-/// A policy or an alert rule from the wire, in a file's words.
+/// A policy or an alert rule from the wire, with the keys of a policy file.
 fn value<W, T: Serialize + TryFrom<W, Error = PolicyError>>(
     wire: Option<W>,
 ) -> anyhow::Result<Option<Value>> {
     Ok(wire.map(T::try_from).transpose()?.map(serde_json::to_value).transpose()?)
 }
 
-impl Applied {
+impl Diff {
     /// `sent` has the new values that the server does not repeat.
     pub(super) fn new(
-        answer: ApplyResponse,
+        response: ApplyResponse,
         sent: &PolicyFile,
         dry_run: bool,
     ) -> anyhow::Result<Self> {
-        let policies = answer.policies.into_iter().map(|it| {
+        let policies = response.policies.into_iter().map(|it| {
             let (kind, sent) = (it.kind().into(), sent.policies.get(&it.name));
             Change::new(it.name, kind, [it.before, it.after], sent, [it.old_owner, it.new_owner])
         });
-        let alerts = answer.alerts.into_iter().map(|it| {
+        let alerts = response.alerts.into_iter().map(|it| {
             let (kind, sent) = (it.kind().into(), sent.alerts.get(&it.name));
             Change::new(it.name, kind, [it.before, it.after], sent, [it.old_owner, it.new_owner])
         });
-        let resolved = answer.resolved.into_iter().map(|it| {
+        let resolved = response.resolved.into_iter().map(|it| {
             let (before, after) = (value::<_, Policy>(it.before)?, value::<_, Policy>(it.after)?);
-            let keys = between(before.as_ref(), after.as_ref());
+            let keys = changed_keys(before.as_ref(), after.as_ref());
             Ok(Resolved {
                 name: it.name,
                 service: Some(it.service).filter(|it| !it.is_empty()),
@@ -117,12 +117,12 @@ impl Applied {
             })
         });
         Ok(Self {
-            revision: answer.revision,
+            revision: response.revision,
             dry_run,
             policies: policies.collect::<anyhow::Result<_>>()?,
             alerts: alerts.collect::<anyhow::Result<_>>()?,
             resolved: resolved.collect::<anyhow::Result<_>>()?,
-            resolved_incomplete: answer.resolved_incomplete,
+            resolved_incomplete: response.resolved_incomplete,
         })
     }
 
@@ -138,7 +138,7 @@ impl Applied {
         let mut lines = Vec::new();
         for (noun, changes) in [("policy", &self.policies), ("alert", &self.alerts)] {
             for it in changes.iter().filter(|it| it.change != Kind::Unchanged) {
-                lines.push(format!("{} {noun} {}", it.change.sign(), Safe(&it.name)));
+                lines.push(format!("{} {noun} {}", it.change.sign(), Escaped(&it.name)));
                 lines.extend(it.keys.iter().map(|key| format!("    {key}")));
             }
         }
@@ -146,8 +146,8 @@ impl Applied {
             lines.push("\nAfter inheritance and defaults, agents would see:".to_owned());
         }
         for Resolved { name, service, keys } in &self.resolved {
-            let caller = service.as_ref().map(|it| format!(", called by {}", Safe(it)));
-            lines.push(format!("  {}{}", Safe(name), caller.unwrap_or_default()));
+            let caller = service.as_ref().map(|it| format!(", called by {}", Escaped(it)));
+            lines.push(format!("  {}{}", Escaped(name), caller.unwrap_or_default()));
             lines.extend(keys.iter().map(|key| format!("    {key}")));
         }
         if self.resolved_incomplete {
@@ -185,13 +185,13 @@ struct KeyChange {
 }
 
 /// The keys that differ, in the order of the file.
-fn between(before: Option<&Value>, after: Option<&Value>) -> Vec<KeyChange> {
+fn changed_keys(before: Option<&Value>, after: Option<&Value>) -> Vec<KeyChange> {
     let mut changes = Vec::new();
-    descend(&mut Vec::new(), before, after, &mut changes);
+    compare(&mut Vec::new(), before, after, &mut changes);
     changes
 }
 
-fn descend<'a>(
+fn compare<'a>(
     path: &mut Vec<&'a str>,
     before: Option<&'a Value>,
     after: Option<&'a Value>,
@@ -212,9 +212,10 @@ fn descend<'a>(
         let (before, after) = (before.cloned(), after.cloned());
         return changes.push(KeyChange { key: path.join("."), before, after });
     }
+    // Both sides are sections or absent, so compare their keys.
     for key in children {
         path.push(key);
-        descend(path, child(before, key), child(after, key), changes);
+        compare(path, child(before, key), child(after, key), changes);
         path.pop();
     }
 }
@@ -228,7 +229,7 @@ impl Display for KeyChange {
             (Some(before), None) => ('-', before),
             (None, after) => ('+', after.unwrap_or_default()),
         };
-        write!(f, "{sign} {}: {}", Safe(&self.key), Safe(&values))
+        write!(f, "{sign} {}: {}", Escaped(&self.key), Escaped(&values))
     }
 }
 
@@ -239,7 +240,7 @@ mod tests {
     use super::*;
 
     fn lines(before: Value, after: Value) -> Vec<String> {
-        between(Some(&before), Some(&after)).iter().map(ToString::to_string).collect()
+        changed_keys(Some(&before), Some(&after)).iter().map(ToString::to_string).collect()
     }
 
     #[test]

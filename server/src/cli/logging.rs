@@ -52,14 +52,14 @@ impl Logging {
     }
 }
 
-const QUEUED_LINES: usize = 4_096;
+const MAX_QUEUED_LINES: usize = 4_096;
 /// How long a process that ends waits for its last lines to be read.
-const LAST_LINES_WAIT: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Entry {
     Line(Vec<u8>),
-    /// Dropped once all before it is written.
-    Mark(#[expect(dead_code, reason = "its drop is the signal")] SyncSender<()>),
+    /// Its sender is dropped once all earlier lines are written.
+    Flush(#[expect(dead_code, reason = "its drop is the signal")] SyncSender<()>),
 }
 
 struct LogQueue {
@@ -77,7 +77,7 @@ impl LogQueue {
             "fuseboard_log_lines_dropped_total",
             "Log lines that were dropped because standard error was not being read."
         )?;
-        let (entries, queued) = sync_channel(QUEUED_LINES);
+        let (entries, queued) = sync_channel(MAX_QUEUED_LINES);
         let counter = dropped.clone();
         std::thread::Builder::new().name("log".into()).spawn(move || drain(&queued, &counter))?;
         Ok(Arc::new(Self { entries, dropped }))
@@ -92,7 +92,7 @@ fn drain(queued: &Receiver<Entry>, dropped: &IntCounter) {
                 && io::stderr().write_all(&line).is_err()
             {
                 dropped.inc();
-                // Nobody could read a line about this one.
+                // Logging this drop would fail too, and so loop for ever.
                 reported += 1;
             }
         }
@@ -120,9 +120,9 @@ impl Write for &LogQueue {
 
 impl Drop for Flush {
     fn drop(&mut self) {
-        let (mark, reached) = sync_channel(0);
-        if self.0.entries.try_send(Entry::Mark(mark)).is_ok() {
-            let _: Result<(), RecvTimeoutError> = reached.recv_timeout(LAST_LINES_WAIT);
+        let (signal, reached) = sync_channel(0);
+        if self.0.entries.try_send(Entry::Flush(signal)).is_ok() {
+            let _: Result<(), RecvTimeoutError> = reached.recv_timeout(FLUSH_TIMEOUT);
         }
     }
 }

@@ -149,10 +149,10 @@ fn completions(args: CompletionsArgs) -> anyhow::Result<()> {
 pub(crate) fn main() -> ExitCode {
     match run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             output::error(&error);
-            if error.is::<apply::Differs>() { ExitCode::from(3) } else { ExitCode::FAILURE }
+            if error.is::<apply::Drift>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
     }
 }

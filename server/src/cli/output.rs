@@ -1,7 +1,7 @@
 //! Everything that commands print passes through here.
 //!
-//! Text from a file or a server is shown, never obeyed by the terminal, and a reader that goes
-//! away (`| head`) ends the command quietly. So commands do not use `println!`.
+//! Control characters in text from a file or a server are escaped, and a closed pipe
+//! (`| head`) ends the command quietly. So commands do not use `println!`.
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
@@ -27,14 +27,14 @@ pub(crate) enum Format {
 }
 
 impl Output {
-    /// Prints `value` as YAML or JSON, or else the text that `for_people` makes.
+    /// Prints `value` as YAML or JSON, or else the text that `as_text` makes.
     pub(crate) fn print<T: Display>(
         self,
         value: &impl Serialize,
-        for_people: impl FnOnce() -> T,
+        as_text: impl FnOnce() -> T,
     ) -> anyhow::Result<()> {
         match self.format {
-            Format::Table => print(for_people()),
+            Format::Table => print(as_text()),
             Format::Yaml => print(yaml(value)?),
             Format::Json => print_json(&serde_json::to_string_pretty(value)?),
         }
@@ -44,10 +44,10 @@ impl Output {
     pub(crate) fn print_item<T: Display>(
         self,
         value: &impl Serialize,
-        for_people: impl FnOnce() -> T,
+        as_text: impl FnOnce() -> T,
     ) -> anyhow::Result<()> {
         match self.format {
-            Format::Table => print(for_people()),
+            Format::Table => print(as_text()),
             Format::Yaml => print(format_args!("---\n{}", yaml(value)?)),
             Format::Json => print_json(&serde_json::to_string(value)?),
         }
@@ -62,11 +62,11 @@ pub(crate) fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
 /// Whoever read standard output has closed it.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
-pub(crate) struct ReaderGone;
+pub(crate) struct StdoutClosed;
 
 /// Prints lines of a result at once, ending in one newline. Empty text prints nothing.
 pub(crate) fn print(text: impl Display) -> anyhow::Result<()> {
-    write_result(&safe_lines(text))
+    write_result(&escape_lines(text))
 }
 
 /// A name may hold U+FFFE and U+FFFF, but the YAML parser, which also reads JSON, refuses them.
@@ -104,7 +104,7 @@ pub(super) fn write_result(text: &str) -> anyhow::Result<()> {
 
 fn write_to(mut stdout: impl io::Write, text: &str) -> anyhow::Result<()> {
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
         result => result.context("cannot write to standard output"),
     }
 }
@@ -112,16 +112,16 @@ fn write_to(mut stdout: impl io::Write, text: &str) -> anyhow::Result<()> {
 /// Says something that is not the result, on standard error.
 pub(crate) fn note(text: impl Display) {
     // There is nowhere left to report a failure of standard error.
-    let _ = io::stderr().write_all(safe_lines(text).as_bytes());
+    let _ = io::stderr().write_all(escape_lines(text).as_bytes());
 }
 
-/// Says that the command worked, but perhaps not as its user meant.
+/// Prints a warning on standard error.
 pub(crate) fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
 }
 
 /// Prints the first few warnings, and counts the rest.
-pub(super) fn warn_of_each(mut warnings: impl Iterator<Item = String>) {
+pub(super) fn warn_each(mut warnings: impl Iterator<Item = String>) {
     const SHOWN: usize = 10;
     warnings.by_ref().take(SHOWN).for_each(warn);
     match warnings.count() {
@@ -135,14 +135,14 @@ pub(super) fn error(error: &anyhow::Error) {
     note(format_args!("error: {error:#}"));
 }
 
-fn safe_lines(text: impl Display) -> String {
-    text.to_string().lines().map(|line| format!("{}\n", Safe(line))).collect()
+fn escape_lines(text: impl Display) -> String {
+    text.to_string().lines().map(|line| format!("{}\n", Escaped(line))).collect()
 }
 
-/// Somebody else's text, kept to one line, with what a terminal would obey spelled out.
-pub(crate) struct Safe<'a>(pub(crate) &'a str);
+/// Untrusted text, with newlines and other control characters escaped.
+pub(crate) struct Escaped<'a>(pub(crate) &'a str);
 
-impl Display for Safe<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| match is_printable(c) {
             true => f.write_char(c),
@@ -158,7 +158,7 @@ pub(crate) fn table<const N: usize>(
 ) -> String {
     let mut table = comfy_table::Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| Safe(&cell).to_string())));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| Escaped(&cell).to_string())));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
@@ -175,9 +175,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_a_terminal_would_obey_is_spelled_out() {
-        assert_eq!(Safe("a\u{1b}[2J\n\u{202e}支付").to_string(), r"a\u{1b}[2J\n\u{202e}支付");
-        assert_eq!(safe_lines("one\rtwo\nthree"), "one\\rtwo\nthree\n");
+    fn control_characters_are_escaped() {
+        assert_eq!(Escaped("a\u{1b}[2J\n\u{202e}支付").to_string(), r"a\u{1b}[2J\n\u{202e}支付");
+        assert_eq!(escape_lines("one\rtwo\nthree"), "one\\rtwo\nthree\n");
     }
 
     #[test]

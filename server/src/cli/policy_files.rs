@@ -15,14 +15,14 @@ use super::{output, values};
 
 /// Everything that `paths` define, with each value checked. It may be only a part of a namespace.
 pub(crate) fn load(paths: &[PathBuf]) -> anyhow::Result<PolicyFile> {
-    Ok(Sources::read(paths)?.whole)
+    Ok(Sources::read(paths)?.merged)
 }
 
 /// Like [`load`], for files that are a whole namespace: their merged results must be valid too.
 pub(crate) fn load_complete(paths: &[PathBuf]) -> anyhow::Result<(PolicyFile, PolicySet)> {
     let sources = Sources::read(paths)?;
-    let set = sources.whole.to_set().map_err(|error| sources.locate(error))?;
-    Ok((sources.whole, set))
+    let set = sources.merged.to_set().map_err(|error| sources.locate(error))?;
+    Ok((sources.merged, set))
 }
 
 /// Refuses more than a namespace can hold, measured as the server measures it.
@@ -37,10 +37,10 @@ pub(crate) fn check_size(file: &PolicyFile) -> anyhow::Result<()> {
 
 #[derive(Default)]
 struct Sources {
-    whole: PolicyFile,
+    merged: PolicyFile,
     inputs: Vec<Input>,
     /// The input that defines each name of each section.
-    homes: BTreeMap<(String, String), usize>,
+    defined_in: BTreeMap<(String, String), usize>,
 }
 
 impl Sources {
@@ -53,8 +53,8 @@ impl Sources {
         for file in files {
             sources.add(input::read(&file, "a policy file", MAX_FILE_BYTES)?)?;
         }
-        check_size(&sources.whole)?;
-        // Nothing at all is more likely a failed pipe or a wrong folder than a wish for no policies.
+        check_size(&sources.merged)?;
+        // Empty input is more likely a failed pipe or a wrong folder than a request for no policies.
         let mut lines = sources.inputs.iter().flat_map(|input| input.text.lines()).map(str::trim);
         if lines.all(|line| line.is_empty() || line.starts_with('#')) {
             let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
@@ -66,8 +66,8 @@ impl Sources {
     }
 
     fn add(&mut self, input: Input) -> anyhow::Result<()> {
-        let Input { origin, text, damaged } = &input;
-        if *damaged {
+        let Input { origin, text, is_lossy } = &input;
+        if *is_lossy {
             let line = 1 + text.lines().take_while(|line| !line.contains('\u{fffd}')).count();
             bail!("{origin}:{line}: this is not UTF-8 text; save it as UTF-8");
         }
@@ -78,20 +78,20 @@ impl Sources {
         let policies = part.policies.keys().map(|name| ("policies".to_owned(), name.clone()));
         let alerts = part.alerts.keys().map(|name| ("alerts".to_owned(), name.clone()));
         for key in policies.chain(alerts) {
-            self.homes.entry(key).or_insert(self.inputs.len());
+            self.defined_in.entry(key).or_insert(self.inputs.len());
         }
         let first = |section: &str, name: &str| {
-            let home = self.homes.get(&(section.to_owned(), name.to_owned()));
-            home.and_then(|&at| self.inputs.get(at)).unwrap_or(&input).origin.clone()
+            let index = self.defined_in.get(&(section.to_owned(), name.to_owned()));
+            index.and_then(|&at| self.inputs.get(at)).unwrap_or(&input).origin.clone()
         };
-        self.whole.absorb(part, first).map_err(|error| error.locate(text, origin))?;
+        self.merged.absorb(part, first).map_err(|error| error.locate(text, origin))?;
         self.inputs.push(input);
         Ok(())
     }
 
     fn locate(&self, error: PolicyError) -> PolicyError {
         let [section, name, ..] = error.path() else { return error };
-        match self.homes.get(&(section.clone(), name.clone())) {
+        match self.defined_in.get(&(section.clone(), name.clone())) {
             Some(&at) => error.locate(&self.inputs[at].text, &self.inputs[at].origin),
             None => error,
         }

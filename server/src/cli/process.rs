@@ -27,9 +27,9 @@ pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 /// SIGHUP, on systems that have it.
-pub(crate) struct Hangups(#[cfg(unix)] tokio::signal::unix::Signal);
+pub(crate) struct Sighup(#[cfg(unix)] tokio::signal::unix::Signal);
 
-impl Hangups {
+impl Sighup {
     /// From this call on, the signal no longer ends the process.
     pub(crate) fn catch() -> io::Result<Self> {
         Ok(Self(

@@ -7,7 +7,7 @@ use fuseboard_proto::v1::{
 };
 use tonic::Code;
 
-use super::connection::{Connection, Failure};
+use super::connection::{Connection, RequestError};
 use super::output;
 
 /// How often to start again when a write comes between two pages.
@@ -32,7 +32,7 @@ pub(super) async fn agents(server: &Connection) -> anyhow::Result<(u64, Vec<Agen
 pub(crate) async fn resources(
     server: &Connection,
     resource: &str,
-) -> Result<(u64, Vec<ResourceStatus>), Failure> {
+) -> Result<(u64, Vec<ResourceStatus>), RequestError> {
     let mut request = ListStatesRequest {
         namespace: server.namespace.clone(),
         resource: resource.to_owned(),
@@ -66,7 +66,7 @@ pub(crate) async fn policies(
     let mut restarts = 0;
     loop {
         let page = match server.read(server.policies().get(request.clone())).await {
-            Err(Failure::Refused { code: Code::Aborted, .. }) if restarts < RESTARTS => {
+            Err(RequestError::Refused { code: Code::Aborted, .. }) if restarts < RESTARTS => {
                 restarts += 1;
                 request.page_token.clear();
                 file = PolicyFile::default();
@@ -93,10 +93,10 @@ pub(crate) async fn policies(
 pub(super) async fn show_warnings(server: &Connection) -> Vec<String> {
     let request = WarningsRequest { namespace: server.namespace.clone() };
     let warnings = match server.read(server.states().warnings(request)).await {
-        Ok(answer) => answer.warnings,
-        Err(Failure::Refused { code: Code::Unimplemented, .. }) => Vec::new(),
+        Ok(response) => response.warnings,
+        Err(RequestError::Refused { code: Code::Unimplemented, .. }) => Vec::new(),
         Err(error) => vec![format!("cannot read the server's warnings: {error}")],
     };
-    warnings.iter().for_each(|warning| output::warn(output::Safe(warning)));
+    warnings.iter().for_each(|warning| output::warn(output::Escaped(warning)));
     warnings
 }

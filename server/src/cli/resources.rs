@@ -15,7 +15,7 @@ use super::values::{self, brief, or_dash};
 
 /// A resource in JSON and YAML.
 #[derive(Serialize)]
-pub(crate) struct View<'a> {
+pub(crate) struct ResourceView<'a> {
     name: &'a str,
     state: &'static str,
     since: Option<String>,
@@ -36,7 +36,7 @@ struct ForceView<'a> {
     message: &'a str,
 }
 
-impl<'a> View<'a> {
+impl<'a> ResourceView<'a> {
     pub(crate) fn of(status: &'a ResourceStatus) -> Self {
         Self {
             name: &status.name,
@@ -46,10 +46,10 @@ impl<'a> View<'a> {
             callers: status.callers,
             suffering: status.suffering,
             locally_open: status.locally_open,
-            next_probe_in: values::span(status.retry_after).map(values::exact),
+            next_probe_in: values::std_duration(status.retry_after).map(values::exact),
             force: status.force.as_ref().map(|force| ForceView {
                 name: &force.name,
-                remaining: values::span(force.remaining).map(values::exact),
+                remaining: values::std_duration(force.remaining).map(values::exact),
                 who: &force.who,
                 message: &force.message,
             }),
@@ -58,7 +58,7 @@ impl<'a> View<'a> {
     }
 }
 
-/// What the callers reported lately.
+/// The callers' recent traffic.
 #[derive(Default, Serialize)]
 struct Traffic<'a> {
     #[serde(serialize_with = "as_text")]
@@ -79,7 +79,7 @@ fn as_text<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S
 
 impl<'a> Traffic<'a> {
     fn of(status: &'a ResourceStatus) -> Self {
-        let over = values::span(status.traffic_span).unwrap_or_default();
+        let over = values::std_duration(status.traffic_span).unwrap_or_default();
         let Some(traffic) = &status.traffic else { return Self { over, ..Self::default() } };
         let by_guard = |counts: Option<v1::traffic::ByGuard>| {
             counts.map_or(0, |by| sum([by.breaker, by.rate_limit, by.bulkhead, by.timeout]))
@@ -110,10 +110,10 @@ fn sum(counts: impl IntoIterator<Item = u64>) -> u64 {
 }
 
 fn since(status: &ResourceStatus) -> Option<SystemTime> {
-    values::moment(status.since)
+    values::system_time(status.since)
 }
 
-/// What the figures do not say, most urgent first.
+/// The NOTES column, most urgent first.
 pub(crate) fn notes(status: &ResourceStatus, policies: Option<&PolicySet>) -> String {
     let never_trips = |policies: &PolicySet| {
         policies.resolve(&status.name).breaker.is_none_or(|rules| rules.scope != Scope::Fleet)
@@ -122,7 +122,7 @@ pub(crate) fn notes(status: &ResourceStatus, policies: Option<&PolicySet>) -> St
     let commonest = traffic.failed_by_class.iter().max_by_key(|(_, calls)| **calls);
     let notes = [
         status.force.as_ref().map(|force| describe_force(&status.name, force)),
-        values::span(status.retry_after).map(|wait| format!("probes in {}", brief(wait))),
+        values::std_duration(status.retry_after).map(|wait| format!("probes in {}", brief(wait))),
         (status.suffering > 0).then(|| format!("{} suffering", status.suffering)),
         (status.locally_open > 0).then(|| format!("{} open locally", status.locally_open)),
         // An unclassified error says no more than the FAILED column.
@@ -143,7 +143,7 @@ pub(crate) fn notes(status: &ResourceStatus, policies: Option<&PolicySet>) -> St
 fn describe_force(resource: &str, force: &v1::ForceInfo) -> String {
     let through =
         if force.name == resource { String::new() } else { format!(" with {}", force.name) };
-    let end = match values::span(force.remaining) {
+    let end = match values::std_duration(force.remaining) {
         Some(remaining) => format!("for {} more", brief(remaining)),
         None => "until reset".to_owned(),
     };
@@ -178,7 +178,7 @@ pub(crate) fn table(resources: &[ResourceStatus], policies: Option<&PolicySet>) 
 }
 
 /// Says that the server knows nothing at or below `resource`, which may be empty for all.
-pub(crate) fn note_nothing(server: &Connection, resource: &str) {
+pub(crate) fn note_no_resources(server: &Connection, resource: &str) {
     let below = match resource {
         "" => String::new(),
         name => format!(" at or below `{name}`"),
@@ -198,7 +198,7 @@ pub(super) fn health_view(health: &RegistryHealth) -> Value {
         "late": health.late,
         "stale": health.stale,
         "self_preservation": health.self_preservation,
-        "self_preservation_limit": values::span(health.self_preservation_limit).map(values::exact),
+        "self_preservation_limit": values::std_duration(health.self_preservation_limit).map(values::exact),
     })
 }
 
@@ -209,7 +209,7 @@ pub(super) fn warn_of_self_preservation(health: &RegistryHealth) {
              each stays listed for up to {} past its lease",
             health.late,
             count(health.instances, "instance", "instances"),
-            or_dash(values::span(health.self_preservation_limit).map(brief)),
+            or_dash(values::std_duration(health.self_preservation_limit).map(brief)),
         ));
     }
 }

@@ -8,13 +8,13 @@ use fuseboard_core::revision::{DEFAULT_OWNER, Lag, Progress, Rollout};
 use fuseboard_proto::v1::ApplyRequest;
 use tonic::{Code, Response, Status};
 
-use super::connection::{Connection, Failure, who};
-use super::output::{self, Safe, count};
+use super::connection::{Connection, RequestError, who};
+use super::output::{self, Escaped, count};
 use super::{queries, values};
 
 const POLL: Duration = Duration::from_millis(100);
 /// `fuseboard agents` lists the rest.
-const NAMED_AGENTS: usize = 50;
+const MAX_LISTED_AGENTS: usize = 50;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -44,7 +44,7 @@ pub(super) struct Wait {
 }
 
 impl Wait {
-    /// With `--wait`, lasts until every agent obeys `revision`.
+    /// With `--wait`, waits until every agent has applied `revision`.
     pub(super) async fn for_agents(
         &self,
         server: &Connection,
@@ -70,7 +70,7 @@ impl Wait {
             tokio::time::sleep(POLL).await;
         };
         if !rollout.lacking().is_empty() {
-            bail!("revision {revision} is stored, but {}", stragglers(&rollout));
+            bail!("revision {revision} is stored, but {}", describe_lagging(&rollout));
         }
         match connected {
             0 => output::warn(format_args!(
@@ -86,38 +86,41 @@ impl Wait {
     }
 }
 
-/// Awaits the answer to a write or its dry run, and says how to get past another owner.
+/// Awaits the response to a write or its dry run, and adds advice to an ownership conflict.
 pub(super) async fn send<T>(
     server: &Connection,
     dry_run: bool,
     request: impl Future<Output = Result<Response<T>, Status>>,
 ) -> anyhow::Result<T> {
-    let answer = match dry_run {
+    let response = match dry_run {
         true => server.read(request).await.map_err(Into::into),
         false => server.write(request).await,
     };
-    answer.map_err(|error| match error.downcast_ref() {
-        Some(Failure::Refused { code: Code::FailedPrecondition, .. }) => {
+    response.map_err(|error| match error.downcast_ref() {
+        Some(RequestError::Refused { code: Code::FailedPrecondition, .. }) => {
             anyhow!("{error}\nName its owner with --owner, or go ahead with --take-over.")
         }
         _ => error,
     })
 }
 
-fn stragglers(rollout: &Rollout<(String, String)>) -> String {
+fn describe_lagging(rollout: &Rollout<(String, String)>) -> String {
     let lacking = rollout.lacking();
     let mut lines = vec![format!("{} it:", count(lacking.len(), "agent lacks", "agents lack"))];
-    lines.extend(lacking.iter().take(NAMED_AGENTS).map(|((service, instance), lag)| {
+    lines.extend(lacking.iter().take(MAX_LISTED_AGENTS).map(|((service, instance), lag)| {
         let why = match lag {
             Lag::Behind(revision) => format!("still on revision {revision}"),
-            Lag::Refused(why) => format!("refused it: {}", Safe(why)),
-            Lag::TooOld(keys) => Safe(&values::too_old(keys)).to_string(),
+            Lag::Refused(why) => format!("refused it: {}", Escaped(why)),
+            Lag::TooOld(keys) => Escaped(&values::too_old(keys)).to_string(),
             Lag::Gone => "disconnected without it".to_owned(),
         };
-        format!("  {} {}: {why}", Safe(service), Safe(instance))
+        format!("  {} {}: {why}", Escaped(service), Escaped(instance))
     }));
-    if lacking.len() > NAMED_AGENTS {
-        lines.push(format!("  and {} more; see `fuseboard agents`", lacking.len() - NAMED_AGENTS));
+    if lacking.len() > MAX_LISTED_AGENTS {
+        lines.push(format!(
+            "  and {} more; see `fuseboard agents`",
+            lacking.len() - MAX_LISTED_AGENTS
+        ));
     }
     lines.join("\n")
 }

@@ -60,17 +60,17 @@ pub(crate) fn state(state: v1::State) -> &'static str {
 }
 
 /// A duration from the wire, unless it is absent or negative.
-pub(crate) fn span(duration: Option<prost_types::Duration>) -> Option<Duration> {
+pub(crate) fn std_duration(duration: Option<prost_types::Duration>) -> Option<Duration> {
     fuseboard_proto::convert::from_duration(duration?)
 }
 
-/// A moment from the wire, unless it is absent or outside the years that RFC 3339 can write.
-pub(crate) fn moment(timestamp: Option<prost_types::Timestamp>) -> Option<SystemTime> {
+/// A timestamp from the wire, unless it is absent or outside the years that RFC 3339 can write.
+pub(crate) fn system_time(timestamp: Option<prost_types::Timestamp>) -> Option<SystemTime> {
     const YEAR_10000: i64 = 253_402_300_800;
     timestamp.filter(|at| (0..YEAR_10000 - 3).contains(&at.seconds))?.try_into().ok()
 }
 
-/// A moment in UTC, to the millisecond.
+/// RFC 3339 in UTC, to the millisecond.
 pub(crate) fn timestamp(at: SystemTime) -> String {
     humantime::format_rfc3339_millis(at).to_string()
 }
@@ -108,7 +108,7 @@ pub(crate) fn brief(duration: Duration) -> String {
     }
 }
 
-/// A share that never rounds some up to all, or down to none.
+/// A percentage that is 0% or 100% only when it is exactly that.
 pub(crate) fn percent(part: u64, whole: u64) -> Option<String> {
     let share = 100.0 * part as f64 / whole as f64;
     (whole > 0).then(|| match share {
@@ -118,7 +118,7 @@ pub(crate) fn percent(part: u64, whole: u64) -> Option<String> {
     })
 }
 
-/// A cell that keeps its column even when there is nothing to say.
+/// `-` for an empty cell, so that `awk` still finds the columns.
 pub(crate) fn or_dash(cell: Option<String>) -> String {
     cell.filter(|cell| !cell.is_empty()).unwrap_or_else(|| "-".to_owned())
 }

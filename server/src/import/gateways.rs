@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::keys::{relaxed, unindexed};
 use super::source::{Properties, Setting, Source};
-use super::values::{one_of, switch, text, whole};
+use super::values::{boolean, integer, one_of, text};
 
 /// Ribbon's properties that make up a command's timeout, with their defaults.
 const RIBBON: [(&str, u32); 4] = [
@@ -58,9 +58,9 @@ impl<'a> Zuul<'a> {
         let strategy = source.find("zuul.ribbonIsolationStrategy");
         let uses_semaphores =
             source.value(strategy, one_of(&["SEMAPHORE", "THREAD"]))? != Some("THREAD");
-        let permits = source.value(source.find("zuul.semaphore.maxSemaphores"), whole(0))?;
+        let permits = source.value(source.find("zuul.semaphore.maxSemaphores"), integer(0))?;
         let separate =
-            source.value(source.find("zuul.threadPool.useSeparateThreadPools"), switch)?;
+            source.value(source.find("zuul.threadPool.useSeparateThreadPools"), boolean)?;
         let prefix = source.value(source.find("zuul.threadPool.threadPoolKeyPrefix"), text)?;
         let pool_prefix =
             (separate == Some(true) && !uses_semaphores).then(|| prefix.unwrap_or_default());
@@ -74,7 +74,7 @@ impl<'a> Zuul<'a> {
             return Ok(None);
         }
         let own = self.services.get(service).and_then(|it| it.get(SEMAPHORE));
-        Ok(self.source.value(own, whole(0))?.or(Some(self.permits)))
+        Ok(self.source.value(own, integer(0))?.or(Some(self.permits)))
     }
 
     pub(super) fn pool(&self, service: &str) -> String {
@@ -90,7 +90,7 @@ impl<'a> Zuul<'a> {
                 let why = "not carried over as a `retry`; it only lengthens the timeout";
                 self.source.warn_at(at, why);
             }
-            let value = self.source.value(setting, whole(0));
+            let value = self.source.value(setting, integer(0));
             value.map(|value| value.unwrap_or(default))
         });
         Ok((connect? + read?).saturating_mul(retries? + 1).saturating_mul(servers? + 1))
@@ -103,7 +103,7 @@ impl<'a> Zuul<'a> {
 pub(super) fn filters<'a>(source: &'a Source, kind: &str) -> Vec<(&'a Setting, Option<String>)> {
     let keys: BTreeMap<String, &Setting> =
         source.settings.iter().map(|it| (relaxed(&it.key), it)).collect();
-    let value = |key: &str| source.refinement(keys.get(key).copied(), text);
+    let value = |key: &str| source.lenient_value(keys.get(key).copied(), text);
     let (mut found, mut gateways) = (Vec::new(), BTreeSet::new());
     for (key, &setting) in &keys {
         let Some((_, argument)) = setting.gateway_filter().filter(|it| it.0 == kind) else {
@@ -116,6 +116,7 @@ pub(super) fn filters<'a>(source: &'a Source, kind: &str) -> Vec<(&'a Setting, O
         if name.is_some() || list != "defaultfilters" {
             found.push((setting, name.or_else(|| value(&format!("{parent}.id")))));
         } else if gateways.insert(parent) {
+            // A default filter without a name guards every route, under the route's id.
             let routes = format!("{parent}.routes");
             let below = keys.range(routes.clone()..).map(|(key, _)| key);
             let ids = below

@@ -7,9 +7,9 @@ use fuseboard_core::name::ALL;
 use fuseboard_core::policy::{BreakerRules, Policy, Window};
 
 use super::gateways::{self, SHARED_POOL, Zuul};
-use super::guards::{Guards, MILLISECOND, plain_breaker};
+use super::sections::{MILLISECOND, Sections, base_breaker};
 use super::source::{Properties, Setting, Source};
-use super::values::{switch, text, whole};
+use super::values::{boolean, integer, text};
 
 const DEFAULT: &str = "default";
 const WINDOW: &str = "metrics.rollingStats.timeInMilliseconds";
@@ -17,7 +17,7 @@ const STRATEGY: &str = "execution.isolation.strategy";
 const PERMITS: &str = "execution.isolation.semaphore.maxConcurrentRequests";
 const POOL_SIZES: [&str; 3] = ["coreSize", "maximumSize", "allowMaximumSizeToDivergeFromCoreSize"];
 /// How properties begin. A name may hold dots, and ends where one of these follows.
-const COMMAND_HEADS: &[&str] = &[
+const COMMAND_PREFIXES: &[&str] = &[
     "execution.isolation.",
     "execution.timeout",
     "fallback.enabled",
@@ -29,7 +29,7 @@ const COMMAND_HEADS: &[&str] = &[
     "requestLog.",
     "threadPoolKeyOverride",
 ];
-const POOL_HEADS: &[&str] = &[
+const POOL_PREFIXES: &[&str] = &[
     "coreSize",
     "maximumSize",
     "allowMaximumSize",
@@ -43,12 +43,12 @@ type Named<'a> = BTreeMap<String, Properties<'a>>;
 
 /// `others` is the names that Resilience4j guards, which Feign runs as commands too.
 pub(super) fn read(source: &Source, others: &[String]) -> anyhow::Result<BTreeMap<String, Policy>> {
-    let mut commands = collect(source, "hystrix.command", COMMAND_HEADS)?;
-    let pools = collect(source, "hystrix.threadpool", POOL_HEADS)?;
+    let mut commands = collect(source, "hystrix.command", COMMAND_PREFIXES)?;
+    let pools = collect(source, "hystrix.threadpool", POOL_PREFIXES)?;
     let zuul = Zuul::read(source)?;
     let services = zuul.iter().flat_map(|zuul| zuul.services.keys().copied());
     let feign = source.find("feign.hystrix.enabled");
-    let feign = feign.filter(|&it| source.refinement(Some(it), switch) == Some(true));
+    let feign = feign.filter(|&it| source.lenient_value(Some(it), boolean) == Some(true));
     let others = others.iter().map(String::as_str).filter(|&name| feign.is_some() && name != ALL);
     let has_default = pools.contains_key(DEFAULT) || zuul.is_some() || feign.is_some();
     for key in services.chain(others).chain(has_default.then_some(DEFAULT)) {
@@ -75,22 +75,23 @@ pub(super) fn read(source: &Source, others: &[String]) -> anyhow::Result<BTreeMa
         // A key with `#` is a Feign method's, and no service's.
         let zuul = zuul.as_ref().filter(|_| !key.contains('#'));
         let pool = source.value(chosen, text)?;
+        // Without an override, the pool is Zuul's or is named after the command.
         let pool = pool.unwrap_or_else(|| zuul.map_or(key.clone(), |zuul| zuul.pool(key)));
         let own = Some(own).filter(|_| key != DEFAULT);
         let command = Lookup { source, levels: [own, commands.get(DEFAULT)] };
         let threads = Lookup { source, levels: [pools.get(&pool), pools.get(DEFAULT)] };
         let (permits, threads) = (semaphore(&command, zuul, key)?, pool_size(&threads)?);
-        let guards = Guards { source, name };
+        let sections = Sections { source, name };
         if permits.is_none() && name == ALL && pool == SHARED_POOL {
-            guards.warn("all of Zuul's services shared one pool; now each has its full size");
+            sections.warn("all of Zuul's services shared one pool; now each has its full size");
         }
         let timeout =
-            match command.get("execution.isolation.thread.timeoutInMilliseconds", whole(0))? {
+            match command.get("execution.isolation.thread.timeoutInMilliseconds", integer(0))? {
                 Some(millis) => millis,
                 None => zuul.map_or(Ok(1_000), |zuul| zuul.timeout_millis(key))?,
             };
         let slots = permits.unwrap_or(threads);
-        policies.insert(name.to_owned(), policy(&guards, &command, timeout, slots)?);
+        policies.insert(name.to_owned(), policy(&sections, &command, timeout, slots)?);
         if permits.is_none() {
             users.entry(pool).or_default().push(name);
         }
@@ -99,6 +100,7 @@ pub(super) fn read(source: &Source, others: &[String]) -> anyhow::Result<BTreeMa
         let names = names.join("`, `");
         source.warn(format_args!("`{names}` shared the pool `{pool}`; now each has its full size"));
     }
+    // Warn of the sizes of pools that no imported command uses.
     for (name, pool) in &pools {
         let why = match name.as_str() {
             DEFAULT if users.is_empty() => "every imported command uses a semaphore, not a pool",
@@ -116,11 +118,15 @@ pub(super) fn read(source: &Source, others: &[String]) -> anyhow::Result<BTreeMa
     Ok(policies)
 }
 
-fn collect<'a>(source: &'a Source, prefix: &str, heads: &[&str]) -> anyhow::Result<Named<'a>> {
+fn collect<'a>(
+    source: &'a Source,
+    prefix: &str,
+    property_prefixes: &[&str],
+) -> anyhow::Result<Named<'a>> {
     let mut named = Named::new();
     for setting in &source.settings {
         let key = setting.key.strip_prefix(prefix);
-        if let Some((name, property)) = key.and_then(|key| split(key, heads)) {
+        if let Some((name, property)) = key.and_then(|key| split(key, property_prefixes)) {
             named.entry(name.to_owned()).or_default().set(property.to_owned(), setting);
             source.check_name(setting, name, named.len())?;
         }
@@ -129,13 +135,14 @@ fn collect<'a>(source: &'a Source, prefix: &str, heads: &[&str]) -> anyhow::Resu
 }
 
 /// The name and the property in `.name.property` or `[name].property`.
-fn split<'a>(key: &'a str, heads: &[&str]) -> Option<(&'a str, &'a str)> {
+fn split<'a>(key: &'a str, property_prefixes: &[&str]) -> Option<(&'a str, &'a str)> {
     if let Some(bracketed) = key.strip_prefix(".[").or(key.strip_prefix('[')) {
         return bracketed.split_once("].");
     }
     let key = key.strip_prefix('.')?;
     let mut cuts = key.match_indices('.').map(|(at, _)| (&key[..at], &key[at + 1..]));
-    cuts.find(|(_, rest)| heads.iter().any(|head| rest.starts_with(head))).or(key.split_once('.'))
+    cuts.find(|(_, rest)| property_prefixes.iter().any(|start| rest.starts_with(start)))
+        .or(key.split_once('.'))
 }
 
 /// A command's or pool's own properties, and then those of `default`.
@@ -159,13 +166,18 @@ impl Lookup<'_> {
     }
 
     fn number(&self, property: &str, default: u32) -> anyhow::Result<u32> {
-        Ok(self.get(property, whole(0))?.unwrap_or(default))
+        Ok(self.get(property, integer(0))?.unwrap_or(default))
     }
 }
 
-fn policy(guards: &Guards, command: &Lookup, timeout: u32, slots: u32) -> anyhow::Result<Policy> {
-    let has_timeout = command.get("execution.timeout.enabled", switch)?.unwrap_or(true);
-    let has_breaker = command.get("circuitBreaker.enabled", switch)?.unwrap_or(true);
+fn policy(
+    sections: &Sections,
+    command: &Lookup,
+    timeout: u32,
+    slots: u32,
+) -> anyhow::Result<Policy> {
+    let has_timeout = command.get("execution.timeout.enabled", boolean)?.unwrap_or(true);
+    let has_breaker = command.get("circuitBreaker.enabled", boolean)?.unwrap_or(true);
     let breaker = BreakerRules {
         window: Window::Time(window(command)?),
         // No rate can be judged without a call, so 0 means 1.
@@ -175,20 +187,20 @@ fn policy(guards: &Guards, command: &Lookup, timeout: u32, slots: u32) -> anyhow
         open_for: MILLISECOND
             * command.number("circuitBreaker.sleepWindowInMilliseconds", 5_000)?,
         probes: 1,
-        ..plain_breaker()
+        ..base_breaker()
     };
     Ok(Policy {
-        timeout: has_timeout.then(|| guards.timeout(MILLISECOND * timeout)),
-        breaker: has_breaker.then(|| guards.breaker(breaker)),
-        bulkhead: Some(guards.bulkhead(slots, Duration::ZERO)),
+        timeout: has_timeout.then(|| sections.timeout(MILLISECOND * timeout)),
+        breaker: has_breaker.then(|| sections.breaker(breaker)),
+        bulkhead: Some(sections.bulkhead(slots, Duration::ZERO)),
         ..Policy::default()
     })
 }
 
 fn window(command: &Lookup) -> anyhow::Result<Duration> {
-    let millis = command.get(WINDOW, whole(1))?.unwrap_or(10_000);
+    let millis = command.get(WINDOW, integer(1))?.unwrap_or(10_000);
     let written = command.settings("metrics.rollingStats.numBuckets").next();
-    let buckets = command.source.refinement(written, whole(1));
+    let buckets = command.source.lenient_value(written, integer(1));
     if let Some(setting) = written.filter(|_| buckets.is_some()) {
         command.source.warn_at(setting, "not carried over: a window chooses its own buckets");
     }
@@ -238,5 +250,5 @@ fn semaphore(command: &Lookup, zuul: Option<&Zuul>, key: &str) -> anyhow::Result
 fn pool_size(pool: &Lookup) -> anyhow::Result<u32> {
     let [core, maximum, may_grow] = POOL_SIZES;
     let (core, maximum) = (pool.number(core, 10)?, pool.number(maximum, 10)?);
-    Ok(if pool.get(may_grow, switch)? == Some(true) { core.max(maximum) } else { core })
+    Ok(if pool.get(may_grow, boolean)? == Some(true) { core.max(maximum) } else { core })
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use fuseboard_core::policy::FlatKey;
 
 const MAX_DEPTH: usize = 32;
-/// The text read for a whole file. It stops placeholders that multiply without forming a cycle.
+/// The bytes expanded for a whole file. It stops exponential expansion ("billion laughs").
 const MAX_WORK: usize = 16 << 20;
 
 /// A key as Spring compares it: regardless of case, `-` and `_`.
@@ -38,10 +38,10 @@ pub(super) fn is_resilience_key(key: &str) -> bool {
         "spring.cloud.loadbalancer.",
         "spring.cloud.circuitbreaker.",
     ];
-    let plain = relaxed(key);
+    let normalized = relaxed(key);
     is_library_key(key)
-        || plain.contains(".ribbon.")
-        || ROOTS.iter().any(|root| plain.starts_with(root))
+        || normalized.contains(".ribbon.")
+        || ROOTS.iter().any(|root| normalized.starts_with(root))
 }
 
 /// The first part of `a.b` or `[a.a].b`, and the rest.
@@ -77,7 +77,7 @@ impl Placeholders {
         if depth > MAX_DEPTH {
             return Err(format!("its placeholders form a cycle, or nest over {MAX_DEPTH} deep"));
         }
-        // A step costs something however short its text.
+        // The fixed cost bounds the number of steps with empty text too.
         self.work.set(self.work.get() + text.len() + 16);
         if self.work.get() > MAX_WORK && (depth > 0 || text.contains("${")) {
             return Err(format!("the file's placeholders expand to over {} MiB", MAX_WORK >> 20));

@@ -5,12 +5,12 @@
 
 mod documents;
 mod gateways;
-mod guards;
 mod hystrix;
 mod keys;
-mod leftovers;
 mod resilience4j;
+mod sections;
 mod source;
+mod unsupported;
 mod values;
 
 use fuseboard_core::name::ALL;
@@ -49,7 +49,7 @@ pub fn convert(
         policy.rate_limit.get_or_insert(Switch::Off);
         policy.bulkhead.get_or_insert(Switch::Off);
     }
-    leftovers::report(&source);
+    unsupported::report(&source);
     if policies.is_empty() {
         source.warn("found no Resilience4j instance and no Hystrix command");
     }

@@ -19,7 +19,7 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    /// Spares the key the warning that leftovers get.
+    /// Keeps the key from being reported as unsupported.
     pub(super) fn mark_handled(&self) {
         self.handled.set(true);
     }
@@ -96,8 +96,8 @@ impl Source {
         self.parse(setting, parse).map_err(|why| self.error(setting, why))
     }
 
-    /// As [`Self::value`], for a refinement such as jitter, whose bad value is only a warning.
-    pub(super) fn refinement<T>(
+    /// As [`Self::value`], for a minor setting such as jitter, whose bad value is only a warning.
+    pub(super) fn lenient_value<T>(
         &self,
         setting: Option<&Setting>,
         parse: impl FnOnce(&str) -> Result<T, String>,

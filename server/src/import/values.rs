@@ -10,7 +10,7 @@ pub(super) fn text(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
 }
 
-pub(super) fn switch(text: &str) -> Parsed<bool> {
+pub(super) fn boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
@@ -19,11 +19,11 @@ pub(super) fn switch(text: &str) -> Parsed<bool> {
 }
 
 /// A Java `int` of at least `least`.
-pub(super) fn whole(least: u32) -> impl Fn(&str) -> Parsed<u32> {
+pub(super) fn integer(min: u32) -> impl Fn(&str) -> Parsed<u32> {
     move |text| {
         let number = text.parse::<i32>().ok().and_then(|number| u32::try_from(number).ok());
-        let wanted = || format!("a whole number from {least} to {}", i32::MAX);
-        number.filter(|&number| number >= least).ok_or_else(wanted)
+        let wanted = || format!("a whole number from {min} to {}", i32::MAX);
+        number.filter(|&number| number >= min).ok_or_else(wanted)
     }
 }
 
@@ -53,13 +53,13 @@ pub(super) fn one_of(names: &'static [&'static str]) -> impl Fn(&str) -> Parsed<
 }
 
 /// A Spring duration of at least `least`.
-pub(super) fn duration(least: Duration) -> impl Fn(&str) -> Parsed<Duration> {
+pub(super) fn duration(min: Duration) -> impl Fn(&str) -> Parsed<Duration> {
     move |text| {
         let text = text.strip_prefix('+').unwrap_or(text).to_ascii_lowercase();
         let nanos = text.strip_prefix('p').map_or_else(|| with_unit(&text), iso_8601);
         match nanos.map(|nanos| Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))) {
-            Some(time) if time >= least => Ok(time),
-            Some(_) => Err(format!("at least {}", humantime::format_duration(least))),
+            Some(time) if time >= min => Ok(time),
+            Some(_) => Err(format!("at least {}", humantime::format_duration(min))),
             None => Err("a duration as Spring takes it, such as 1500ms, 2s or PT1.5S".to_owned()),
         }
     }

@@ -1,4 +1,4 @@
-//! One request's way through the layer of its protocol.
+//! Sends a request through the HTTP or gRPC layer, and adapts the response.
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -43,7 +43,7 @@ impl Forwarder {
         })
     }
 
-    pub(super) async fn answer(&self, mut request: Request<Incoming>) -> Response {
+    pub(super) async fn forward(&self, mut request: Request<Incoming>) -> Response {
         if let Some(what) = headers::unsupported(&request) {
             let why = format!("fuseboard proxy does not carry {what}\n");
             return (StatusCode::NOT_IMPLEMENTED, why).into_response();
@@ -54,19 +54,20 @@ impl Forwarder {
         let mut response = if is_grpc {
             match self.grpc.clone().call(request).await {
                 Ok(response) => response.map(Body::new),
-                Err(error) => Status::unavailable(no_answer(error)).into_http(),
+                Err(error) => Status::unavailable(describe_upstream_error(error)).into_http(),
             }
         } else {
             match self.http.clone().call(request).await {
                 Ok(response) => response.map(Body::new),
-                Err(error) => error_response(&error.map(no_answer)).map(Body::new),
+                Err(error) => error_response(&error.map(describe_upstream_error)).map(Body::new),
             }
         };
         headers::strip_hop_by_hop(response.headers_mut());
-        // A caller that followed the upstream's own URL would leave the guards behind.
+        // A caller that followed the upstream's own URL would bypass the guards.
         if let Some(location) = response.headers().get(LOCATION)
-            && let answered = response.extensions().get().and_then(|it| self.origin.at(it))
-            && let Some(path) = answered.as_ref().unwrap_or(&self.origin).through_proxy(location)
+            && let answered =
+                response.extensions().get().and_then(|it| self.origin.for_instance(it))
+            && let Some(path) = answered.as_ref().unwrap_or(&self.origin).rewrite_location(location)
         {
             response.headers_mut().insert(LOCATION, path);
         }
@@ -76,8 +77,8 @@ impl Forwarder {
     }
 }
 
-/// The outer errors all say "client error".
-fn no_answer(error: impl Into<BoxError>) -> String {
+/// Uses the root cause, since hyper's outer errors all say "client error".
+fn describe_upstream_error(error: impl Into<BoxError>) -> String {
     let error = error.into();
     format!("no answer from the upstream: {}", anyhow::Error::from_boxed(error).root_cause())
 }

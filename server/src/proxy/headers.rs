@@ -1,4 +1,4 @@
-//! What belongs to one connection and must not pass to the next (RFC 9110, section 7.6.1).
+//! Hop-by-hop headers, and features that the proxy cannot forward (RFC 9110, section 7.6.1).
 
 use http::header::{
     CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE,
@@ -33,7 +33,7 @@ pub(super) fn unsupported(request: &Request<Incoming>) -> Option<&'static str> {
     }
 }
 
-/// gRPC-Web is not: it is plain HTTP, with its status in the body.
+/// False for gRPC-Web, which is plain HTTP, with its status in the body.
 pub(super) fn is_grpc(request: &Request<Incoming>) -> bool {
     request.version() == Version::HTTP_2
         && tokens(request.headers(), CONTENT_TYPE)
@@ -50,7 +50,7 @@ pub(super) fn prepare(request: &mut Request<Incoming>) {
     let takes_trailers = tokens(headers, TE).any(|coding| coding == "trailers");
     strip_hop_by_hop(headers);
     headers.remove(HOST);
-    // The proxy has answered it by the time that it reads the body.
+    // hyper sends `100 Continue` itself when the proxy reads the body.
     headers.remove(EXPECT);
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));

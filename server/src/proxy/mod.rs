@@ -23,7 +23,7 @@ use self::forward::Forwarder;
 pub use self::origin::Origin;
 use crate::transport::{self, Timeouts};
 
-/// Long enough for a live server's policies to cover the first call, and no real delay without one.
+/// Long enough for a live server's policies to cover the first call, and short without a server.
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(1);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -36,7 +36,7 @@ pub struct Route {
     pub to: Origin,
     pub resource: String,
     pub per_method: bool,
-    /// Authorities to trust beside the system's.
+    /// CA certificates to trust beside the system's.
     pub upstream_ca: Option<PathBuf>,
     /// Whether plain HTTP goes over HTTP/2 without negotiation, as gRPC always does.
     pub upstream_http2: bool,
@@ -94,7 +94,7 @@ impl Listener {
         let Self { listener, forwarder, .. } = self;
         let service = tower::service_fn(move |request| {
             let forwarder = Arc::clone(&forwarder);
-            async move { Ok(forwarder.answer(request).await) }
+            async move { Ok(forwarder.forward(request).await) }
         });
         let timeouts = Timeouts {
             keepalive_interval: KEEPALIVE_INTERVAL,

@@ -31,7 +31,7 @@ impl Origin {
     }
 
     /// The URL of one of its instances.
-    pub(super) fn at(&self, instance: &Instance) -> Option<Self> {
+    pub(super) fn for_instance(&self, instance: &Instance) -> Option<Self> {
         let scheme = if instance.is_tls() { Scheme::HTTPS } else { Scheme::HTTP };
         let authority = instance.authority().parse().ok()?;
         Some(Self { scheme, authority, prefix: self.prefix.clone() })
@@ -45,7 +45,7 @@ impl Origin {
     }
 
     /// The proxy's path for a URL or path of this origin. `None` if no request leads there.
-    pub(super) fn through_proxy(&self, location: &HeaderValue) -> Option<HeaderValue> {
+    pub(super) fn rewrite_location(&self, location: &HeaderValue) -> Option<HeaderValue> {
         let location = location.to_str().ok()?;
         let (url, fragment) = location.split_at(location.find('#').unwrap_or(location.len()));
         let url: Uri = url.parse().ok()?;
@@ -66,9 +66,9 @@ impl Origin {
         format!("{path}{query}{fragment}").try_into().ok()
     }
 
-    pub(super) fn locate(&self, asked: &Uri) -> http::Result<Uri> {
+    pub(super) fn upstream_uri(&self, requested: &Uri) -> http::Result<Uri> {
         let uri = Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone());
-        let uri = match (asked.path(), asked.query(), asked.path_and_query()) {
+        let uri = match (requested.path(), requested.query(), requested.path_and_query()) {
             ("*", ..) => uri.path_and_query("*"),
             (.., Some(target)) if self.prefix.is_empty() && target.as_str().starts_with('/') => {
                 uri.path_and_query(target.clone())
@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn every_form_of_target_becomes_one_that_http2_can_carry() {
-        for (asked, plain, prefixed) in [
+        for (requested, plain, prefixed) in [
             ("/a?q=1", "/a?q=1", "/v1/a?q=1"),
             ("http://elsewhere/a", "/a", "/v1/a"),
             ("http://elsewhere", "/", "/v1/"),
@@ -126,8 +126,11 @@ mod tests {
             ("*", "*", "*"),
         ] {
             for (origin, target) in [("http://shop", plain), ("http://shop/v1/", prefixed)] {
-                let uri =
-                    origin.parse::<Origin>().unwrap().locate(&asked.parse().unwrap()).unwrap();
+                let uri = origin
+                    .parse::<Origin>()
+                    .unwrap()
+                    .upstream_uri(&requested.parse().unwrap())
+                    .unwrap();
                 assert_eq!(
                     (uri.host(), uri.path_and_query().unwrap().as_str()),
                     (Some("shop"), target)

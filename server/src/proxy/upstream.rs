@@ -1,4 +1,4 @@
-//! The innermost service. It alone says where an attempt goes, whatever the request names.
+//! The HTTP client below the layers. It picks each attempt's host, whatever the request names.
 
 use std::fs;
 use std::sync::Arc;
@@ -30,9 +30,9 @@ const MAX_IDLE_CONNECTIONS: usize = 256;
 type Pool<B> = Client<HttpsConnector<HttpConnector>, B>;
 
 /// A pool of connections to one origin, or to the instances of one service. Cheap to clone.
-pub(super) struct Upstream<B>(Arc<(Origin, Way<B>)>);
+pub(super) struct Upstream<B>(Arc<(Origin, Routing<B>)>);
 
-enum Way<B> {
+enum Routing<B> {
     Direct(Pool<B>),
     Balanced(Balanced<Pool<B>>),
 }
@@ -62,11 +62,11 @@ impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static> Upstre
             .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
             .http2_only(http2_only)
             .build(connector);
-        let way = match instances {
-            Some(instances) => Way::Balanced(instances.balance(client)),
-            None => Way::Direct(client),
+        let routing = match instances {
+            Some(instances) => Routing::Balanced(instances.balance(client)),
+            None => Routing::Direct(client),
         };
-        Self(Arc::new((origin.clone(), way)))
+        Self(Arc::new((origin.clone(), routing)))
     }
 }
 
@@ -93,14 +93,14 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let (origin, way) = &*self.0;
-        match origin.locate(request.uri()) {
+        let (origin, routing) = &*self.0;
+        match origin.upstream_uri(request.uri()) {
             Ok(uri) => *request.uri_mut() = uri,
             Err(error) => return Either::Right(future::err(error.into()).boxed()),
         }
-        match way {
-            Way::Direct(pool) => Either::Left(pool.request(request).err_into()),
-            Way::Balanced(pool) => Either::Right(pool.clone().oneshot(request).boxed()),
+        match routing {
+            Routing::Direct(pool) => Either::Left(pool.request(request).err_into()),
+            Routing::Balanced(pool) => Either::Right(pool.clone().oneshot(request).boxed()),
         }
     }
 }

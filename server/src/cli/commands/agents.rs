@@ -3,7 +3,7 @@
 use fuseboard_proto::v1::AgentInfo;
 use serde_json::json;
 
-use crate::cli::connection::Target;
+use crate::cli::connection::ConnectOptions;
 use crate::cli::output::{self, Output};
 use crate::cli::queries;
 use crate::cli::values::{self, or_dash};
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
@@ -29,8 +29,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         ));
     }
     let views: Vec<_> = agents.iter().map(view).collect();
-    let whole = json!({"revision": revision, "agents": views, "warnings": queries::show_warnings(&server).await});
-    args.output.print(&whole, || table(&agents, revision))
+    let result = json!({"revision": revision, "agents": views, "warnings": queries::show_warnings(&server).await});
+    args.output.print(&result, || table(&agents, revision))
 }
 
 fn view(agent: &AgentInfo) -> serde_json::Value {
@@ -43,7 +43,7 @@ fn view(agent: &AgentInfo) -> serde_json::Value {
         "unknown_keys": agent.unknown_keys,
         "resources": agent.resources,
         "version": agent.version,
-        "connected_at": values::moment(agent.connected_at).map(values::timestamp),
+        "connected_at": values::system_time(agent.connected_at).map(values::timestamp),
     })
 }
 
@@ -56,7 +56,7 @@ fn table(agents: &[AgentInfo], latest: u64) -> String {
                 or_dash(Some(agent.instance.clone())),
                 agent.revision.to_string(),
                 agent.resources.to_string(),
-                values::age(values::moment(agent.connected_at)),
+                values::age(values::system_time(agent.connected_at)),
                 or_dash(Some(agent.version.clone())),
                 match &agent.refused {
                     Some(ack) => format!("refused revision {}: {}", ack.revision, ack.refusal),

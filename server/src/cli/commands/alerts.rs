@@ -6,7 +6,7 @@ use fuseboard_proto::v1::incident::Tally;
 use fuseboard_proto::v1::{Incident, ListAlertsRequest, ReceiverStatus, TestReceiverRequest};
 use serde_json::{Value, json};
 
-use crate::cli::connection::Target;
+use crate::cli::connection::ConnectOptions;
 use crate::cli::output::{self, Output, count};
 use crate::cli::values::{self, or_dash};
 
@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
@@ -50,8 +50,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             server.namespace
         ));
     }
-    receivers.iter().for_each(warn_of_trouble);
-    warn_of_missing(&incidents, &receivers);
+    receivers.iter().for_each(warn_of_failed_deliveries);
+    warn_of_missing_receivers(&incidents, &receivers);
     let view = json!({
         "alerts": incidents.iter().map(view).collect::<Vec<_>>(),
         "rules": rules,
@@ -60,7 +60,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     args.output.print(&view, || table(&incidents))
 }
 
-fn warn_of_trouble(ReceiverStatus { name, pending, dropped, last_error, .. }: &ReceiverStatus) {
+fn warn_of_failed_deliveries(
+    ReceiverStatus { name, pending, dropped, last_error, .. }: &ReceiverStatus,
+) {
     if !last_error.is_empty() {
         let waiting = count(*pending, "alert waits", "alerts wait");
         output::warn(format_args!(
@@ -73,7 +75,7 @@ fn warn_of_trouble(ReceiverStatus { name, pending, dropped, last_error, .. }: &R
 }
 
 /// A rule outlives its receiver when the server is restarted with another configuration.
-fn warn_of_missing(incidents: &[Incident], receivers: &[ReceiverStatus]) {
+fn warn_of_missing_receivers(incidents: &[Incident], receivers: &[ReceiverStatus]) {
     let named: BTreeSet<_> = incidents.iter().flat_map(|incident| &incident.notify).collect();
     for name in named.into_iter().filter(|name| receivers.iter().all(|it| it.name != **name)) {
         output::warn(format_args!(
@@ -96,7 +98,7 @@ fn view(incident: &Incident) -> Value {
         "resource": incident.resource,
         "status": status(incident),
         "condition": incident.condition,
-        "since": values::moment(incident.since).map(values::timestamp),
+        "since": values::system_time(incident.since).map(values::timestamp),
         "errors": incident.errors,
         "classes": tallies(&incident.classes),
         "services": tallies(&incident.services),
@@ -127,7 +129,7 @@ fn table(incidents: &[Incident]) -> String {
                 incident.rule.clone(),
                 incident.resource.clone(),
                 status(incident).to_owned(),
-                values::age(values::moment(incident.since)),
+                values::age(values::system_time(incident.since)),
                 incident.errors.to_string(),
                 names(&incident.classes),
                 names(&incident.services),

@@ -10,8 +10,8 @@ use fuseboard_core::policy::PolicyFile;
 use fuseboard_proto::v1::{AcceptRequest, ApplyRequest, DeleteRequest, RollbackRequest};
 use serde_json::json;
 
-use crate::cli::connection::{Target, who};
-use crate::cli::diff::Applied;
+use crate::cli::connection::{ConnectOptions, who};
+use crate::cli::diff::Diff;
 use crate::cli::output::{self, Output};
 use crate::cli::{policy_files, rollout, values};
 
@@ -38,13 +38,13 @@ pub(crate) struct ApplyArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 /// It has an exit status of its own, so that a check for drift can tell it from a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("the files differ from the server's policies")]
-pub(crate) struct Differs;
+pub(crate) struct Drift;
 
 pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
     let file = policy_files::load(&args.paths).map_err(|error| {
@@ -55,7 +55,7 @@ pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
             None => error,
         }
     })?;
-    // A generator that failed leaves just such input.
+    // Empty input may come from a generator that failed.
     ensure!(
         !(args.prune && file.policies.is_empty() && file.alerts.is_empty()),
         "the files hold nothing, so --prune would delete all that `{0}` owns; \
@@ -72,13 +72,13 @@ pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
         message: args.write.message.clone().unwrap_or_default(),
         ..rollout::apply_request(&server, &file)
     };
-    let answer = rollout::send(&server, args.dry_run, server.policies().apply(request)).await?;
-    let applied = Applied::new(answer, &file, args.dry_run)?;
-    let printed = args.output.print(&applied, || applied.describe());
-    // The verdict stands even if nobody read the difference to its end.
-    ensure!(!(args.exit_code && applied.differs()), Differs);
+    let response = rollout::send(&server, args.dry_run, server.policies().apply(request)).await?;
+    let diff = Diff::new(response, &file, args.dry_run)?;
+    let printed = args.output.print(&diff, || diff.describe());
+    // The exit status holds even if standard output was closed early.
+    ensure!(!(args.exit_code && diff.differs()), Drift);
     if !args.dry_run {
-        args.write.wait.for_agents(&server, applied.revision).await?;
+        args.write.wait.for_agents(&server, diff.revision).await?;
     }
     printed
 }
@@ -99,7 +99,7 @@ pub(crate) struct DeleteArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn delete(args: DeleteArgs) -> anyhow::Result<()> {
@@ -137,7 +137,7 @@ pub(crate) struct RollbackArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn rollback(args: RollbackArgs) -> anyhow::Result<()> {
@@ -152,28 +152,29 @@ pub(crate) async fn rollback(args: RollbackArgs) -> anyhow::Result<()> {
         message: args.write.message.clone().unwrap_or_default(),
         who: who(),
     };
-    let answer = rollout::send(&server, args.dry_run, server.policies().rollback(request)).await?;
-    let applied =
-        Applied::new(answer.result.unwrap_or_default(), &PolicyFile::default(), args.dry_run)?;
-    // A forgotten or misspelt --owner must not pass for a bad policy undone.
+    let response =
+        rollout::send(&server, args.dry_run, server.policies().rollback(request)).await?;
+    let diff =
+        Diff::new(response.result.unwrap_or_default(), &PolicyFile::default(), args.dry_run)?;
+    // A forgotten or misspelt --owner must not look like a successful rollback.
     ensure!(
-        applied.differs() || answer.other_owners.is_empty(),
+        diff.differs() || response.other_owners.is_empty(),
         "nothing was rolled back: what differs from revision {} belongs to `{}`, not to `{}`\n\
          Name its owner with --owner.",
         args.revision,
-        answer.other_owners.join("`, `"),
+        response.other_owners.join("`, `"),
         args.write.owner
     );
-    let printed = args.output.print(&applied, || applied.describe());
-    if !answer.other_owners.is_empty() {
+    let printed = args.output.print(&diff, || diff.describe());
+    if !response.other_owners.is_empty() {
         output::warn(format_args!(
             "what belongs to `{}` still differs from revision {}; roll that back with --owner",
-            answer.other_owners.join("`, `"),
+            response.other_owners.join("`, `"),
             args.revision
         ));
     }
     if !args.dry_run {
-        args.write.wait.for_agents(&server, applied.revision).await?;
+        args.write.wait.for_agents(&server, diff.revision).await?;
     }
     printed
 }
@@ -190,7 +191,7 @@ pub(crate) struct AcceptArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn accept(args: AcceptArgs) -> anyhow::Result<()> {

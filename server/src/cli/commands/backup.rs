@@ -10,8 +10,8 @@ use serde::Serialize;
 use serde_json::json;
 use tonic::Response;
 
-use crate::cli::backup_file::{Backup, Draft};
-use crate::cli::connection::{Connection, Failure, Target, who};
+use crate::cli::backup_file::{BackupReader, BackupWriter};
+use crate::cli::connection::{ConnectOptions, Connection, RequestError, who};
 use crate::cli::output::{self, Output, count};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub(crate) struct BackupArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    scope: Scope,
+    filter: NamespaceFilter,
 }
 
 #[derive(clap::Args)]
@@ -43,34 +43,34 @@ pub(crate) struct RestoreArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    scope: Scope,
+    filter: NamespaceFilter,
 }
 
 /// The usual options of a server, where no `--namespace` means every namespace.
-struct Scope {
-    target: Target,
+struct NamespaceFilter {
+    target: ConnectOptions,
     only: Option<String>,
 }
 
-impl Scope {
-    /// Keeps what was asked for, of the namespaces that `holder` has.
-    fn narrow<T>(
+impl NamespaceFilter {
+    /// Keeps what was asked for, of the namespaces that `source` has.
+    fn retain<T>(
         &self,
         all: &mut Vec<T>,
         name: fn(&T) -> &str,
-        holder: &str,
+        source: &str,
     ) -> anyhow::Result<()> {
         if let Some(only) = &self.only {
             all.retain(|it| name(it) == only);
-            ensure!(!all.is_empty(), "{holder} has nothing in the namespace `{only}`");
+            ensure!(!all.is_empty(), "{source} has nothing in the namespace `{only}`");
         }
         Ok(())
     }
 }
 
-impl clap::Args for Scope {
+impl clap::Args for NamespaceFilter {
     fn augment_args(command: Command) -> Command {
-        Target::augment_args(command).mut_arg("namespace", |namespace| {
+        ConnectOptions::augment_args(command).mut_arg("namespace", |namespace| {
             namespace.help("Only this namespace, instead of all").hide_default_value(true)
         })
     }
@@ -80,15 +80,15 @@ impl clap::Args for Scope {
     }
 }
 
-impl clap::FromArgMatches for Scope {
+impl clap::FromArgMatches for NamespaceFilter {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let named = matches.value_source("namespace") != Some(ValueSource::DefaultValue);
         let only = matches.get_one::<String>("namespace").filter(|_| named).cloned();
-        Ok(Self { target: Target::from_arg_matches(matches)?, only })
+        Ok(Self { target: ConnectOptions::from_arg_matches(matches)?, only })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|scope| *self = scope)
+        Self::from_arg_matches(matches).map(|filter| *self = filter)
     }
 }
 
@@ -104,22 +104,22 @@ struct Entry {
 fn describe(entries: &[Entry], verb: &str, place: &str) -> String {
     let lines = entries.iter().map(|Entry { name, records, revision }| {
         let revision = revision.map(|it| format!(", now revision {it}")).unwrap_or_default();
-        format!("{}: {}{revision}\n", output::Safe(name), count(*records, "record", "records"))
+        format!("{}: {}{revision}\n", output::Escaped(name), count(*records, "record", "records"))
     });
     let total = count(entries.len(), "namespace", "namespaces");
     format!("{}{verb} {total} {place}.", lines.collect::<String>())
 }
 
-async fn stored_namespaces(server: &Connection) -> Result<Vec<String>, Failure> {
+async fn stored_namespaces(server: &Connection) -> Result<Vec<String>, RequestError> {
     Ok(server.read(server.backups().list(ListNamespacesRequest {})).await?.namespaces)
 }
 
 pub(crate) async fn backup(args: BackupArgs) -> anyhow::Result<()> {
     let unwritable = || format!("cannot write {}", args.file.display());
-    let mut draft = Draft::create(&args.file).with_context(unwritable)?;
-    let server = args.scope.target.connect().await?;
+    let mut writer = BackupWriter::create(&args.file).with_context(unwritable)?;
+    let server = args.filter.target.connect().await?;
     let mut names = stored_namespaces(&server).await?;
-    args.scope.narrow(&mut names, |name| name, "the server")?;
+    args.filter.retain(&mut names, |name| name, "the server")?;
     // A wrong address or token must not replace a good backup with an empty one.
     ensure!(!names.is_empty(), "{} has nothing stored, so no backup was written", server.address);
 
@@ -133,11 +133,11 @@ pub(crate) async fn backup(args: BackupArgs) -> anyhow::Result<()> {
             let part = server.read(async { parts.message().await.map(Response::new) }).await;
             let part = part.with_context(failed)?.context("it ended early").with_context(failed)?;
             (records, last) = (records + part.records.len(), part.last);
-            draft.push(&name, part).with_context(unwritable)?;
+            writer.push(&name, part).with_context(unwritable)?;
         }
         entries.push(Entry { name, records, revision: None });
     }
-    let bytes = draft.finish().with_context(unwritable)?;
+    let bytes = writer.finish().with_context(unwritable)?;
     args.output.print(&json!({"namespaces": entries, "bytes": bytes}), || {
         describe(&entries, "Saved", &format!("to {}", args.file.display()))
     })
@@ -146,15 +146,15 @@ pub(crate) async fn backup(args: BackupArgs) -> anyhow::Result<()> {
 pub(crate) async fn restore(args: RestoreArgs) -> anyhow::Result<()> {
     let file = args.file.display().to_string();
     let unreadable = || format!("cannot restore from {file}");
-    let mut backup = Backup::open(&args.file).with_context(unreadable)?;
+    let mut backup = BackupReader::open(&args.file).with_context(unreadable)?;
     let mut sections = backup.sections.clone();
-    args.scope.narrow(&mut sections, |section| &section.namespace, &file)?;
+    args.filter.retain(&mut sections, |section| &section.namespace, &file)?;
     let mut entries: Vec<_> = (sections.iter())
         .map(|it| Entry { name: it.namespace.clone(), records: it.records, revision: None })
         .collect();
 
     if !args.dry_run {
-        let server = args.scope.target.connect().await?;
+        let server = args.filter.target.connect().await?;
         let mut others = stored_namespaces(&server).await?;
         for (done, section) in sections.iter().enumerate() {
             let failed = || stopped_at(&section.namespace, &entries[..done]);
@@ -163,7 +163,7 @@ pub(crate) async fn restore(args: RestoreArgs) -> anyhow::Result<()> {
             entries[done].revision = Some(revision);
             others.retain(|name| *name != section.namespace);
         }
-        if args.scope.only.is_none() && !others.is_empty() {
+        if args.filter.only.is_none() && !others.is_empty() {
             output::warn(format_args!(
                 "not in the backup, and unchanged: `{}`",
                 others.join("`, `")
@@ -191,8 +191,8 @@ async fn send(
         .await
         .map_err(|it| server.failure(&it))
     {
-        Ok(answer) => Ok(answer.into_inner().revision),
-        Err(lost @ Failure::Unsettled(_)) => {
+        Ok(response) => Ok(response.into_inner().revision),
+        Err(lost @ RequestError::Indeterminate(_)) => {
             Err(anyhow!("{lost}\nIt may have been restored even so. Restoring again is safe."))
         }
         Err(refused) => Err(refused.into()),

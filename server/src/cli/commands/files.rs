@@ -6,7 +6,7 @@ use anyhow::Context;
 use fuseboard::import::{self, Environment, Syntax};
 use fuseboard_core::policy::{MAX_BYTES, PolicySet};
 
-use crate::cli::output::{self, Format, Output, Safe, count};
+use crate::cli::output::{self, Escaped, Format, Output, count};
 use crate::cli::{input, policy_files};
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub(crate) fn check(args: CheckArgs) -> anyhow::Result<()> {
 
 /// Only a whole namespace can be judged, since any other policy may change the caller's `scope`.
 fn warn_of_overruled_limits(set: &PolicySet) {
-    output::warn_of_each(set.overruled_limits().map(|(name, service)| {
+    output::warn_each(set.overruled_limits().map(|(name, service)| {
         format!(
             "`{name}` has a fleet limit, so `limit`, `per` and `strict` do nothing for the caller \
              `{service}`; add `scope: agent` there to give it a limit of its own"
@@ -79,8 +79,8 @@ pub(crate) fn import(args: ImportArgs) -> anyhow::Result<()> {
     // The file outlives the terminal, so it repeats what was left out.
     let mut comments = String::new();
     for warning in warnings {
-        output::warn(Safe(&warning));
-        comments += &format!("# warning: {}\n", Safe(&warning));
+        output::warn(Escaped(&warning));
+        comments += &format!("# warning: {}\n", Escaped(&warning));
     }
     match args.output.format {
         Format::Json => args.output.print(&file, String::new),

@@ -1,6 +1,6 @@
-//! `fuseboard force` and `fuseboard reset`: an operator overrules the breaker, and hands it back.
+//! `fuseboard force` and `fuseboard reset`: set and remove a manual override of a breaker.
 //!
-//! Both warn when they did as asked and calls will still not go the way that the operator expects.
+//! Both warn when another force, shadow mode or an unused name defeats their purpose.
 
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use fuseboard_core::policy::Mode;
 use fuseboard_proto::v1::force_request::End;
 use fuseboard_proto::v1::{ForceRequest, ResetRequest, ResourceStatus, State};
 
-use crate::cli::connection::{Connection, Target, who};
+use crate::cli::connection::{ConnectOptions, Connection, who};
 use crate::cli::output::{self, Output};
-use crate::cli::resources::View;
+use crate::cli::resources::ResourceView;
 use crate::cli::{queries, values};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub(crate) struct ForceArgs {
     #[arg(value_parser = values::name)]
     resource: String,
     #[arg(value_enum, ignore_case = true)]
-    state: Forced,
+    state: ForcedState,
     /// How long the force lasts, such as 10m
     #[arg(long = "for", group = "end", value_name = "DURATION", value_parser = values::duration)]
     duration: Option<Duration>,
@@ -37,11 +37,11 @@ pub(crate) struct ForceArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Forced {
+enum ForcedState {
     /// Refuse every call
     #[value(alias = "forced_open")]
     Open,
@@ -58,8 +58,8 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
         None => (End::Forever(args.forever), "until it is reset".to_owned()),
     };
     let state = match args.state {
-        Forced::Open => State::ForcedOpen,
-        Forced::Disabled => State::Disabled,
+        ForcedState::Open => State::ForcedOpen,
+        ForcedState::Disabled => State::Disabled,
     };
     let server = args.target.connect().await?;
     let request = ForceRequest {
@@ -71,7 +71,7 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
         who: who(),
     };
     let status = server.write(server.states().force(request)).await?.status.unwrap_or_default();
-    args.output.print(&View::of(&status), || {
+    args.output.print(&ResourceView::of(&status), || {
         format!("{} is {} {lasting}.", args.resource, values::state(state))
     })?;
     if state == State::Disabled {
@@ -80,13 +80,13 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
     }
     queries::show_warnings(&server).await;
     // The force is in effect, so a failure from here on must not read as if it were not.
-    if let Err(error) = warn_if_futile(&server, &args.resource, state).await {
+    if let Err(error) = warn_if_ineffective(&server, &args.resource, state).await {
         output::warn(format_args!("cannot tell whom the force reaches: {error:#}"));
     }
     Ok(())
 }
 
-async fn warn_if_futile(server: &Connection, name: &str, state: State) -> anyhow::Result<()> {
+async fn warn_if_ineffective(server: &Connection, name: &str, state: State) -> anyhow::Result<()> {
     let (_, covered) = queries::resources(server, name).await?;
     if covered.iter().all(|status| status.callers == 0) {
         output::warn(format_args!(
@@ -103,19 +103,19 @@ async fn warn_if_futile(server: &Connection, name: &str, state: State) -> anyhow
         let policies = queries::policy_set(server).await?;
         let below = covered.iter().filter(|status| status.state() == state && status.name != name);
         let names = std::iter::once(name).chain(below.map(|status| &*status.name));
-        output::warn_of_each(names.filter(|name| policies.resolve(name).mode == Mode::Shadow).map(|name| {
+        output::warn_each(names.filter(|name| policies.resolve(name).mode == Mode::Shadow).map(|name| {
             format!("`{name}` is in shadow mode, so its calls are counted as refused and still go through")
         }));
     }
     Ok(())
 }
 
-/// Names the forces that rule any of `resources` in place of what was just done to `name`.
+/// Warns of other names' forces that still apply to any of `resources`.
 fn warn_of_other_forces<'a>(name: &str, resources: impl Iterator<Item = &'a ResourceStatus>) {
     let forces = resources.filter_map(|status| status.force.as_ref());
     let others: std::collections::BTreeMap<_, _> =
         forces.filter(|force| force.name != name).map(|force| (&force.name, force)).collect();
-    output::warn_of_each(others.iter().map(|(name, force)| {
+    output::warn_each(others.iter().map(|(name, force)| {
         format!("`{name}` has a force of its own, and stays {}", values::state(force.state()))
     }));
 }
@@ -133,7 +133,7 @@ pub(crate) struct ResetArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn reset(args: ResetArgs) -> anyhow::Result<()> {
@@ -145,7 +145,7 @@ pub(crate) async fn reset(args: ResetArgs) -> anyhow::Result<()> {
         who: who(),
     };
     let status = server.write(server.states().reset(request)).await?.status.unwrap_or_default();
-    args.output.print(&View::of(&status), || {
+    args.output.print(&ResourceView::of(&status), || {
         format!("{} is {}.", args.resource, values::state(status.state()))
     })?;
     queries::show_warnings(&server).await;

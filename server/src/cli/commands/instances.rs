@@ -8,7 +8,7 @@ use fuseboard_proto::v1::{
 };
 use serde_json::{Value, json};
 
-use crate::cli::connection::{Connection, Failure, Target, who};
+use crate::cli::connection::{ConnectOptions, Connection, RequestError, who};
 use crate::cli::output::{self, Output};
 use crate::cli::resources;
 use crate::cli::values::{self, or_dash};
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     id: Option<String>,
     /// List the instance with this status, in place of the one that it reports
     #[arg(long = "override", group = "change", value_name = "STATUS", ignore_case = true)]
-    status: Option<Overridden>,
+    status: Option<OverrideStatus>,
     /// List the instance with the status that it reports again
     #[arg(long, group = "change", conflicts_with = "message")]
     clear_override: bool,
@@ -39,11 +39,11 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Overridden {
+enum OverrideStatus {
     /// No calls: it is taken out on purpose
     #[value(name = "out_of_service", alias = "out-of-service")]
     OutOfService,
@@ -63,7 +63,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     // An instance may return between the two calls, and an older server lists the registered again.
     instances.extend(list(&server, &service, true).await?.0.into_iter().filter(|it| it.removed));
     if let Some(id) = args.id {
-        instances.retain(|instance| own(instance).id == id);
+        instances.retain(|instance| registration(instance).id == id);
         let missing = format!("`{}` has no instance `{id}`", service_name(&service));
         ensure!(!instances.is_empty(), "{missing} in the namespace `{namespace}`");
     }
@@ -74,17 +74,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let views =
         |absent| instances.iter().filter(move |it| it.removed == absent).map(view).collect();
     let [registered, absent]: [Vec<_>; 2] = [false, true].map(views);
-    let whole = json!({"instances": registered, "absent": absent, "registry": resources::health_view(&health)});
-    args.output.print(&whole, || table(&instances))?;
+    let result = json!({"instances": registered, "absent": absent, "registry": resources::health_view(&health)});
+    args.output.print(&result, || table(&instances))?;
     resources::warn_of_self_preservation(&health);
     Ok(())
 }
 
 async fn set_override(server: &Connection, args: Args) -> anyhow::Result<()> {
     let wanted = args.status.map(|status| match status {
-        Overridden::OutOfService => InstanceStatus::OutOfService,
-        Overridden::Down => InstanceStatus::Down,
-        Overridden::Up => InstanceStatus::Up,
+        OverrideStatus::OutOfService => InstanceStatus::OutOfService,
+        OverrideStatus::Down => InstanceStatus::Down,
+        OverrideStatus::Up => InstanceStatus::Up,
     });
     let request = SetOverrideRequest {
         namespace: server.namespace.clone(),
@@ -94,11 +94,12 @@ async fn set_override(server: &Connection, args: Args) -> anyhow::Result<()> {
         who: who(),
         message: args.message.unwrap_or_default(),
     };
-    let answer = server.write(server.registry().set_override(request)).await?;
-    let instance = answer.instance.unwrap_or_default();
-    let (Registration { service, id, .. }, now) = (own(&instance), standing(&instance));
+    let response = server.write(server.registry().set_override(request)).await?;
+    let instance = response.instance.unwrap_or_default();
+    let (Registration { service, id, .. }, now) =
+        (registration(&instance), effective_status(&instance));
     args.output.print(&json!({"instances": [view(&instance)]}), || match wanted {
-        Some(wanted) => format!("{id} of {service} is overridden to {}.", spelled(wanted)),
+        Some(wanted) => format!("{id} of {service} is overridden to {}.", status_name(wanted)),
         None => format!("{id} of {service} has no override, and is {now}."),
     })?;
     if !instance.removed && wanted.is_some_and(|wanted| instance.status() != wanted) {
@@ -119,7 +120,7 @@ async fn list(
     server: &Connection,
     service: &str,
     absent: bool,
-) -> Result<(Vec<Instance>, RegistryHealth), Failure> {
+) -> Result<(Vec<Instance>, RegistryHealth), RequestError> {
     let mut request = ListInstancesRequest {
         namespace: server.namespace.clone(),
         service: service.to_owned(),
@@ -137,44 +138,44 @@ async fn list(
     }
 }
 
-fn own(instance: &Instance) -> &Registration {
+fn registration(instance: &Instance) -> &Registration {
     static NONE: std::sync::LazyLock<Registration> = std::sync::LazyLock::new(Default::default);
     instance.registration.as_ref().unwrap_or(&NONE)
 }
 
 /// A status that only a newer server knows is `unknown`.
-fn spelled(status: InstanceStatus) -> &'static str {
+fn status_name(status: InstanceStatus) -> &'static str {
     status.known().unwrap_or(Status::Unknown).as_str()
 }
 
-fn standing(instance: &Instance) -> &'static str {
-    if instance.removed { "absent" } else { spelled(instance.status()) }
+fn effective_status(instance: &Instance) -> &'static str {
+    if instance.removed { "absent" } else { status_name(instance.status()) }
 }
 
 fn view(instance: &Instance) -> Value {
-    let own = own(instance);
+    let registered = registration(instance);
     json!({
-        "service": own.service,
-        "id": own.id,
-        "status": standing(instance),
-        "reported_status": spelled(own.status()),
-        "override": instance.status_override.as_ref().map(|word| json!({
-            "status": spelled(word.status()),
-            "who": word.who,
-            "message": word.message,
-            "at": values::moment(word.at).map(values::timestamp),
-            "until": values::moment(instance.override_until).map(values::timestamp),
+        "service": registered.service,
+        "id": registered.id,
+        "status": effective_status(instance),
+        "reported_status": status_name(registered.status()),
+        "override": instance.status_override.as_ref().map(|it| json!({
+            "status": status_name(it.status()),
+            "who": it.who,
+            "message": it.message,
+            "at": values::system_time(it.at).map(values::timestamp),
+            "until": values::system_time(instance.override_until).map(values::timestamp),
         })),
         "suspect": instance.suspect,
         "stale": instance.stale,
-        "host": own.host,
-        "port": own.port,
-        "tls": own.tls,
-        "zone": Some(&own.zone).filter(|zone| !zone.is_empty()),
-        "metadata": own.metadata,
-        "renew_every": values::span(own.renew_every).map(values::exact),
-        "lease": values::span(own.lease).map(values::exact),
-        "registered_at": values::moment(instance.registered_at).map(values::timestamp),
+        "host": registered.host,
+        "port": registered.port,
+        "tls": registered.tls,
+        "zone": Some(&registered.zone).filter(|zone| !zone.is_empty()),
+        "metadata": registered.metadata,
+        "renew_every": values::std_duration(registered.renew_every).map(values::exact),
+        "lease": values::std_duration(registered.lease).map(values::exact),
+        "registered_at": values::system_time(instance.registered_at).map(values::timestamp),
     })
 }
 
@@ -182,35 +183,39 @@ fn table(instances: &[Instance]) -> String {
     output::table(
         ["SERVICE", "ID", "STATUS", "ADDRESS", "ZONE", "AGE", "NOTES"],
         instances.iter().map(|instance| {
-            let own = own(instance);
-            let known = fuseboard_core::registry::Registration::try_from(own.clone());
+            let registered = registration(instance);
+            let known = fuseboard_core::registry::Registration::try_from(registered.clone());
             [
-                own.service.clone(),
-                own.id.clone(),
-                standing(instance).to_owned(),
-                or_dash(known.ok().map(|own| own.authority())),
-                or_dash(Some(own.zone.clone())),
-                values::age(values::moment(instance.registered_at).filter(|_| !instance.removed)),
+                registered.service.clone(),
+                registered.id.clone(),
+                effective_status(instance).to_owned(),
+                or_dash(known.ok().map(|registered| registered.authority())),
+                or_dash(Some(registered.zone.clone())),
+                values::age(
+                    values::system_time(instance.registered_at).filter(|_| !instance.removed),
+                ),
                 notes(instance),
             ]
         }),
     )
 }
 
-/// What the status does not say, most urgent first.
+/// The NOTES column, most urgent first.
 fn notes(instance: &Instance) -> String {
-    let overridden = instance.status_override.as_ref().map(|word| {
-        let author = values::attribution(&word.who, &word.message);
-        format!("overridden to {}{author}", spelled(word.status()))
+    let overridden = instance.status_override.as_ref().map(|it| {
+        let author = values::attribution(&it.who, &it.message);
+        format!("overridden to {}{author}", status_name(it.status()))
     });
-    if let Some(until) = values::moment(instance.override_until).map(values::timestamp) {
+    if let Some(until) = values::system_time(instance.override_until).map(values::timestamp) {
         return format!("if it returns by {until}, it is {}", overridden.unwrap_or_default());
     }
     let notes = [
         instance.stale.then(|| "stale: its lease has ended".to_owned()),
         instance.suspect.then(|| "suspect: its agent is gone".to_owned()),
-        (own(instance).port == 0).then(|| "no port, so no calls".to_owned()),
-        overridden.map(|note| format!("reports {}; {note}", spelled(own(instance).status()))),
+        (registration(instance).port == 0).then(|| "no port, so no calls".to_owned()),
+        overridden.map(|note| {
+            format!("reports {}; {note}", status_name(registration(instance).status()))
+        }),
     ];
     notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

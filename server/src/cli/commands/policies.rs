@@ -6,7 +6,7 @@ use fuseboard_proto::v1::revision_info::Change;
 use fuseboard_proto::v1::{GetRequest, HistoryRequest, RevisionInfo};
 use serde_json::json;
 
-use crate::cli::connection::Target;
+use crate::cli::connection::ConnectOptions;
 use crate::cli::diff::Kind;
 use crate::cli::output::{self, Format, Output};
 use crate::cli::queries;
@@ -33,7 +33,7 @@ pub(crate) struct GetArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn get(args: GetArgs) -> anyhow::Result<()> {
@@ -66,7 +66,7 @@ pub(crate) struct HistoryArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn history(args: HistoryArgs) -> anyhow::Result<()> {
@@ -98,7 +98,7 @@ fn view(info: &RevisionInfo) -> serde_json::Value {
         |it: &Change| json!({"name": it.name, "alert": it.alert, "change": Kind::from(it.kind())});
     json!({
         "revision": info.revision,
-        "at": values::moment(info.at).map(values::timestamp),
+        "at": values::system_time(info.at).map(values::timestamp),
         "who": info.who,
         "owner": info.owner,
         "message": info.message,
@@ -110,8 +110,8 @@ fn view(info: &RevisionInfo) -> serde_json::Value {
 
 fn table(revisions: &[RevisionInfo]) -> String {
     let rows = revisions.iter().map(|info| {
-        let at =
-            values::moment(info.at).map(|at| humantime::format_rfc3339_seconds(at).to_string());
+        let at = values::system_time(info.at)
+            .map(|at| humantime::format_rfc3339_seconds(at).to_string());
         let rollback = info.rolled_back_to.map(|target| format!("(rollback to {target}) "));
         [
             info.revision.to_string(),

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, ensure};
 use fuseboard::proxy::{Origin, Proxy, Route};
 use serde::Deserialize;
 
-use crate::cli::connection::Location;
+use crate::cli::connection::ClientOptions;
 use crate::cli::input::{self, Input};
 use crate::cli::logging::Logging;
 use crate::cli::{output, policy_files, process, values};
@@ -44,7 +44,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
-    location: Location,
+    client: ClientOptions,
 }
 
 #[derive(clap::Args)]
@@ -96,7 +96,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
              Listen on 127.0.0.1, or add --insecure if only trusted hosts can reach it."
         );
     }
-    let mut agent = args.location.agent(&args.service);
+    let mut agent = args.client.agent(&args.service);
     if let Some(path) = args.defaults {
         let (defaults, _) = policy_files::load_complete(&[path])?;
         agent = agent.defaults(output::yaml(&defaults)?);
@@ -151,8 +151,8 @@ impl RouteEntry {
 
 /// The routes in the file's order. Paths in it start from its own folder.
 fn load_routes(path: &Path) -> anyhow::Result<Vec<Route>> {
-    let Input { origin, text, damaged } = input::read(path, "a routes file", MAX_ROUTES_BYTES)?;
-    ensure!(!damaged, "{origin}: this is not UTF-8 text; save it as UTF-8");
+    let Input { origin, text, is_lossy } = input::read(path, "a routes file", MAX_ROUTES_BYTES)?;
+    ensure!(!is_lossy, "{origin}: this is not UTF-8 text; save it as UTF-8");
     let file: RoutesFile = serde_saphyr::from_str(&text)
         .map_err(|error| anyhow!("{origin}: {}", error.without_snippet()))?;
     ensure!(!file.routes.is_empty(), "{origin}: `routes` is empty");

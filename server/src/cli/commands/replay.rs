@@ -11,7 +11,7 @@ use fuseboard_core::{State, Time};
 use serde::Serialize;
 use serde_json::Number;
 
-use crate::cli::output::{self, Output, Safe, count};
+use crate::cli::output::{self, Escaped, Output, count};
 use crate::cli::{input, policy_files};
 
 const MAX_BYTES: usize = 64 << 20;
@@ -19,7 +19,7 @@ const MAX_BYTES: usize = 64 << 20;
 const MAX_MILLIS: f64 = 1e13;
 const COLUMNS: [&str; 3] = ["time_ms", "duration_ms", "outcome"];
 /// How far down the header may be, below a title or notes.
-const HEADER_WITHIN: usize = 20;
+const MAX_HEADER_LINE: usize = 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -65,7 +65,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Some(service) => policies.resolve_for(&args.resource, service, &PolicySet::default()),
         None => policies.resolve(&args.resource),
     };
-    let resource = Safe(&args.resource);
+    let resource = Escaped(&args.resource);
     ensure!(rules.covered, "no policy covers `{resource}`");
     ensure!(
         rules.breaker.is_some(),
@@ -149,20 +149,21 @@ struct Header {
     separator: u8,
     width: usize,
     /// Where each of [`COLUMNS`] is.
-    places: [usize; 3],
+    indexes: [usize; 3],
 }
 
 impl Header {
     fn find(text: &str) -> anyhow::Result<Self> {
         // `Time (ms)` is `time_ms`.
-        let bare = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let normalize =
+            |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
         let (mut offset, mut missing) = (0, COLUMNS.to_vec());
-        for line in text.split_inclusive('\n').take(HEADER_WITHIN) {
+        for line in text.split_inclusive('\n').take(MAX_HEADER_LINE) {
             for separator in *b",;\t|" {
                 let Some(Ok(row)) = reader(line, separator).records().next() else { continue };
-                let names: Vec<_> = row.iter().map(bare).collect();
+                let names: Vec<_> = row.iter().map(normalize).collect();
                 let found = COLUMNS.map(|column| {
-                    let wanted = bare(column);
+                    let wanted = normalize(column);
                     (0..names.len()).filter(|&at| names[at] == wanted).collect::<Vec<_>>()
                 });
                 let with = |count: fn(usize) -> bool| -> Vec<_> {
@@ -172,9 +173,10 @@ impl Header {
                 let (absent, twice) = (with(|count| count == 0), with(|count| count > 1));
                 if absent.is_empty() {
                     ensure!(twice.is_empty(), "the header has {} twice", twice.join(" and "));
-                    let places = found.map(|at| at[0]);
-                    return Ok(Self { offset, separator, width: row.len(), places });
+                    let indexes = found.map(|at| at[0]);
+                    return Ok(Self { offset, separator, width: row.len(), indexes });
                 }
+                // The error names what the closest candidate lacks.
                 if absent.len() < missing.len() {
                     missing = absent;
                 }
@@ -202,7 +204,7 @@ impl Header {
             !row.iter().any(|cell| cell.lines().skip(1).any(is_row)),
             "a quote is not closed, and swallows the rows below"
         );
-        let cell = |column: usize| row.get(self.places[column]).unwrap_or_default();
+        let cell = |column: usize| row.get(self.indexes[column]).unwrap_or_default();
         let time = |column: usize| parse_millis(cell(column), separator).context(COLUMNS[column]);
         Ok(Call {
             start: Time::ZERO + time(0)?,
@@ -248,6 +250,6 @@ fn parse_millis(cell: &str, separator: char) -> anyhow::Result<Duration> {
 fn unexpected(wanted: &str, cell: &str) -> anyhow::Error {
     match cell {
         "" => anyhow!("expected {wanted}, found an empty cell"),
-        _ => anyhow!("expected {wanted}, found `{}`", Safe(&format!("{cell:.40}"))),
+        _ => anyhow!("expected {wanted}, found `{}`", Escaped(&format!("{cell:.40}"))),
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
-    cluster: Cluster,
+    cluster: ClusterArgs,
 }
 
 fn host_name(text: &str) -> anyhow::Result<String> {
@@ -63,7 +63,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
     let stop = process::stop_signal()?;
-    let hangups = process::Hangups::catch()?;
+    let sighup = process::Sighup::catch()?;
     let config = args.config.as_deref().map(Config::read).transpose()?;
     let mut options =
         args.cluster.options()?.unwrap_or_else(|| Options::new(args.data)).listen(args.listen);
@@ -97,7 +97,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let _ = output::print(format_args!("listening on {}", server.addr()));
     tokio::select! {
         () = stop => {}
-        never = config::follow(config, &server, hangups) => match never {},
+        never = config::reload_on_change(config, &server, sighup) => match never {},
     }
     server.stop().await;
     Ok(())
@@ -105,7 +105,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
-struct Cluster {
+struct ClusterArgs {
     /// Keep everything in this etcd, with any number of other servers; commas separate its members
     #[arg(long, env = "FUSEBOARD_ETCD", value_name = "URLS", value_delimiter = ',')]
     etcd: Vec<String>,
@@ -137,7 +137,7 @@ struct Cluster {
     etcd_lease: Option<Duration>,
 }
 
-impl Cluster {
+impl ClusterArgs {
     /// The options of a cluster's server, if this is one.
     fn options(self) -> anyhow::Result<Option<Options>> {
         if self.etcd.is_empty() {

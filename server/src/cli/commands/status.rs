@@ -7,13 +7,13 @@ use fuseboard_proto::v1::{
 };
 use serde_json::json;
 
-use crate::cli::connection::{Connection, Failure, Target};
-use crate::cli::output::{self, Output, Safe};
-use crate::cli::resources::{self, View};
+use crate::cli::connection::{ConnectOptions, Connection, RequestError};
+use crate::cli::output::{self, Escaped, Output};
+use crate::cli::resources::{self, ResourceView};
 use crate::cli::{queries, values};
 
 /// The callers in trouble that the text names. JSON has all that the server sent.
-const NAMED: usize = 10;
+const MAX_LISTED_CALLERS: usize = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -26,7 +26,7 @@ pub(crate) struct StatusArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn status(args: StatusArgs) -> anyhow::Result<()> {
@@ -34,7 +34,7 @@ pub(crate) async fn status(args: StatusArgs) -> anyhow::Result<()> {
     let resource = args.resource.as_deref().unwrap_or("");
     let (revision, resources) = queries::resources(&server, resource).await?;
     if resources.is_empty() {
-        resources::note_nothing(&server, resource);
+        resources::note_no_resources(&server, resource);
     }
     // Only a row that is closed in spite of trouble needs the policies to explain it.
     let policies = match resources.iter().any(resources::is_closed_in_trouble) {
@@ -48,17 +48,17 @@ pub(crate) async fn status(args: StatusArgs) -> anyhow::Result<()> {
             .ok(),
         false => None,
     };
-    let views: Vec<_> = resources.iter().map(View::of).collect();
+    let views: Vec<_> = resources.iter().map(ResourceView::of).collect();
     let health = registry_health(&server).await?;
     let registry = resources::health_view(&health);
     let warnings = queries::show_warnings(&server).await;
-    let whole = json!({"revision": revision, "resources": views, "registry": registry, "warnings": warnings});
-    args.output.print(&whole, || resources::table(&resources, policies.as_ref()))?;
+    let result = json!({"revision": revision, "resources": views, "registry": registry, "warnings": warnings});
+    args.output.print(&result, || resources::table(&resources, policies.as_ref()))?;
     resources::warn_of_self_preservation(&health);
     Ok(())
 }
 
-async fn registry_health(server: &Connection) -> Result<RegistryHealth, Failure> {
+async fn registry_health(server: &Connection) -> Result<RegistryHealth, RequestError> {
     let namespace = server.namespace.clone();
     let request = ListInstancesRequest { namespace, page_size: 1, ..Default::default() };
     Ok(server.read(server.registry().list(request)).await?.health.unwrap_or_default())
@@ -75,15 +75,15 @@ pub(crate) struct ExplainArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn explain(args: ExplainArgs) -> anyhow::Result<()> {
     let server = args.target.connect().await?;
     let request =
         ExplainRequest { namespace: server.namespace.clone(), resource: args.resource.clone() };
-    let mut answer = server.read(server.states().explain(request)).await?;
-    let found = answer.status.take().unwrap_or_default();
+    let mut response = server.read(server.states().explain(request)).await?;
+    let found = response.status.take().unwrap_or_default();
     if found.callers == 0 {
         let (_, below) = queries::resources(&server, &args.resource).await?;
         match below.iter().find(|other| other.callers > 0) {
@@ -92,13 +92,13 @@ pub(crate) async fn explain(args: ExplainArgs) -> anyhow::Result<()> {
                 other.name
             )),
             None if below.is_empty() && !found.has_policy => {
-                resources::note_nothing(&server, &args.resource)
+                resources::note_no_resources(&server, &args.resource)
             }
             None => {}
         }
     }
 
-    let callers = answer.callers.iter().map(|caller| {
+    let callers = response.callers.iter().map(|caller| {
         let window = caller.window.unwrap_or_default();
         json!({
             "service": caller.service,
@@ -109,7 +109,7 @@ pub(crate) async fn explain(args: ExplainArgs) -> anyhow::Result<()> {
             "window": {"calls": window.calls, "failures": window.failures, "slow": window.slow},
         })
     });
-    let services = answer.services.iter().map(|it| {
+    let services = response.services.iter().map(|it| {
         json!({
             "service": it.service,
             "callers": it.callers,
@@ -119,35 +119,35 @@ pub(crate) async fn explain(args: ExplainArgs) -> anyhow::Result<()> {
             "shadowed": it.shadowed,
         })
     });
-    let mut view = serde_json::to_value(View::of(&found))?;
-    view["revision"] = json!(answer.revision);
-    view["reasons"] = json!(answer.reasons);
+    let mut view = serde_json::to_value(ResourceView::of(&found))?;
+    view["revision"] = json!(response.revision);
+    view["reasons"] = json!(response.reasons);
     view["services"] = services.collect();
     view["instances"] = callers.collect();
-    view["policy"] = json!(answer.policy.take().map(Policy::try_from).transpose()?);
-    args.output.print(&view, || describe(&found, &answer))
+    view["policy"] = json!(response.policy.take().map(Policy::try_from).transpose()?);
+    args.output.print(&view, || describe(&found, &response))
 }
 
-fn describe(status: &ResourceStatus, answer: &ExplainResponse) -> String {
+fn describe(status: &ResourceStatus, response: &ExplainResponse) -> String {
     let since =
-        values::moment(status.since).map(|since| format!(" for {}", values::age(Some(since))));
+        values::system_time(status.since).map(|since| format!(" for {}", values::age(Some(since))));
     let state = values::state(status.state());
     let mut parts = vec![
         format!(
             "{} is {state}{}, under revision {}.",
-            Safe(&status.name),
+            Escaped(&status.name),
             since.unwrap_or_default(),
-            answer.revision
+            response.revision
         ),
-        answer
+        response
             .reasons
             .iter()
-            .map(|reason| format!("  {}", Safe(reason)))
+            .map(|reason| format!("  {}", Escaped(reason)))
             .collect::<Vec<_>>()
             .join("\n"),
     ];
-    if !answer.services.is_empty() {
-        let rows = answer.services.iter().map(|it| {
+    if !response.services.is_empty() {
+        let rows = response.services.iter().map(|it| {
             let [ok, failed, refused, shadowed] =
                 [it.successes, it.failures, it.refused, it.shadowed].map(|n| n.to_string());
             [it.service.clone(), it.callers.to_string(), ok, failed, refused, shadowed]
@@ -158,7 +158,7 @@ fn describe(status: &ResourceStatus, answer: &ExplainResponse) -> String {
         );
         parts.push(format!("Calls in the last 30 to 60 s:\n{table}"));
     }
-    let troubled: Vec<_> = answer
+    let troubled: Vec<_> = response
         .callers
         .iter()
         .filter(|it| it.suffering || it.local_state() != State::Closed)
@@ -176,10 +176,10 @@ fn describe(status: &ResourceStatus, answer: &ExplainResponse) -> String {
         };
         let table = output::table(
             ["SERVICE", "INSTANCE", "OWN BREAKER", "FAILED"],
-            troubled.iter().take(NAMED).map(row),
+            troubled.iter().take(MAX_LISTED_CALLERS).map(row),
         );
-        let which = if troubled.len() > NAMED {
-            format!("The {NAMED} callers")
+        let which = if troubled.len() > MAX_LISTED_CALLERS {
+            format!("The {MAX_LISTED_CALLERS} callers")
         } else {
             "Callers".to_owned()
         };

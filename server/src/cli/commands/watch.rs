@@ -14,12 +14,12 @@ use fuseboard_proto::v1::{
 };
 use serde_json::json;
 
-use crate::cli::connection::{Connection, Failure, Target};
-use crate::cli::output::{self, Output, Safe};
+use crate::cli::connection::{ConnectOptions, Connection, RequestError};
+use crate::cli::output::{self, Escaped, Output};
 use crate::cli::{resources, values};
 
-const RETRY_GAP: Duration = Duration::from_millis(500);
-/// Longer names push their own line out, and leave the other lines alone.
+const RECONNECT_DELAY: Duration = Duration::from_millis(500);
+/// A longer name overflows its column, and does not widen it.
 const MAX_NAME_WIDTH: usize = 40;
 
 #[derive(clap::Args)]
@@ -33,22 +33,22 @@ pub(crate) struct WatchArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn watch(args: WatchArgs) -> anyhow::Result<()> {
     let mut server = args.target.connect().await?;
-    let mut watch = Watch::new(args.output, args.resource.unwrap_or_default());
+    let mut watch = EventPrinter::new(args.output, args.resource.unwrap_or_default());
     loop {
         let Err(error) = watch.follow(&server).await;
-        if !matches!(error.downcast_ref(), Some(Failure::Unsettled(_))) {
+        if !matches!(error.downcast_ref(), Some(RequestError::Indeterminate(_))) {
             return Err(error);
         }
         if watch.connected.replace(false) != Some(false) {
             output::warn(format_args!("{error}; trying again"));
         }
         server = loop {
-            tokio::time::sleep(RETRY_GAP).await;
+            tokio::time::sleep(RECONNECT_DELAY).await;
             if let Ok(server) = args.target.connect().await {
                 break server;
             }
@@ -73,7 +73,7 @@ pub(crate) struct EventsArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: ConnectOptions,
 }
 
 pub(crate) async fn events(args: EventsArgs) -> anyhow::Result<()> {
@@ -88,7 +88,10 @@ pub(crate) async fn events(args: EventsArgs) -> anyhow::Result<()> {
     loop {
         let page = server.read(server.states().events(request.clone())).await?;
         let offered = events.len() + page.events.len();
-        events.extend(page.events.into_iter().take_while(|event| values::moment(event.at) >= from));
+        events.extend(
+            page.events.into_iter().take_while(|event| values::system_time(event.at) >= from),
+        );
+        // Pages run from newest to oldest, so one that --since cut short is the last.
         if page.next_page_token.is_empty() || events.len() < offered || events.len() > limit {
             break;
         }
@@ -103,12 +106,12 @@ pub(crate) async fn events(args: EventsArgs) -> anyhow::Result<()> {
         output::note(format_args!("These are the newest {limit}; --limit or --since shows more."));
         events.truncate(limit);
     }
-    let mut lines = Watch::new(args.output, request.resource);
-    events.iter().for_each(|event| lines.make_room(&event.resource));
+    let mut lines = EventPrinter::new(args.output, request.resource);
+    events.iter().for_each(|event| lines.widen_name_column(&event.resource));
     events.iter().rev().try_for_each(|event| lines.event(event))
 }
 
-struct Watch {
+struct EventPrinter {
     output: Output,
     resource: String,
     /// `None` before the first stream.
@@ -118,7 +121,7 @@ struct Watch {
     not_closed: BTreeSet<String>,
 }
 
-impl Watch {
+impl EventPrinter {
     fn new(output: Output, resource: String) -> Self {
         Self { output, resource, connected: None, name_width: 0, not_closed: BTreeSet::new() }
     }
@@ -136,7 +139,7 @@ impl Watch {
                     if !more {
                         self.announce(server, resync);
                         if resources.is_empty() {
-                            resources::note_nothing(server, &self.resource);
+                            resources::note_no_resources(server, &self.resource);
                         }
                         self.snapshot(std::mem::take(&mut resources))?;
                     }
@@ -163,7 +166,7 @@ impl Watch {
         let mut gone = std::mem::take(&mut self.not_closed);
         for status in &resources {
             gone.remove(&status.name);
-            self.make_room(&status.name);
+            self.widen_name_column(&status.name);
         }
         let closed =
             |name| ResourceStatus { name, state: State::Closed.into(), ..Default::default() };
@@ -195,12 +198,12 @@ impl Watch {
             details["who"] = json!(event.who);
             details["message"] = json!(event.message);
         }
-        let at = values::moment(event.at).unwrap_or_else(SystemTime::now);
-        self.make_room(&event.resource);
+        let at = values::system_time(event.at).unwrap_or_else(SystemTime::now);
+        self.widen_name_column(&event.resource);
         self.line(at, &event.resource, event.state(), details, &why(event))
     }
 
-    fn make_room(&mut self, name: &str) {
+    fn widen_name_column(&mut self, name: &str) {
         self.name_width = self.name_width.max(name.chars().count().min(MAX_NAME_WIDTH));
     }
 
@@ -229,7 +232,7 @@ impl Watch {
         let (at, state, width) = (&values::timestamp(at), values::state(state), self.name_width);
         self.output.print_item(&Line { resource, state, at, details }, || {
             let line = format!("{at}  {resource:width$}  {state:11}  {why}");
-            Safe(line.trim_end()).to_string()
+            Escaped(line.trim_end()).to_string()
         })
     }
 }

@@ -9,14 +9,14 @@ use serde_json::{Map, Value};
 use super::fields::{Fields, Files, variable};
 
 /// Stands in for a secret while the rest of its entry is checked.
-const NO_SECRET: &str = "not-the-secret-of-any-token";
+const PLACEHOLDER_SECRET: &str = "not-the-secret-of-any-token";
 
 /// The key `tokens`. A token works only while its own entry and secret are there and right.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Tokens {
     /// Once true it stays so, or removing the last token would let everybody in.
     required: bool,
-    /// Each entry as it is written, and what came of it.
+    /// Each entry as it is written, and its token.
     entries: Vec<(Value, Result<Token, Revoked>)>,
 }
 
@@ -32,9 +32,9 @@ enum Cause {
     /// Its file is missing or empty.
     Removed,
     /// The entry or its file has a mistake.
-    Wrong,
-    /// The reading failed in a way that says nothing of the file, as for a lack of descriptors.
-    Unknown,
+    Invalid,
+    /// An I/O error that is not the file's fault, such as too many open files.
+    Transient,
 }
 
 impl Revoked {
@@ -44,17 +44,17 @@ impl Revoked {
 }
 
 impl Tokens {
-    /// The tokens that follow these, which are in force.
-    pub(super) fn read_again(
+    /// Reads the tokens again. `self` has those in use.
+    pub(super) fn reload(
         &self,
         written: Option<&Value>,
         files: &mut Files,
-        mistakes: &mut Vec<anyhow::Error>,
+        errors: &mut Vec<anyhow::Error>,
     ) -> Self {
         let required = self.required || written.is_some();
         let list = written.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
         if required && list.is_empty() {
-            mistakes.push(anyhow!(match written {
+            errors.push(anyhow!(match written {
                 Some(_) => "tokens: expected a list of one token or more",
                 None => "every token is revoked; serving without tokens needs a restart",
             }));
@@ -62,11 +62,12 @@ impl Tokens {
         let mut entries = Vec::new();
         for entry in list {
             let mut read = token(entry.clone(), files)
-                .unwrap_or_else(|why| Err(Revoked::new(&why, Cause::Wrong)));
-            if let Err(Revoked { why, cause: Cause::Unknown }) = &read
+                .unwrap_or_else(|why| Err(Revoked::new(&why, Cause::Invalid)));
+            // A transient error must not revoke a token whose entry has not changed.
+            if let Err(Revoked { why, cause: Cause::Transient }) = &read
                 && let Some((_, Ok(last))) = self.entries.iter().find(|(it, _)| it == entry)
             {
-                mistakes.push(anyhow!("tokens[{}]: {why}", entries.len() + 1));
+                errors.push(anyhow!("tokens[{}]: {why}", entries.len() + 1));
                 read = Ok(last.clone());
             }
             entries.push((entry.clone(), read));
@@ -74,11 +75,11 @@ impl Tokens {
         // Of two with the same secret, the one in force stays, so that a copy changes no rights.
         let mut reads: Vec<_> = entries.iter_mut().map(|(_, read)| read).collect();
         reads.sort_by_cached_key(|read| !self.entries.iter().any(|(_, last)| last == &**read));
-        let mut so_far = Access::default();
+        let mut accepted = Access::default();
         for read in reads {
-            match read.clone().map(|token| so_far.clone().token(token)) {
-                Ok(Ok(more)) => so_far = more,
-                Ok(Err(why)) => *read = Err(Revoked::new(&why.into(), Cause::Wrong)),
+            match read.clone().map(|token| accepted.clone().token(token)) {
+                Ok(Ok(more)) => accepted = more,
+                Ok(Err(why)) => *read = Err(Revoked::new(&why.into(), Cause::Invalid)),
                 Err(_) => {}
             }
         }
@@ -88,9 +89,9 @@ impl Tokens {
     /// A token that was revoked must not keep a server from restarting, but a mistake should.
     pub(super) fn check_at_start(&self) -> anyhow::Result<()> {
         let none_left = self.entries.iter().all(|(_, read)| read.is_err());
-        let mistake = (self.revoked().find(|(_, cause)| *cause != Cause::Removed))
+        let error = (self.revoked().find(|(_, cause)| *cause != Cause::Removed))
             .or_else(|| self.revoked().find(|_| none_left));
-        mistake.map_or(Ok(()), |(why, _)| Err(anyhow!(why)))
+        error.map_or(Ok(()), |(why, _)| Err(anyhow!(why)))
     }
 
     pub(super) fn add_to(&self, access: Access) -> anyhow::Result<Access> {
@@ -125,16 +126,16 @@ fn token(entry: Value, files: &mut Files) -> anyhow::Result<Result<Token, Revoke
         (None, Some(path), None) => path,
         _ => bail!("give exactly one of `token`, `token_file` and `token_env`"),
     };
-    with(NO_SECRET)?;
+    with(PLACEHOLDER_SECRET)?;
     let (why, cause) = match files.read(path) {
         Ok(secret) if secret.trim().is_empty() => (anyhow!("{path} is empty"), Cause::Removed),
         Ok(secret) => return with(&secret).context("token_file").map(Ok),
         Err(why) => match why.downcast_ref().map(io::Error::kind) {
             Some(ErrorKind::NotFound | ErrorKind::NotADirectory) => (why, Cause::Removed),
             Some(ErrorKind::PermissionDenied | ErrorKind::IsADirectory) | None => {
-                (why, Cause::Wrong)
+                (why, Cause::Invalid)
             }
-            Some(_) => (why, Cause::Unknown),
+            Some(_) => (why, Cause::Transient),
         },
     };
     Ok(Err(Revoked::new(&why.context("token_file"), cause)))

@@ -11,7 +11,7 @@ use crate::cli::input::{self, Input};
 #[derive(Clone, Default)]
 pub(super) struct Files {
     pub(super) config: PathBuf,
-    /// The text of each file so far, which tells one reading from another.
+    /// The text of each file so far, to detect changes.
     pub(super) texts: Vec<String>,
 }
 
@@ -85,7 +85,8 @@ pub(super) fn mapping(value: Value) -> anyhow::Result<Map<String, Value>> {
     }
 }
 
-/// A slip, such as no space after a colon, makes a URL or its path a part of a key.
-pub(super) fn shown(key: &str) -> &str {
+/// The part of a key that is safe to print. A typo, such as no space after a colon, makes a
+/// secret URL a part of it.
+pub(super) fn redacted(key: &str) -> &str {
     key.split([':', '/', '=']).next().unwrap_or_default()
 }

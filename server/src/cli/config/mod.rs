@@ -19,8 +19,8 @@ use serde_json::{Map, Value};
 use tokio::task::spawn_blocking;
 
 use self::access::Tokens;
-use self::fields::{Files, shown};
-use super::process::Hangups;
+use self::fields::{Files, redacted};
+use super::process::Sighup;
 
 const POLL: Duration = Duration::from_millis(500);
 const KEYS: [&str; 4] = ["certificates", "receivers", "tokens", "tls"];
@@ -34,47 +34,47 @@ pub(super) struct Config {
     /// TLS and the certificates' roles.
     access: Access,
     receivers: Vec<(String, Receiver)>,
-    /// Why parts of this are not as the files have them.
-    mistakes: Vec<String>,
+    /// Why parts of the files were not taken.
+    errors: Vec<String>,
 }
 
 impl Config {
     /// The first reading, in which any mistake is an error.
     pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
         let files = Files { config: path.to_owned(), texts: Vec::new() };
-        let config = Self { files, ..Self::default() }.read_again();
-        config.mistakes.first().map_or(Ok(()), |why| Err(anyhow!("{why}")))?;
+        let config = Self { files, ..Self::default() }.reload();
+        config.errors.first().map_or(Ok(()), |why| Err(anyhow!("{why}")))?;
         Ok(config)
     }
 
     /// The next reading, in which a part that fails keeps the settings that it has here.
-    fn read_again(&self) -> Self {
+    fn reload(&self) -> Self {
         let mut files = Files { config: self.files.config.clone(), texts: Vec::new() };
-        let (mut mistakes, mut in_parts) = (Vec::new(), Vec::new());
+        let (mut errors, mut section_errors) = (Vec::new(), Vec::new());
         let mut root = files.root().unwrap_or_else(|why| {
-            mistakes.push(why);
+            errors.push(why);
             self.root.clone()
         });
         if let Some(key) = root.keys().find(|key| !KEYS.contains(&key.as_str())) {
-            in_parts.push(anyhow!(
+            section_errors.push(anyhow!(
                 "unknown key `{}`; the keys are `certificates`, `receivers`, `tokens` and `tls`",
-                shown(key)
+                redacted(key)
             ));
             // A key that is absent may only be misspelt.
             root = self.root.clone().into_iter().chain(root).collect();
             root.retain(|key, _| KEYS.contains(&key.as_str()));
         }
-        let tokens = self.tokens.read_again(root.get("tokens"), &mut files, &mut in_parts);
+        let tokens = self.tokens.reload(root.get("tokens"), &mut files, &mut section_errors);
         let access = access::read(&root, &mut files).unwrap_or_else(|why| {
-            in_parts.push(why);
+            section_errors.push(why);
             self.access.clone()
         });
         let written = root.get("receivers").cloned().unwrap_or_default();
-        let receivers = receivers::read(written, &self.receivers, &mut files, &mut in_parts);
+        let receivers = receivers::read(written, &self.receivers, &mut files, &mut section_errors);
         let origin = files.config.display();
-        mistakes.extend(in_parts.into_iter().map(|why| why.context(origin.to_string())));
-        let mistakes = mistakes.iter().map(|why| format!("{why:#}")).collect();
-        Self { files, root, tokens, access, receivers, mistakes }
+        errors.extend(section_errors.into_iter().map(|why| why.context(origin.to_string())));
+        let errors = errors.iter().map(|why| format!("{why:#}")).collect();
+        Self { files, root, tokens, access, receivers, errors }
     }
 
     /// Adds these settings to the `options` of a server that is starting.
@@ -89,53 +89,53 @@ impl Config {
     }
 }
 
-/// What tells one reading from another.
-fn reading(config: &Config) -> (Vec<String>, Vec<String>, Tokens) {
-    (config.files.texts.clone(), config.mistakes.clone(), config.tokens.clone())
+/// Differs between two readings if anything changed.
+fn fingerprint(config: &Config) -> (Vec<String>, Vec<String>, Tokens) {
+    (config.files.texts.clone(), config.errors.clone(), config.tokens.clone())
 }
 
 /// Keeps a running server's tokens, certificates and receivers as its files have them.
 ///
 /// It compares contents, not times, so swapped links and mounted secrets work as edits do. Two
 /// readings in a row must agree, or a half-written file would revoke tokens.
-pub(crate) async fn follow(
+pub(crate) async fn reload_on_change(
     config: Option<Config>,
     server: &Server,
-    mut hangups: Hangups,
+    mut sighup: Sighup,
 ) -> Infallible {
     // A pipe can be read only once.
-    let Some(mut in_force) = config.filter(|it| it.files.config.is_file()) else {
+    let Some(mut current) = config.filter(|it| it.files.config.is_file()) else {
         return pending().await;
     };
-    let (mut handled, mut previous) = (reading(&in_force), reading(&in_force));
+    let (mut handled, mut previous) = (fingerprint(&current), fingerprint(&current));
     loop {
-        let asked = tokio::time::timeout(POLL, hangups.next()).await.is_ok();
-        let last = in_force.clone();
-        let Ok(config) = spawn_blocking(move || last.read_again()).await else { continue };
-        let now = reading(&config);
-        let steady = std::mem::replace(&mut previous, now.clone()) == now;
-        if asked || (steady && now != handled) {
+        let asked = tokio::time::timeout(POLL, sighup.next()).await.is_ok();
+        let last = current.clone();
+        let Ok(config) = spawn_blocking(move || last.reload()).await else { continue };
+        let now = fingerprint(&config);
+        let is_stable = std::mem::replace(&mut previous, now.clone()) == now;
+        if asked || (is_stable && now != handled) {
             handled = now;
-            in_force = apply(server, config, in_force.access);
+            current = apply(server, config, current.access);
         }
     }
 }
 
-/// Returns what is in force afterwards.
+/// Returns the configuration that the server has afterwards.
 fn apply(server: &Server, mut config: Config, last: Access) -> Config {
     let set = |access| anyhow::Ok(server.set_access(config.tokens.add_to(access)?)?);
     if let Err(why) = set(config.access.clone()) {
         // A change of TLS that needs a restart must not hold up the tokens.
         let refusals = [Some(why), set(last.clone()).err()];
-        config.mistakes.extend(refusals.iter().flatten().map(|why| format!("{why:#}")));
+        config.errors.extend(refusals.iter().flatten().map(|why| format!("{why:#}")));
         config.access = last;
     }
     server.set_receivers(config.receivers.clone());
     config.tokens.log_revoked();
-    if config.mistakes.is_empty() {
+    if config.errors.is_empty() {
         tracing::info!("configuration reloaded");
     } else {
-        let why = config.mistakes.join("; ");
+        let why = config.errors.join("; ");
         tracing::error!(why, "cannot reload everything; what failed keeps its last good settings");
     }
     config

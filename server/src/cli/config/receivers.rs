@@ -5,7 +5,7 @@ use fuseboard::Receiver;
 use fuseboard_core::name;
 use serde_json::Value;
 
-use super::fields::{Fields, Files, mapping, shown, variable};
+use super::fields::{Fields, Files, mapping, redacted, variable};
 
 const FORMS: &str = "a receiver is either `{ slack: URL }`, `{ webhook: URL }` or `{ alertmanager: URL }`, \
      and may have `headers`";
@@ -15,9 +15,9 @@ pub(super) fn read(
     value: Value,
     last: &[(String, Receiver)],
     files: &mut Files,
-    mistakes: &mut Vec<anyhow::Error>,
+    errors: &mut Vec<anyhow::Error>,
 ) -> Vec<(String, Receiver)> {
-    let Ok(written) = mapping(value).map_err(|why| mistakes.push(why.context("receivers"))) else {
+    let Ok(written) = mapping(value).map_err(|why| errors.push(why.context("receivers"))) else {
         return last.to_vec();
     };
     let mut all = Vec::new();
@@ -25,7 +25,7 @@ pub(super) fn read(
         match name::check(&name).map_err(Into::into).and_then(|_| receiver(value, files)) {
             Ok(receiver) => all.push((name, receiver)),
             Err(why) => {
-                mistakes.push(why.context(format!("receivers.{}", shown(&name))));
+                errors.push(why.context(format!("receivers.{}", redacted(&name))));
                 all.extend(last.iter().find(|(known, _)| *known == name).cloned());
             }
         }

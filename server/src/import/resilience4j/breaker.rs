@@ -5,8 +5,8 @@ use std::time::Duration;
 use fuseboard_core::policy::{BreakerRules, Policy, Window};
 
 use super::{Kind, Level, Settings, nearest};
-use crate::import::guards::{Guards, MILLISECOND, plain_breaker};
-use crate::import::values::{duration, multiplier, one_of, percent, switch, whole};
+use crate::import::sections::{MILLISECOND, Sections, base_breaker};
+use crate::import::values::{boolean, duration, integer, multiplier, one_of, percent};
 
 const MINUTE: Duration = Duration::from_mins(1);
 const RING: &str = "ringBufferSizeInClosedState";
@@ -34,23 +34,23 @@ impl Settings for Breaker {
     type Effective = BreakerRules;
 
     fn read(level: &Level) -> anyhow::Result<Self> {
-        let half_open_limit = level.refinement(HALF_OPEN_LIMIT, duration(Duration::ZERO));
+        let half_open_limit = level.lenient_value(HALF_OPEN_LIMIT, duration(Duration::ZERO));
         if half_open_limit.is_some_and(|limit| !limit.is_zero()) {
             level.warn(HALF_OPEN_LIMIT, "at best probe_timeout, which limits a probe, not a round");
         }
-        let after_limit = level.refinement(AFTER_LIMIT, one_of(&["OPEN", "CLOSED"]));
+        let after_limit = level.lenient_value(AFTER_LIMIT, one_of(&["OPEN", "CLOSED"]));
         if after_limit == Some("CLOSED") {
             level.warn(AFTER_LIMIT, "not carried over: only probes that succeed close a breaker");
         }
         let some_time = duration(Duration::from_nanos(1));
         // A ring buffer is a window of calls that must be full before it is judged.
-        let ring = level.refinement(RING, whole(1)).map(|_| COUNT_BASED);
+        let ring = level.lenient_value(RING, integer(1)).map(|_| COUNT_BASED);
         Ok(Self {
             window_type: level
                 .value("slidingWindowType", one_of(&[COUNT_BASED, TIME_BASED]))?
                 .or(ring),
-            window_size: level.renamed("slidingWindowSize", RING, whole(1))?,
-            minimum_calls: level.renamed("minimumNumberOfCalls", RING, whole(1))?,
+            window_size: level.renamed("slidingWindowSize", RING, integer(1))?,
+            minimum_calls: level.renamed("minimumNumberOfCalls", RING, integer(1))?,
             failure_rate: level.value("failureRateThreshold", percent)?,
             slow_call: level.value("slowCallDurationThreshold", some_time)?,
             slow_call_rate: level.value("slowCallRateThreshold", percent)?,
@@ -58,7 +58,7 @@ impl Settings for Breaker {
             probes: level.renamed(
                 "permittedNumberOfCallsInHalfOpenState",
                 "ringBufferSizeInHalfOpenState",
-                whole(1),
+                integer(1),
             )?,
             half_open_limit,
             after_limit,
@@ -66,11 +66,11 @@ impl Settings for Breaker {
     }
 
     fn merge(chain: &[&Self]) -> BreakerRules {
-        let plain = plain_breaker();
+        let base = base_breaker();
         let size = nearest(chain, |it| it.window_size).unwrap_or(100);
         let (open_for, open_multiplier, cap) =
             nearest(chain, |it| it.open).unwrap_or((MINUTE, 1.0, None));
-        let max_open_for = cap.unwrap_or(plain.max_open_for);
+        let max_open_for = cap.unwrap_or(base.max_open_for);
         let reopens = nearest(chain, |it| it.after_limit) != Some("CLOSED");
         let limit = nearest(chain, |it| it.half_open_limit).filter(|it| reopens && !it.is_zero());
         BreakerRules {
@@ -87,33 +87,35 @@ impl Settings for Breaker {
             open_multiplier,
             max_open_for,
             probes: nearest(chain, |it| it.probes).unwrap_or(10),
-            probe_timeout: limit.unwrap_or(plain.probe_timeout),
-            ..plain
+            probe_timeout: limit.unwrap_or(base.probe_timeout),
+            ..base
         }
     }
 
-    fn write(rules: BreakerRules, guards: &Guards, policy: &mut Policy) -> anyhow::Result<()> {
-        policy.breaker = Some(guards.breaker(rules));
+    fn write(rules: BreakerRules, sections: &Sections, policy: &mut Policy) -> anyhow::Result<()> {
+        policy.breaker = Some(sections.breaker(rules));
         Ok(())
     }
 }
 
 fn open_waits(level: &Level) -> anyhow::Result<Option<(Duration, f64, Option<Duration>)>> {
-    const GROWS: &str = "enableExponentialBackoff";
+    const EXPONENTIAL: &str = "enableExponentialBackoff";
     let wait = level.renamed("waitDurationInOpenState", "waitInterval", duration(MILLISECOND))?;
-    let grows = level.refinement(GROWS, switch) == Some(true);
-    let factor = level.refinement("exponentialBackoffMultiplier", multiplier);
-    let cap = level.refinement("exponentialMaxWaitDurationInOpenState", duration(MILLISECOND));
+    let exponential = level.lenient_value(EXPONENTIAL, boolean) == Some(true);
+    let factor = level.lenient_value("exponentialBackoffMultiplier", multiplier);
+    let cap = level.lenient_value("exponentialMaxWaitDurationInOpenState", duration(MILLISECOND));
     // Resilience4j reads the cap only beside a multiplier.
     let cap = cap.filter(|_| factor.is_some());
-    if level.refinement("enableRandomizedWait", switch) == Some(true) {
+    if level.lenient_value("enableRandomizedWait", boolean) == Some(true) {
         level.warn("enableRandomizedWait", "not carried over: an open wait has no jitter");
-        if grows {
-            level.warn(GROWS, "Resilience4j refuses this beside enableRandomizedWait");
+        if exponential {
+            level.warn(EXPONENTIAL, "Resilience4j refuses this beside enableRandomizedWait");
         }
     }
-    if grows && wait.is_none() {
-        level.warn(GROWS, "has no effect without a waitDurationInOpenState beside it");
+    if exponential && wait.is_none() {
+        level.warn(EXPONENTIAL, "has no effect without a waitDurationInOpenState beside it");
     }
-    Ok(wait.map(|wait| if grows { (wait, factor.unwrap_or(1.5), cap) } else { (wait, 1.0, None) }))
+    Ok(wait.map(
+        |wait| if exponential { (wait, factor.unwrap_or(1.5), cap) } else { (wait, 1.0, None) },
+    ))
 }

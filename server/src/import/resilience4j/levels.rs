@@ -50,7 +50,7 @@ impl<'a> Level<'a> {
         old: &str,
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> anyhow::Result<Option<T>> {
-        let (value, old_value) = (self.value(property, &parse)?, self.refinement(old, &parse));
+        let (value, old_value) = (self.value(property, &parse)?, self.lenient_value(old, &parse));
         if value.is_none() && old_value.is_some() {
             self.warn(old, "read as older releases do; Resilience4j 2.x ignores it");
         }
@@ -69,12 +69,12 @@ impl<'a> Level<'a> {
         self.source.value(self.setting(property), parse)
     }
 
-    pub(super) fn refinement<T>(
+    pub(super) fn lenient_value<T>(
         &self,
         property: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
-        self.source.refinement(self.setting(property), parse)
+        self.source.lenient_value(self.setting(property), parse)
     }
 
     pub(super) fn warn(&self, property: &str, what: &str) {
@@ -141,6 +141,7 @@ impl<'a> Module<'a> {
                     self.configs.get_key_value(name).or(self.configs.get_key_value(DEFAULT))
                 }
                 None if version == Version::Before2_0 || (new_breaker && !is_instance) => None,
+                // From 2.3 a breaker inherits from the config of its own name. Else from `default`.
                 None => (self.configs.get_key_value(name).filter(|_| new_breaker))
                     .or(self.configs.get_key_value(DEFAULT).filter(|_| is_new(DEFAULT))),
             };
@@ -160,7 +161,7 @@ impl<'a> Module<'a> {
 pub(super) fn collect(source: &Source) -> anyhow::Result<BTreeMap<Kind, Module<'_>>> {
     let mut modules = BTreeMap::new();
     for setting in &source.settings {
-        let Some((kind, is_instance, name, property)) = place(&setting.key) else { continue };
+        let Some((kind, is_instance, name, property)) = parse_key(&setting.key) else { continue };
         let module = modules.entry(kind).or_insert_with(|| Module::new(kind));
         let levels = if is_instance { &mut module.instances } else { &mut module.configs };
         let level = levels.entry(name.to_owned()).or_insert_with(|| Level::new(source));
@@ -178,7 +179,7 @@ pub(super) fn collect(source: &Source) -> anyhow::Result<BTreeMap<Kind, Module<'
 }
 
 /// A key's module, whether it is of an instance, that instance's or config's name, and its property.
-fn place(key: &str) -> Option<(Kind, bool, &str, &str)> {
+fn parse_key(key: &str) -> Option<(Kind, bool, &str, &str)> {
     let (_, key) = segment(key).filter(|(root, _)| relaxed(root) == "resilience4j")?;
     let (module, key) = segment(key)?;
     let (kind, old_name) = match relaxed(module).as_str() {

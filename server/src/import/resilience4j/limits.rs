@@ -5,8 +5,8 @@ use std::time::Duration;
 use fuseboard_core::policy::Policy;
 
 use super::{Kind, Level, Settings, nearest};
-use crate::import::guards::Guards;
-use crate::import::values::{duration, whole};
+use crate::import::sections::Sections;
+use crate::import::values::{duration, integer};
 
 /// Stands in for the number of the Java host's processors, which a file does not show.
 const ASSUMED_PROCESSORS: u32 = 8;
@@ -25,8 +25,8 @@ impl Settings for TimeLimiter {
         nearest(chain, |it| it.0).unwrap_or(Duration::from_secs(1))
     }
 
-    fn write(limit: Duration, guards: &Guards, policy: &mut Policy) -> anyhow::Result<()> {
-        policy.timeout = Some(guards.timeout(limit));
+    fn write(limit: Duration, sections: &Sections, policy: &mut Policy) -> anyhow::Result<()> {
+        policy.timeout = Some(sections.timeout(limit));
         Ok(())
     }
 }
@@ -43,7 +43,7 @@ impl Settings for RateLimiter {
 
     fn read(level: &Level) -> anyhow::Result<Self> {
         Ok(Self {
-            limit: level.value("limitForPeriod", whole(1))?,
+            limit: level.value("limitForPeriod", integer(1))?,
             period: level.renamed(
                 "limitRefreshPeriod",
                 "limitRefreshPeriodInMillis",
@@ -61,9 +61,13 @@ impl Settings for RateLimiter {
         )
     }
 
-    fn write(rate: Self::Effective, guards: &Guards, policy: &mut Policy) -> anyhow::Result<()> {
+    fn write(
+        rate: Self::Effective,
+        sections: &Sections,
+        policy: &mut Policy,
+    ) -> anyhow::Result<()> {
         let (limit, period, wait) = rate;
-        policy.rate_limit = Some(guards.rate_limit(limit, period, wait));
+        policy.rate_limit = Some(sections.rate_limit(limit, period, wait));
         Ok(())
     }
 }
@@ -79,7 +83,7 @@ impl Settings for Semaphore {
 
     fn read(level: &Level) -> anyhow::Result<Self> {
         Ok(Self {
-            calls: level.renamed("maxConcurrentCalls", "maxConcurrentCall", whole(1))?,
+            calls: level.renamed("maxConcurrentCalls", "maxConcurrentCall", integer(1))?,
             wait: level.renamed("maxWaitDuration", "maxWaitTime", duration(Duration::ZERO))?,
         })
     }
@@ -89,8 +93,12 @@ impl Settings for Semaphore {
         (calls, nearest(chain, |it| it.wait).unwrap_or_default())
     }
 
-    fn write(slots: Self::Effective, guards: &Guards, policy: &mut Policy) -> anyhow::Result<()> {
-        policy.bulkhead = Some(guards.bulkhead(slots.0, slots.1));
+    fn write(
+        slots: Self::Effective,
+        sections: &Sections,
+        policy: &mut Policy,
+    ) -> anyhow::Result<()> {
+        policy.bulkhead = Some(sections.bulkhead(slots.0, slots.1));
         Ok(())
     }
 }
@@ -98,7 +106,7 @@ impl Settings for Semaphore {
 #[derive(PartialEq)]
 pub(super) struct ThreadPool {
     /// The most threads, and the error to give if they are fewer than the core.
-    most: Option<(u32, String)>,
+    max: Option<(u32, String)>,
     core: Option<u32>,
     has_queue_key: bool,
 }
@@ -108,17 +116,17 @@ impl Settings for ThreadPool {
     type Effective = Self;
 
     fn read(level: &Level) -> anyhow::Result<Self> {
-        const MOST: &str = "maxThreadPoolSize";
+        const MAX: &str = "maxThreadPoolSize";
         const CORE: &str = "coreThreadPoolSize";
         let too_few = |at| level.source.error(at, format_args!("is below {CORE}")).to_string();
         // Resilience4j takes a size of 0 for one that is not set.
-        let core = level.refinement(CORE, whole(0)).filter(|&size| size > 0);
-        let most = level.value(MOST, whole(0))?.filter(|&size| size > 0);
+        let core = level.lenient_value(CORE, integer(0)).filter(|&size| size > 0);
+        let max = level.value(MAX, integer(0))?.filter(|&size| size > 0);
         if core.is_some() {
             level.warn(CORE, "not carried over: a bulkhead has one size, the pool's largest");
         }
         Ok(Self {
-            most: most.zip(level.setting(MOST).map(too_few)),
+            max: max.zip(level.setting(MAX).map(too_few)),
             core,
             has_queue_key: level.setting("queueCapacity").is_some(),
         })
@@ -126,31 +134,31 @@ impl Settings for ThreadPool {
 
     fn merge(chain: &[&Self]) -> Self {
         Self {
-            most: nearest(chain, |it| it.most.clone()),
+            max: nearest(chain, |it| it.max.clone()),
             core: nearest(chain, |it| it.core),
             has_queue_key: chain.iter().any(|it| it.has_queue_key),
         }
     }
 
-    fn write(pool: Self, guards: &Guards, policy: &mut Policy) -> anyhow::Result<()> {
+    fn write(pool: Self, sections: &Sections, policy: &mut Policy) -> anyhow::Result<()> {
         let core = pool.core.unwrap_or(0);
-        if let Some((_, error)) = pool.most.as_ref().filter(|(most, _)| *most < core) {
+        if let Some((_, error)) = pool.max.as_ref().filter(|(max, _)| *max < core) {
             anyhow::bail!("{error}");
         }
         if policy.bulkhead.is_some() {
-            guards.warn("its thread-pool-bulkhead is not carried over, as it has a bulkhead too");
+            sections.warn("its thread-pool-bulkhead is not carried over, as it has a bulkhead too");
             return Ok(());
         }
         if !pool.has_queue_key {
-            guards.warn("the pool's default queueCapacity of 100 is not carried over");
+            sections.warn("the pool's default queueCapacity of 100 is not carried over");
         }
-        let threads = pool.most.as_ref().map_or(core.max(ASSUMED_PROCESSORS), |(most, _)| *most);
-        if pool.most.is_none() {
-            guards.warn(format_args!(
+        let threads = pool.max.as_ref().map_or(core.max(ASSUMED_PROCESSORS), |(max, _)| *max);
+        if pool.max.is_none() {
+            sections.warn(format_args!(
                 "maxThreadPoolSize defaults to the Java host's processors; {threads} were assumed"
             ));
         }
-        policy.bulkhead = Some(guards.bulkhead(threads, Duration::ZERO));
+        policy.bulkhead = Some(sections.bulkhead(threads, Duration::ZERO));
         Ok(())
     }
 }

@@ -12,14 +12,14 @@ use fuseboard_core::name::ALL;
 use fuseboard_core::policy::Policy;
 
 use super::Source;
-use super::guards::Guards;
+use super::sections::Sections;
 use levels::{Kind, Level, Module, Version};
 use spring_cloud::SpringCloud;
 
 /// One module's properties at one level, each of which may be absent.
 trait Settings: Sized {
     const KIND: Kind;
-    /// What a guard makes of them.
+    /// The values after inheritance and defaults.
     type Effective: PartialEq;
 
     fn read(level: &Level) -> anyhow::Result<Self>;
@@ -31,7 +31,7 @@ trait Settings: Sized {
     }
     fn write(
         effective: Self::Effective,
-        guards: &Guards,
+        sections: &Sections,
         policy: &mut Policy,
     ) -> anyhow::Result<()>;
 }
@@ -125,10 +125,10 @@ impl Import<'_> {
             };
             let merge = |bases: &[&str]| S::merge(&chain(bases));
             let bases = |version| module.bases(name, level, true, version);
-            let (current, guards) = (bases(Version::Current)?, Guards { source, name });
+            let (current, sections) = (bases(Version::Current)?, Sections { source, name });
             let effective = merge(&current);
             if merge(&bases(Version::Before2_3)?) != effective {
-                guards.warn(
+                sections.warn(
                     "its breaker depends on the Resilience4j version, and was read as from 2.3. \
                      In 2.0 to 2.2, whatever has no baseConfig inherits from configs.default",
                 );
@@ -137,12 +137,12 @@ impl Import<'_> {
             }
             let ignored = S::ignored(&chain(&current)).join(", ");
             if !ignored.is_empty() {
-                guards.warn(format_args!(
+                sections.warn(format_args!(
                     "not carried over, as Resilience4j ignores it in this combination: {ignored}"
                 ));
             }
             used.extend(current);
-            S::write(effective, &guards, self.policies.entry(name.to_owned()).or_default())?;
+            S::write(effective, &sections, self.policies.entry(name.to_owned()).or_default())?;
         }
         for (_, level) in module.configs.iter().filter(|(name, _)| !used.contains(name.as_str())) {
             for setting in level.settings.iter().filter(|setting| setting.is_handled()) {

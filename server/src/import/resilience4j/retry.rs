@@ -5,90 +5,94 @@ use std::time::Duration;
 use fuseboard_core::policy::Policy;
 
 use super::{Kind, Level, Settings, nearest};
-use crate::import::guards::{Guards, MILLISECOND, Waits};
-use crate::import::values::{duration, fraction, multiplier, switch, whole};
+use crate::import::sections::{Backoff, MILLISECOND, Sections};
+use crate::import::values::{boolean, duration, fraction, integer, multiplier};
 
-const GROWS: &str = "enableExponentialBackoff";
+const EXPONENTIAL: &str = "enableExponentialBackoff";
 const MULTIPLIER: &str = "exponentialBackoffMultiplier";
 const CAP: &str = "exponentialMaxWaitDuration";
-const JITTERS: &str = "enableRandomizedWait";
+const RANDOMIZED: &str = "enableRandomizedWait";
 const JITTER: &str = "randomizedWaitFactor";
 
 pub(super) struct Retry {
     attempts: Option<u32>,
     wait: Option<Duration>,
-    grows: Option<bool>,
+    exponential: Option<bool>,
     multiplier: Option<f64>,
     cap: Option<Duration>,
-    jitters: Option<bool>,
+    randomized: Option<bool>,
     jitter: Option<f64>,
 }
 
 impl Settings for Retry {
     const KIND: Kind = Kind::Retry;
-    type Effective = (u32, Waits);
+    type Effective = (u32, Backoff);
 
     fn read(level: &Level) -> anyhow::Result<Self> {
         Ok(Self {
-            attempts: level.renamed("maxAttempts", "maxRetryAttempts", whole(1))?,
+            attempts: level.renamed("maxAttempts", "maxRetryAttempts", integer(1))?,
             wait: level.value("waitDuration", duration(Duration::ZERO))?,
-            grows: level.value(GROWS, switch)?,
+            exponential: level.value(EXPONENTIAL, boolean)?,
             multiplier: level.value(MULTIPLIER, multiplier)?,
             cap: level.value(CAP, duration(Duration::ZERO))?,
-            jitters: level.refinement(JITTERS, switch),
-            jitter: level.refinement(JITTER, fraction),
+            randomized: level.lenient_value(RANDOMIZED, boolean),
+            jitter: level.lenient_value(JITTER, fraction),
         })
     }
 
-    fn merge(chain: &[&Self]) -> (u32, Waits) {
+    fn merge(chain: &[&Self]) -> (u32, Backoff) {
         let attempts = nearest(chain, |it| it.attempts).unwrap_or(3);
         let chain = series(chain);
         let first = nearest(chain, |it| it.wait).unwrap_or(500 * MILLISECOND);
-        let grows = nearest(chain, |it| it.grows) == Some(true);
-        let jitters = nearest(chain, |it| it.jitters) == Some(true);
+        let exponential = nearest(chain, |it| it.exponential) == Some(true);
+        let randomized = nearest(chain, |it| it.randomized) == Some(true);
         let multiplier = nearest(chain, |it| it.multiplier);
         // The one property that is not inherited. With growth, it is read only beside a multiplier.
         let jitter = chain.first().and_then(|it| it.jitter);
-        let jitter = jitter.filter(|_| !grows || multiplier.is_some());
-        let reads_cap = grows && multiplier.is_some() && (!jitters || jitter.is_some());
+        let jitter = jitter.filter(|_| !exponential || multiplier.is_some());
+        let reads_cap = exponential && multiplier.is_some() && (!randomized || jitter.is_some());
         let cap = nearest(chain, |it| it.cap).filter(|_| reads_cap);
-        let waits = Waits {
+        let backoff = Backoff {
             // Resilience4j's cap holds for the first wait too.
             first: cap.map_or(first, |cap| cap.min(first)),
-            multiplier: if grows { multiplier.unwrap_or(1.5) } else { 1.0 },
+            multiplier: if exponential { multiplier.unwrap_or(1.5) } else { 1.0 },
             cap,
-            jitter: if jitters { jitter.unwrap_or(0.5) } else { 0.0 },
+            jitter: if randomized { jitter.unwrap_or(0.5) } else { 0.0 },
         };
-        (attempts, waits)
+        (attempts, backoff)
     }
 
     fn ignored(chain: &[&Self]) -> Vec<&'static str> {
-        let (_, waits) = Self::merge(chain);
+        let (_, backoff) = Self::merge(chain);
         let series = series(chain);
-        let differs = |switch: fn(&Self) -> Option<bool>| {
-            nearest(chain, switch).unwrap_or(false) != nearest(series, switch).unwrap_or(false)
+        let differs = |flag: fn(&Self) -> Option<bool>| {
+            nearest(chain, flag).unwrap_or(false) != nearest(series, flag).unwrap_or(false)
         };
         // A number that a switch turns off on purpose is no surprise.
-        let unused = |switch: fn(&Self) -> Option<bool>, written: Option<f64>, used: f64| {
-            nearest(chain, switch) != Some(false) && written.is_some_and(|it| it != used)
+        let unused = |flag: fn(&Self) -> Option<bool>, written: Option<f64>, used: f64| {
+            nearest(chain, flag) != Some(false) && written.is_some_and(|it| it != used)
         };
         let seconds = |cap: Option<Duration>| cap.map(|it| it.as_secs_f64());
-        let cap = seconds(waits.cap).unwrap_or(f64::INFINITY);
+        let cap = seconds(backoff.cap).unwrap_or(f64::INFINITY);
         let checks = [
-            (GROWS, differs(|it| it.grows)),
+            (EXPONENTIAL, differs(|it| it.exponential)),
             (
                 MULTIPLIER,
-                unused(|it| it.grows, nearest(chain, |it| it.multiplier), waits.multiplier),
+                unused(|it| it.exponential, nearest(chain, |it| it.multiplier), backoff.multiplier),
             ),
-            (CAP, unused(|it| it.grows, seconds(nearest(chain, |it| it.cap)), cap)),
-            (JITTERS, differs(|it| it.jitters)),
-            (JITTER, unused(|it| it.jitters, nearest(chain, |it| it.jitter), waits.jitter)),
+            (CAP, unused(|it| it.exponential, seconds(nearest(chain, |it| it.cap)), cap)),
+            (RANDOMIZED, differs(|it| it.randomized)),
+            (JITTER, unused(|it| it.randomized, nearest(chain, |it| it.jitter), backoff.jitter)),
         ];
         checks.into_iter().filter_map(|(property, ignored)| ignored.then_some(property)).collect()
     }
 
-    fn write(series: (u32, Waits), guards: &Guards, policy: &mut Policy) -> anyhow::Result<()> {
-        policy.retry = Some(guards.retry(series.0, series.1));
+    fn write(
+        series: (u32, Backoff),
+        sections: &Sections,
+        policy: &mut Policy,
+    ) -> anyhow::Result<()> {
+        policy.retry = Some(sections.retry(series.0, series.1));
         Ok(())
     }
 }

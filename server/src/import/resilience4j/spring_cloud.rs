@@ -10,7 +10,7 @@ use super::levels::Module;
 use crate::import::gateways;
 use crate::import::keys::{relaxed, segment};
 use crate::import::source::Source;
-use crate::import::values::switch;
+use crate::import::values::boolean;
 
 const OPTIONS: &str = "spring.cloud.circuitbreaker.resilience4j";
 const FEIGN: [&str; 2] =
@@ -31,7 +31,7 @@ pub(super) struct SpringCloud<'a> {
 impl<'a> SpringCloud<'a> {
     /// `None` unless the file shows that Spring Cloud CircuitBreaker is in use.
     pub(super) fn read(source: &'a Source) -> anyhow::Result<Option<Self>> {
-        let flag = |key: &str| source.refinement(source.find(key), switch);
+        let flag = |key: &str| source.lenient_value(source.find(key), boolean);
         let guards_all = FEIGN.map(flag).contains(&Some(true));
         let is_mentioned = source.settings.iter().map(|it| relaxed(&it.key)).any(|key| {
             key.starts_with("spring.cloud.circuitbreaker.")
@@ -43,7 +43,7 @@ impl<'a> SpringCloud<'a> {
         let mut unlimited = BTreeMap::new();
         for setting in &source.settings {
             if let Some(name) = name_in_time_limiter_map(&setting.key)
-                && let Some(is_off) = source.refinement(Some(setting), switch)
+                && let Some(is_off) = source.lenient_value(Some(setting), boolean)
             {
                 unlimited.insert(name.to_owned(), is_off);
                 source.check_name(setting, name, unlimited.len())?;
@@ -102,7 +102,9 @@ impl<'a> SpringCloud<'a> {
                 assumed.join("`, `")
             ));
         }
-        if source.refinement(source.find(BULKHEAD), switch) != Some(false) && !breakers.is_empty() {
+        if source.lenient_value(source.find(BULKHEAD), boolean) != Some(false)
+            && !breakers.is_empty()
+        {
             source.warn(
                 "left out the bulkhead that Spring Cloud CircuitBreaker adds to each breaker if \
                  resilience4j-bulkhead is on the class path; list those under its `instances`",

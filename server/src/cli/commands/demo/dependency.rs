@@ -1,6 +1,6 @@
 //! The service that a demo fleet calls: real HTTP on loopback, with a switch that breaks it.
 //!
-//! It keeps its own count of failed calls, so the result does not rest on the agents' word.
+//! It keeps its own count of failed calls, so the result does not depend on the agents' reports.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ struct Health {
 }
 
 impl Health {
-    fn answer(&self) -> StatusCode {
+    fn response(&self) -> StatusCode {
         let (counter, status) = match self.down.load(Relaxed) {
             true => (&self.failed, StatusCode::SERVICE_UNAVAILABLE),
             false => (&self.served, StatusCode::OK),
@@ -47,7 +47,7 @@ impl Dependency {
         let url = format!("http://{}/", listener.local_addr()?).parse()?;
         let health = Arc::new(Health::default());
         let answering = Arc::clone(&health);
-        let app = axum::Router::new().fallback(move || std::future::ready(answering.answer()));
+        let app = axum::Router::new().fallback(move || std::future::ready(answering.response()));
         let server = tokio::spawn(axum::serve(listener, app).into_future());
         let client = Client::builder(TokioExecutor::new()).build_http();
         Ok(Self { health, url, client, _server: AbortOnDropHandle::new(server) })

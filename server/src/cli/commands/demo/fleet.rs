@@ -24,7 +24,7 @@ pub(super) const AGENTS: usize = 100;
 /// The size of the default window, which a service that has run for a while would have filled.
 const WARM_CALLS: u32 = 100;
 const WARMING_AT_ONCE: usize = 8;
-const START_LIMIT: Duration = Duration::from_secs(20);
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 const ALERTS: &str = "
 alerts:
   payment-errors:
@@ -70,7 +70,8 @@ impl Fleet {
         let policy =
             format!("policies: {{ payments: {{ breaker: {{ scope: {scope} }} }} }}\n{ALERTS}");
         let connection =
-            Connection::open(&server.parse()?, &Credentials::default(), scope, START_LIMIT).await?;
+            Connection::open(&server.parse()?, &Credentials::default(), scope, START_TIMEOUT)
+                .await?;
         let request = rollout::apply_request(&connection, &PolicyFile::parse(&policy, "the demo")?);
         connection.write(connection.policies().apply(request)).await?;
 
@@ -86,7 +87,7 @@ impl Fleet {
             guards.push(agent.guard("payments")?);
             agents.push(agent);
         }
-        let ready = timeout(START_LIMIT, join_all(agents.iter().map(Agent::ready)));
+        let ready = timeout(START_TIMEOUT, join_all(agents.iter().map(Agent::ready)));
         ready.await.context("the demo's agents did not connect")?;
         let dependency = Arc::new(Dependency::start().await?);
         Ok(Self { agents, guards, dependency, refused: Arc::default(), traffic: JoinSet::new() })
@@ -139,7 +140,7 @@ impl Fleet {
 }
 
 async fn call(guard: &Guard, dependency: &Dependency, refused: &AtomicU64) {
-    let call = guard.call(dependency.call()).classify(|answer| match answer {
+    let call = guard.call(dependency.call()).classify(|response| match response {
         Ok(status) if status.is_success() => Outcome::success(),
         Ok(status) => Outcome::failure(format!("http.{}", status.as_u16())),
         Err(_) => Outcome::failure("connect"),

@@ -1,7 +1,6 @@
 //! `fuseboard demo`: the same outage for two fleets, one sharing a breaker and one not.
 //!
-//! Nothing is simulated. A [`Stage`] is a real server and its fleets, and [`Stage::outage`] can
-//! be played on it any number of times.
+//! The server, the agents and the HTTP calls are real. [`Fleets::outage`] can be run repeatedly.
 
 mod dependency;
 mod fleet;
@@ -23,12 +22,12 @@ use crate::cli::{process, values};
 /// Both ends of every agent's link, and room for the dependencies and the store.
 const OPEN_FILES: u64 = 4 * AGENTS as u64 + 100;
 /// Starting and warming end by this time. With the seconds below, that keeps a run under 40 s.
-const SETUP_LIMIT: Duration = Duration::from_secs(8);
+const MAX_SETUP: Duration = Duration::from_secs(8);
 /// A server trips nothing in its first five seconds, while agents may still be reconnecting.
-const SETUP_LEAST: Duration = Duration::from_secs(3);
+const MIN_SETUP: Duration = Duration::from_secs(3);
 const HEALTHY_SECONDS: u64 = 3;
 const OUTAGE_SECONDS: u64 = 18;
-/// The most. The demo ends sooner once both fleets have had a whole good second.
+/// An upper limit. The demo ends sooner once both fleets have had a whole good second.
 const RECOVERY_SECONDS: u64 = 8;
 /// With `--serve`, the quiet time between two outages.
 const INTERVAL: Duration = Duration::from_secs(30);
@@ -51,7 +50,7 @@ pub(crate) struct Args {
 
 /// What one outage cost each fleet.
 #[derive(serde::Serialize)]
-struct Outcome {
+struct OutageResult {
     fleet: Calls,
     local: Calls,
     agents: usize,
@@ -68,21 +67,21 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let interrupted = process::stop_signal()?;
     let started = Instant::now();
     let data = tempfile::tempdir().context("cannot make a folder for the demo's server")?;
-    // One that is never broken takes any post, which is all that a webhook does.
-    let pager = Dependency::start().await?;
-    let webhook = Receiver::webhook(&pager.url.to_string())?;
+    // A healthy dependency answers 200 to any request, so it can serve as the webhook.
+    let receiver = Dependency::start().await?;
+    let webhook = Receiver::webhook(&receiver.url.to_string())?;
     let options = Options::new(data.path()).listen(listen).receiver("pager", webhook);
     let server = Server::start(options).await?;
     let timeline = Timeline(args.output);
-    let show = async {
+    let demo = async {
         let url = format!("http://{}", server.addr());
         let dashboard = format!("Dashboard: {url}/#resources?namespace=fleet");
         if args.serve {
             timeline.say(&format!("{dashboard}\n"))?;
         }
-        let stage = Stage::set(&url, started, timeline).await?;
+        let fleets = Fleets::start(&url, started, timeline).await?;
         let outcome = loop {
-            match stage.outage(timeline).await {
+            match fleets.outage(timeline).await {
                 Ok(outcome) if args.serve => args.output.print(&outcome, || summary(&outcome))?,
                 last => break last,
             }
@@ -91,11 +90,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
                 .say(&format!("{dashboard}\nAnother outage in {rest}. Ctrl-C ends the demo."))?;
             sleep(INTERVAL).await;
         };
-        tokio::join!(stage.fleet.stop(), stage.local.stop());
+        tokio::join!(fleets.fleet.stop(), fleets.local.stop());
         outcome
     };
     let outcome = tokio::select! {
-        outcome = show => Some(outcome),
+        outcome = demo => Some(outcome),
         () = interrupted => None,
     };
     server.stop().await;
@@ -107,13 +106,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Two fleets with warm windows and steady traffic, alike but for their breaker's scope.
-struct Stage {
+struct Fleets {
     fleet: Fleet,
     local: Fleet,
 }
 
-impl Stage {
-    async fn set(server: &str, started: Instant, timeline: Timeline) -> anyhow::Result<Self> {
+impl Fleets {
+    async fn start(server: &str, started: Instant, timeline: Timeline) -> anyhow::Result<Self> {
         timeline.say(&format!(
             "Two fleets of {AGENTS} agents each call an HTTP dependency, once a second per agent.\n\
              Both have the default breaker: one with `scope: fleet`, one with `scope: agent`.\n\
@@ -122,17 +121,17 @@ impl Stage {
         let (mut fleet, mut local) =
             tokio::try_join!(Fleet::start(server, "fleet"), Fleet::start(server, "agent"))?;
         timeline.say("\nWarming the agents' windows with real calls...")?;
-        let deadline = started + SETUP_LIMIT;
+        let deadline = started + MAX_SETUP;
         let (first, second) = tokio::join!(fleet.warm(deadline), local.warm(deadline));
         timeline.say(&format!("Every agent has made {} good calls.", first.min(second)))?;
         fleet.start_traffic();
         local.start_traffic();
-        sleep_until(started + SETUP_LEAST).await;
+        sleep_until(started + MIN_SETUP).await;
         Ok(Self { fleet, local })
     }
 
     /// Runs healthy for a while, breaks both dependencies, heals them, and waits for recovery.
-    async fn outage(&self, timeline: Timeline) -> anyhow::Result<Outcome> {
+    async fn outage(&self, timeline: Timeline) -> anyhow::Result<OutageResult> {
         const SECOND: Duration = Duration::from_secs(1);
         const HEALS_AT: u64 = HEALTHY_SECONDS + OUTAGE_SECONDS;
 
@@ -149,10 +148,10 @@ impl Stage {
                 set_down(second == HEALTHY_SECONDS);
             }
             let now = fleets.map(Fleet::calls);
-            let samples = [0, 1].map(|side| Sample {
-                this_second: now[side] - previous[side],
-                so_far: now[side] - start[side],
-                open: fleets[side].open(),
+            let samples = [0, 1].map(|index| Sample {
+                this_second: now[index] - previous[index],
+                so_far: now[index] - start[index],
+                open: fleets[index].open(),
             });
             previous = now;
             recovered = second > HEALS_AT && samples.iter().all(|sample| sample.open == 0);
@@ -165,7 +164,7 @@ impl Stage {
                 _ => {}
             }
         }
-        Ok(Outcome {
+        Ok(OutageResult {
             fleet: previous[0] - start[0],
             local: previous[1] - start[1],
             agents: AGENTS,
@@ -175,7 +174,7 @@ impl Stage {
     }
 }
 
-fn summary(outcome: &Outcome) -> String {
+fn summary(outcome: &OutageResult) -> String {
     let (fleet, local) = (outcome.fleet.failed, outcome.local.failed);
     let share = values::percent(fleet, local).map(|share| format!("  ({share} as many)"));
     format!(

@@ -1,4 +1,4 @@
-//! The demo's picture: a line a second, only ever appended, so that a log of it reads the same.
+//! The demo's output: a line a second, only ever appended, so that a log of it reads the same.
 
 use anstyle::{AnsiColor, Style};
 

@@ -1,4 +1,5 @@
-//! Writes a guard with every key explicit, and with what neither library has kept out of the way.
+//! Builds a policy's sections with every key explicit, and with the features that neither
+//! library has switched off.
 //!
 //! A value that a policy cannot hold becomes the nearest that it can, with a warning.
 
@@ -18,8 +19,8 @@ const DAY: Duration = Duration::from_hours(24);
 const MONTH: Duration = Duration::from_hours(30 * 24);
 const MILLION: u32 = 1_000_000;
 
-/// A breaker that is alone, and whose waits and probes have the longest limits there are.
-pub(super) fn plain_breaker() -> BreakerRules {
+/// A per-agent breaker with no backoff or ramp, and the largest allowed limits on waits and probes.
+pub(super) fn base_breaker() -> BreakerRules {
     BreakerRules {
         open_multiplier: 1.0,
         max_open_for: MONTH,
@@ -32,7 +33,7 @@ pub(super) fn plain_breaker() -> BreakerRules {
 
 /// The waits between attempts. `jitter` is a fraction.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Waits {
+pub(super) struct Backoff {
     pub(super) first: Duration,
     pub(super) multiplier: f64,
     pub(super) cap: Option<Duration>,
@@ -40,34 +41,36 @@ pub(super) struct Waits {
 }
 
 /// Makes the sections of the policy for `name`.
-pub(super) struct Guards<'a> {
+pub(super) struct Sections<'a> {
     pub(super) source: &'a Source,
     pub(super) name: &'a str,
 }
 
-impl Guards<'_> {
+impl Sections<'_> {
     pub(super) fn warn(&self, what: impl Display) {
         self.source.warn(format_args!("`{}`: {what}", self.name));
     }
 
-    fn fit<T: PartialOrd + Copy + Debug>(&self, key: &str, value: T, least: T, most: T) -> T {
-        if (least..=most).contains(&value) {
+    fn clamp<T: PartialOrd + Copy + Debug>(&self, key: &str, value: T, min: T, max: T) -> T {
+        if (min..=max).contains(&value) {
             return value;
         }
-        let nearest = if value < least { least } else { most };
+        let nearest = if value < min { min } else { max };
         self.warn(format_args!("{key} cannot be {value:?} in a policy, so it is {nearest:?}"));
         nearest
     }
 
     pub(super) fn timeout(&self, limit: Duration) -> Switch<Duration> {
-        Switch::On(self.fit("timeout", limit, MICROSECOND, DAY))
+        Switch::On(self.clamp("timeout", limit, MICROSECOND, DAY))
     }
 
     pub(super) fn breaker(&self, rules: BreakerRules) -> Switch<BreakerSection> {
         let (window_calls, window) = match rules.window {
-            Window::Calls(size) => (Some(self.fit("breaker.window_calls", size, 1, 100_000)), None),
+            Window::Calls(size) => {
+                (Some(self.clamp("breaker.window_calls", size, 1, 100_000)), None)
+            }
             Window::Time(time) => {
-                (None, Some(self.fit("breaker.window", time, 10 * MILLISECOND, DAY / 24)))
+                (None, Some(self.clamp("breaker.window", time, 10 * MILLISECOND, DAY / 24)))
             }
         };
         let minimum = rules.minimum_calls.min(window_calls.unwrap_or(u32::MAX));
@@ -76,23 +79,23 @@ impl Guards<'_> {
                 "a round of probes is judged after {minimum}, the window's size"
             ));
         }
-        let slow = |time| self.fit("breaker.slow_call", time, MICROSECOND, DAY);
-        let open_for = self.fit("breaker.open_for", rules.open_for, MILLISECOND, MONTH);
-        let growth = self.fit("breaker.open_multiplier", rules.open_multiplier, 1.0, 100.0);
+        let slow = |time| self.clamp("breaker.slow_call", time, MICROSECOND, DAY);
+        let open_for = self.clamp("breaker.open_for", rules.open_for, MILLISECOND, MONTH);
+        let growth = self.clamp("breaker.open_multiplier", rules.open_multiplier, 1.0, 100.0);
         let cap = if growth > 1.0 { rules.max_open_for } else { open_for };
         let probe_timeout =
-            self.fit("breaker.probe_timeout", rules.probe_timeout, MILLISECOND, DAY);
+            self.clamp("breaker.probe_timeout", rules.probe_timeout, MILLISECOND, DAY);
         Switch::On(BreakerSection {
             window_calls,
             window,
-            minimum_calls: Some(self.fit("breaker.minimum_calls", minimum, 1, MILLION)),
-            failure_rate: Some(self.fit("breaker.failure_rate", rules.failure_rate, 1.0, 100.0)),
+            minimum_calls: Some(self.clamp("breaker.minimum_calls", minimum, 1, MILLION)),
+            failure_rate: Some(self.clamp("breaker.failure_rate", rules.failure_rate, 1.0, 100.0)),
             slow_call: Some(rules.slow_call.map(slow).into()),
             slow_call_rate: Some(rules.slow_call_rate),
             open_for: Some(open_for),
             open_multiplier: Some(growth),
-            max_open_for: Some(self.fit("breaker.max_open_for", cap, MILLISECOND, MONTH)),
-            probes: Some(self.fit("breaker.probes", rules.probes, 1, 1_000)),
+            max_open_for: Some(self.clamp("breaker.max_open_for", cap, MILLISECOND, MONTH)),
+            probes: Some(self.clamp("breaker.probes", rules.probes, 1, 1_000)),
             probe_timeout: Some(probe_timeout),
             ramp: Some(rules.ramp),
             scope: Some(rules.scope),
@@ -100,22 +103,22 @@ impl Guards<'_> {
         })
     }
 
-    pub(super) fn retry(&self, attempts: u32, waits: Waits) -> Switch<RetrySection> {
-        let attempts = self.fit("retry.max_attempts", attempts, 1, 1_000);
-        let multiplier = self.fit("retry.multiplier", waits.multiplier, 1.0, 100.0);
-        let wait = self.fit("retry.wait", waits.first, Duration::ZERO, DAY);
+    pub(super) fn retry(&self, attempts: u32, backoff: Backoff) -> Switch<RetrySection> {
+        let attempts = self.clamp("retry.max_attempts", attempts, 1, 1_000);
+        let multiplier = self.clamp("retry.multiplier", backoff.multiplier, 1.0, 100.0);
+        let wait = self.clamp("retry.wait", backoff.first, Duration::ZERO, DAY);
         // Jitter spreads only downwards at the cap, so the cap must clear the last wait's spread.
-        let cap = waits.cap.unwrap_or_else(|| {
+        let cap = backoff.cap.unwrap_or_else(|| {
             let growth = multiplier.powf(f64::from(attempts.saturating_sub(2))).min(1e18);
-            let longest = wait.as_nanos() as f64 * growth * (1.0 + waits.jitter);
+            let longest = wait.as_nanos() as f64 * growth * (1.0 + backoff.jitter);
             Duration::from_millis((longest.round() / 1e6).ceil() as u64)
         });
         Switch::On(RetrySection {
             max_attempts: Some(attempts),
             wait: Some(wait),
             multiplier: Some(multiplier),
-            max_wait: Some(self.fit("retry.max_wait", cap, Duration::ZERO, DAY)),
-            jitter: Some((waits.jitter * 1e8).round() / 1e6),
+            max_wait: Some(self.clamp("retry.max_wait", cap, Duration::ZERO, DAY)),
+            jitter: Some((backoff.jitter * 1e8).round() / 1e6),
             on: Some(vec!["*".to_owned()]),
             except: Some(Vec::new()),
             budget: Some(Switch::Off),
@@ -137,18 +140,18 @@ impl Guards<'_> {
             ));
         }
         Switch::On(RateLimitSection {
-            limit: self.fit("rate_limit.limit", scaled, 1, 1_000_000_000).try_into().ok(),
+            limit: self.clamp("rate_limit.limit", scaled, 1, 1_000_000_000).try_into().ok(),
             per: Some(per),
             scope: Some(Scope::Agent),
-            max_wait: Some(self.fit("rate_limit.max_wait", max_wait, Duration::ZERO, DAY)),
+            max_wait: Some(self.clamp("rate_limit.max_wait", max_wait, Duration::ZERO, DAY)),
             strict: Some(false),
         })
     }
 
     pub(super) fn bulkhead(&self, calls: u32, max_wait: Duration) -> Switch<BulkheadSection> {
         Switch::On(BulkheadSection {
-            max_concurrent: Some(self.fit("bulkhead.max_concurrent", calls, 1, MILLION)),
-            max_wait: Some(self.fit("bulkhead.max_wait", max_wait, Duration::ZERO, DAY)),
+            max_concurrent: Some(self.clamp("bulkhead.max_concurrent", calls, 1, MILLION)),
+            max_wait: Some(self.clamp("bulkhead.max_wait", max_wait, Duration::ZERO, DAY)),
             max_queue: Some(MILLION),
             adaptive: Some(false),
         })
