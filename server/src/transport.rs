@@ -1,4 +1,4 @@
-//! One port for HTTP/1.1 and HTTP/2, and an end to its connections that no client can put off.
+//! One port for HTTP/1.1 and HTTP/2, with a limit on connections, idle timeouts and a bounded drain.
 
 use std::convert::Infallible;
 use std::io;
@@ -47,7 +47,6 @@ pub(crate) struct Timeouts {
 /// The client's verified leaf certificate. It is in the extensions of each request on a TLS
 /// connection that has one.
 #[derive(Clone)]
-#[allow(dead_code, reason = "the proxy includes this module, and reads no certificates")]
 pub(crate) struct PeerCertificate(pub(crate) Arc<CertificateDer<'static>>);
 
 pub(crate) fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
@@ -201,7 +200,7 @@ pub(crate) async fn serve<S>(
             tokio::select! {
                 biased;
                 Some(()) = distrusted => Err("its certificate may no longer be trusted".into()),
-                ended = converse(&http, socket, peer, service, timeouts, &stopping) => ended,
+                ended = serve_connection(&http, socket, peer, service, timeouts, &stopping) => ended,
             }
         };
         connections.spawn(connection.map(|ended: Result<(), BoxError>| {
@@ -218,7 +217,7 @@ pub(crate) async fn serve<S>(
     connections.shutdown().await;
 }
 
-async fn converse<S>(
+async fn serve_connection<S>(
     http: &Builder<TokioExecutor>,
     socket: Box<dyn Socket>,
     peer: Option<PeerCertificate>,
@@ -261,6 +260,7 @@ where
             () = &mut stopped => {}
             () = &mut check => {
                 check.set(sleep(timeouts.idle));
+                // An idle connection is first asked to close, and is dropped at the next check.
                 if used.swap(false, Ordering::Relaxed) || Arc::strong_count(&used) > 1 {
                     continue;
                 } else if closing {

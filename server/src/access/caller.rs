@@ -98,25 +98,25 @@ fn names(
     Ok(names)
 }
 
-/// What a caller was recognised by.
+/// How a caller authenticated.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Proof {
+pub(super) enum AuthMethod {
     Token,
     Certificate,
-    /// The server checks nobody.
+    /// Authentication is off.
     None,
 }
 
-/// Whoever made a request. On a server that checks nobody, that is an admin of every namespace.
+/// Whoever made a request. With authentication off, that is an admin of every namespace.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Caller {
-    pub(super) proof: Proof,
+    pub(super) method: AuthMethod,
     pub(super) grant: Grant,
 }
 
 impl Caller {
     pub(crate) fn name(&self) -> Option<&str> {
-        (self.proof != Proof::None).then_some(&self.grant.name)
+        (self.method != AuthMethod::None).then_some(&self.grant.name)
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -124,7 +124,7 @@ impl Caller {
     }
 
     pub(crate) fn is_known_by_certificate(&self) -> bool {
-        self.proof == Proof::Certificate
+        self.method == AuthMethod::Certificate
     }
 
     pub(crate) fn may_enter(&self, namespace: &str) -> bool {
@@ -145,15 +145,15 @@ impl Caller {
     /// Refuses a caller that is limited to other services. Case is ignored, as Eureka ignores it.
     pub(crate) fn check_service(&self, service: &str) -> Result<(), Status> {
         let mut services = self.grant.services.iter();
-        let may = services.any(|own| own == name::ALL || own.eq_ignore_ascii_case(service));
-        self.require(may, || format!("is not for the service `{}`", service.escape_debug()))
+        let allowed = services.any(|own| own == name::ALL || own.eq_ignore_ascii_case(service));
+        self.require(allowed, || format!("is not for the service `{}`", service.escape_debug()))
     }
 
-    fn require(&self, may: bool, why: impl FnOnce() -> String) -> Result<(), Status> {
-        if may {
+    fn require(&self, allowed: bool, why: impl FnOnce() -> String) -> Result<(), Status> {
+        if allowed {
             return Ok(());
         }
-        let proof = if self.is_known_by_certificate() { "certificate" } else { "token" };
-        Err(Status::permission_denied(format!("the {proof} `{}` {}", self.grant.name, why())))
+        let method = if self.is_known_by_certificate() { "certificate" } else { "token" };
+        Err(Status::permission_denied(format!("the {method} `{}` {}", self.grant.name, why())))
     }
 }

@@ -39,11 +39,11 @@ impl CertificateRole {
 pub(super) fn grant(roles: &[CertificateRole], names: &[String]) -> Option<Grant> {
     let mut grants = roles.iter().map(|role| &role.0);
     let own = grants.clone().find(|grant| names.contains(&grant.name)).cloned();
-    own.or_else(|| Some(grants.find(|grant| grant.name == name::ALL)?.named(shown(names))))
+    own.or_else(|| Some(grants.find(|grant| grant.name == name::ALL)?.named(display_name(names))))
 }
 
 /// What errors and history call a certificate that has no role of its own.
-pub(super) fn shown(names: &[String]) -> String {
+pub(super) fn display_name(names: &[String]) -> String {
     names.first().map_or("unnamed", String::as_str).to_owned()
 }
 

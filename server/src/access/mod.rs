@@ -1,4 +1,4 @@
-//! Who may call a server, and what protects the connection.
+//! Authentication by token or client certificate, roles, and the server's TLS settings.
 
 mod caller;
 mod certificates;
@@ -11,14 +11,14 @@ use std::sync::Arc;
 
 pub(crate) use caller::Caller;
 pub use caller::Role;
-use caller::{Grant, Proof};
+use caller::{AuthMethod, Grant};
 pub use certificates::CertificateRole;
 use http::HeaderMap;
 use parking_lot::RwLock;
 use rustls::pki_types::CertificateDer;
 pub use tls::Tls;
 pub use tokens::Token;
-use tokens::{Digest, presented};
+use tokens::{Digest, digest_from_headers};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -41,8 +41,8 @@ impl Access {
     /// Adds a token. With any token, every call but a health check needs one, or a certificate that
     /// has been [given a role](Self::certificate).
     pub fn token(mut self, token: Token) -> Result<Self, AccessError> {
-        if let Some(twin) = self.tokens.get(&token.digest) {
-            let (first, second) = (&twin.grant.name, &token.grant.name);
+        if let Some(duplicate) = self.tokens.get(&token.digest) {
+            let (first, second) = (&duplicate.grant.name, &token.grant.name);
             return Err(AccessError(format!("`{first}` and `{second}` have the same secret")));
         }
         self.tokens.insert(token.digest, token);
@@ -69,7 +69,7 @@ impl Access {
         Self { tls: Some(tls), ..self }
     }
 
-    /// Whether callers must prove anything.
+    /// Whether callers must authenticate.
     pub(crate) fn checks_callers(&self) -> bool {
         self.needs_tokens || self.tls.as_ref().is_some_and(Tls::is_mutual)
     }
@@ -81,17 +81,17 @@ impl Access {
     fn identify(&self, credentials: &Credentials) -> Result<Caller, Status> {
         if !self.checks_callers() {
             let grant = Grant::everywhere(String::new(), Role::Admin);
-            return Ok(Caller { proof: Proof::None, grant });
+            return Ok(Caller { method: AuthMethod::None, grant });
         }
         if let Some(digest) = credentials.token.filter(|_| self.needs_tokens) {
             let unknown = || Status::unauthenticated("this server does not know the token");
             let grant = self.tokens.get(&digest).ok_or_else(unknown)?.grant.clone();
-            return Ok(Caller { proof: Proof::Token, grant });
+            return Ok(Caller { method: AuthMethod::Token, grant });
         }
         let mutual = self.tls.as_ref().is_some_and(Tls::is_mutual);
         let names = credentials.names.as_ref().filter(|_| mutual);
         let grant = names.and_then(|names| {
-            let agent = || Grant::everywhere(certificates::shown(names), Role::Agent);
+            let agent = || Grant::everywhere(certificates::display_name(names), Role::Agent);
             certificates::grant(&self.certificates, names)
                 .or_else(|| (!self.needs_tokens).then(agent))
         });
@@ -100,7 +100,7 @@ impl Access {
             false => "this server needs the client's certificate",
         };
         let grant = grant.ok_or_else(|| Status::unauthenticated(missing))?;
-        Ok(Caller { proof: Proof::Certificate, grant })
+        Ok(Caller { method: AuthMethod::Certificate, grant })
     }
 }
 
@@ -113,31 +113,31 @@ pub(crate) struct Credentials {
 
 impl Credentials {
     pub(crate) fn new(headers: &HeaderMap, certificate: Option<&CertificateDer<'_>>) -> Self {
-        Self { token: presented(headers), names: certificate.map(certificates::names) }
+        Self { token: digest_from_headers(headers), names: certificate.map(certificates::names) }
     }
 }
 
 /// The access in force, which can be replaced while the server runs.
-pub(crate) struct Authenticator(RwLock<InForce>);
+pub(crate) struct Authenticator(RwLock<Current>);
 
-struct InForce {
+struct Current {
     access: Access,
     /// Cancelled when `access` is replaced.
     replaced: CancellationToken,
-    /// Cancelled when the certificates of the connections so far may no longer be good enough.
+    /// Cancelled when a client CA is removed or first required, to close the open connections.
     distrusted: CancellationToken,
 }
 
 impl Authenticator {
     pub(crate) fn new(access: Access) -> Self {
         let (replaced, distrusted) = Default::default();
-        let in_force = InForce { access, replaced, distrusted };
-        Self(in_force.into())
+        let current = Current { access, replaced, distrusted };
+        Self(current.into())
     }
 
     pub(crate) fn replace(&self, access: Access) -> Result<(), AccessError> {
-        let mut in_force = self.0.write();
-        let old = &in_force.access;
+        let mut current = self.0.write();
+        let old = &current.access;
         // A file that was saved half-written must not open the server to all.
         let refusal = if old.has_tls() != access.has_tls() {
             "turning TLS on or off needs a restart"
@@ -146,7 +146,7 @@ impl Authenticator {
         } else if old.checks_callers() && !access.checks_callers() {
             "removing the clients' CA from a server without tokens needs a restart"
         } else {
-            in_force.replace(access);
+            current.replace(access);
             return Ok(());
         };
         Err(AccessError(refusal.into()))
@@ -158,7 +158,7 @@ impl Authenticator {
 
     /// The TLS settings for a new connection, and the signal to close it.
     pub(crate) fn handshake(&self) -> Option<(Arc<rustls::ServerConfig>, CancellationToken)> {
-        let InForce { access, distrusted, .. } = &*self.0.read();
+        let Current { access, distrusted, .. } = &*self.0.read();
         Some((Arc::clone(&access.tls.as_ref()?.server), distrusted.child_token()))
     }
 
@@ -169,7 +169,7 @@ impl Authenticator {
     /// Resolves once these credentials no longer stand for this caller, with the same rights.
     pub(crate) async fn revoked(&self, credentials: &Credentials, caller: &Caller) {
         loop {
-            // A token of its own, or every stream of a fleet would be polled under one lock.
+            // A child token, so that a fleet's streams do not all contend for one lock.
             let replaced = self.0.read().replaced.child_token();
             if !self.identify(credentials).is_ok_and(|now| now == *caller) {
                 return;
@@ -179,11 +179,11 @@ impl Authenticator {
     }
 }
 
-impl InForce {
+impl Current {
     fn replace(&mut self, access: Access) {
         std::mem::take(&mut self.replaced).cancel();
         if let (Some(new), Some(old)) = (&access.tls, &self.access.tls)
-            && !new.admits_all_of(old)
+            && !new.trusts_all_clients_of(old)
         {
             std::mem::take(&mut self.distrusted).cancel();
         }

@@ -1,4 +1,4 @@
-//! A server's certificate, and whom it trusts as a client and as a fellow server.
+//! A server's certificate, and the CA certificates for verifying clients and peers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ impl Tls {
         Ok(Self { server: server_config(&self.identity, clients)?, client_ca: Some(roots), ..self })
     }
 
-    /// The PEM authorities that vouch for a cluster's other servers. The default is those of
+    /// The PEM CA certificates for verifying a cluster's other servers. The default is those of
     /// [`Self::client_ca`], or else the system's.
     pub fn peer_ca(self, pem: impl AsRef<[u8]>) -> Result<Self, AccessError> {
         Ok(Self { peer_ca: Some(roots("peer_ca", pem.as_ref())?), ..self })
@@ -56,7 +56,7 @@ impl Tls {
     }
 
     /// Whether every client that `older` let in would get in now.
-    pub(super) fn admits_all_of(&self, older: &Self) -> bool {
+    pub(super) fn trusts_all_clients_of(&self, older: &Self) -> bool {
         match (&self.client_ca, &older.client_ca) {
             (Some(new), Some(old)) => old.roots.iter().all(|root| new.roots.contains(root)),
             (new, _) => new.is_none(),

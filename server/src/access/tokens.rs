@@ -70,7 +70,7 @@ impl fmt::Debug for Token {
 }
 
 /// The secret that a request carries as a bearer token, or as the password of HTTP basic.
-pub(super) fn presented(headers: &HeaderMap) -> Option<Digest> {
+pub(super) fn digest_from_headers(headers: &HeaderMap) -> Option<Digest> {
     let (scheme, rest) =
         headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("basic") {

@@ -1,17 +1,17 @@
 //! Servers that share one etcd. Each namespace has one owner, and the others forward to it.
 //!
-//! etcd does all the agreeing. An owner is whoever holds the namespace's key under a live lease,
-//! and the revision at which it wrote that key is both its fence and its epoch.
+//! Ownership is a lock with a fencing token. The owner holds the namespace's key under a live
+//! lease, and the revision at which it wrote that key is both the token and its epoch.
 //!
 //! At its quota etcd takes no key and grants no lease. Owners stay, and a namespace without one is
 //! read from a copy, which any server may load.
 
 mod client;
+mod compaction;
 mod failure;
 mod peers;
 mod session;
 mod settings;
-mod space;
 mod store;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -51,14 +51,14 @@ pub(crate) struct Cluster {
     /// Where the others reach this server.
     url: String,
     lease: Duration,
-    common: Arc<ServerContext>,
+    server: Arc<ServerContext>,
     /// The session, or why there is none.
     session: watch::Sender<Result<Session, String>>,
     view: watch::Sender<View>,
     peers: Peers,
     /// The warning that nobody compacts etcd.
     not_compacted: Mutex<Option<String>>,
-    /// The lease outlasts a stop until the namespaces' last writes are done.
+    /// Ends the lease's renewal. A stopping server cancels it only after its last writes.
     closed: CancellationToken,
 }
 
@@ -67,14 +67,14 @@ impl Cluster {
     pub(crate) async fn join(
         etcd: &Etcd,
         url: String,
-        common: Arc<ServerContext>,
+        server: Arc<ServerContext>,
         authenticator: &Arc<Authenticator>,
     ) -> Result<(Arc<Self>, Arc<Directory>), StoreError> {
         let cluster = Arc::new(Self {
             client: Arc::new(Client::new(etcd)?),
             url,
             lease: etcd.lease,
-            common: Arc::clone(&common),
+            server: Arc::clone(&server),
             session: watch::Sender::new(Err("it has not joined the cluster yet".into())),
             view: watch::Sender::default(),
             peers: Peers::new(Arc::clone(authenticator)),
@@ -90,11 +90,13 @@ impl Cluster {
                 None
             }
         };
-        let directory = Directory::new(common, cluster.clone());
-        let (this, stay) =
-            (Arc::clone(&cluster), Arc::clone(&cluster).stay(Arc::clone(&directory), session));
-        let upkeep = async move { tokio::join!(stay, this.watch_space()) };
-        tokio::spawn(cluster.closed.clone().run_until_cancelled_owned(upkeep));
+        let directory = Directory::new(server, cluster.clone());
+        let (this, run_sessions) = (
+            Arc::clone(&cluster),
+            Arc::clone(&cluster).run_sessions(Arc::clone(&directory), session),
+        );
+        let background = async move { tokio::join!(run_sessions, this.run_compaction()) };
+        tokio::spawn(cluster.closed.clone().run_until_cancelled_owned(background));
         Ok((cluster, directory))
     }
 
@@ -105,22 +107,22 @@ impl Cluster {
         name: &str,
         forwarded: bool,
     ) -> Result<Option<Peer>, String> {
-        if self.client.full().is_none() {
+        if self.client.quota_error().is_none() {
             self.session.borrow().as_ref().map_err(String::clone)?;
         }
         if forwarded {
             self.refresh().await.map_err(|failure| failure.why)?;
         }
-        let home = {
+        let assignee = {
             let view = self.view.borrow();
-            view.home_of(name)
+            view.assignee(name)
                 .filter(|_| !forwarded || view.owners.contains_key(name))
                 .map(str::to_owned)
         };
-        let Some(url) = home.filter(|url| *url != self.url) else { return Ok(None) };
-        let sender = self.peers.reach(&url).await;
+        let Some(url) = assignee.filter(|url| *url != self.url) else { return Ok(None) };
+        let sender = self.peers.connection(&url).await;
         let sender = sender.map_err(|why| format!("its owner, {url}, cannot be reached: {why}"))?;
-        let (view, stopping) = (self.view.subscribe(), self.common.stopping.clone());
+        let (view, stopping) = (self.view.subscribe(), self.server.stopping.clone());
         Ok(Some(Peer { url, sender, view, stopping }))
     }
 
@@ -145,9 +147,9 @@ impl Cluster {
         }
     }
 
-    /// A tenure that only reads, and lasts until etcd has room. Its writes fail with `why`.
+    /// A read-only ownership, which lasts until etcd is below its quota. Its writes fail with `why`.
     fn read_only(&self, meta: Meta, why: String) -> Ownership {
-        let (ends, room) = (self.common.stopping.child_token(), self.client.until_room());
+        let (ends, room) = (self.server.stopping.child_token(), self.client.until_below_quota());
         let end = ends.clone().drop_guard();
         tokio::spawn(ends.clone().run_until_cancelled_owned(async move {
             room.await;
@@ -167,8 +169,8 @@ impl Cluster {
             }
             let changed = (&old.servers, &old.owners) != (&new.servers, &new.owners);
             if changed {
-                self.peers.keep_only(&new);
-                self.common.servers.send_replace(new.servers.keys().cloned().collect());
+                self.peers.retain_members(&new);
+                self.server.servers.send_replace(new.servers.keys().cloned().collect());
             }
             *old = new;
             changed
@@ -186,12 +188,13 @@ impl Coordinator for Cluster {
 
     async fn claim(&self, namespace: &str) -> Result<Option<Ownership>, StoreError> {
         let session = self.session.borrow().clone();
-        let session = match (session, self.client.full()) {
+        let session = match (session, self.client.quota_error()) {
             (Ok(session), _) => session,
             (Err(_), Some(why)) => return Ok(Some(self.read_only(self.meta().await?, why))),
             (Err(why), None) => return Err(StoreError::Failed(why)),
         };
         let (key, meta) = (format!("{OWNER}{namespace}"), self.meta().await?);
+        // A key under our own lease is left from a release that failed, and is overwritten.
         let seen = match self.client.get(&key).await? {
             Some(held) if held.lease != session.lease => return Ok(None),
             held => held.map_or(0, |left_over| left_over.mod_revision),
@@ -214,10 +217,10 @@ impl Coordinator for Cluster {
 
     async fn release(&self, namespace: &str, epoch: u64) {
         // Otherwise the key goes with the lease.
-        let stays = self.session.borrow().is_ok() && !self.common.stopping.is_cancelled();
+        let stays = self.session.borrow().is_ok() && !self.server.stopping.is_cancelled();
         if stays && epoch != Directory::READ_ONLY {
             let key = format!("{OWNER}{namespace}");
-            // If this fails, the upkeep finds the key, and claims the namespace again.
+            // If this fails, `adopt_namespaces` finds the key, and claims the namespace again.
             let _ =
                 self.client.write_if((&key, epoch as i64), vec![self.client.delete(&key)]).await;
             let _ = self.refresh().await;
@@ -229,7 +232,7 @@ impl Coordinator for Cluster {
             format!("this server is not in the cluster, and joins once this is mended: {why}")
         });
         StoreHealth {
-            write_failure: self.client.full().or(outside),
+            write_failure: self.client.quota_error().or(outside),
             not_compacted: self.not_compacted.lock().clone(),
         }
     }

@@ -93,66 +93,66 @@ impl Cluster {
 }
 
 /// A connection, and the settings with which this server opened it.
-type Line = Arc<tokio::sync::Mutex<Option<(SendRequest<Body>, Option<Tls>)>>>;
+type Connection = Arc<tokio::sync::Mutex<Option<(SendRequest<Body>, Option<Tls>)>>>;
 
 pub(super) struct Peers {
     authenticator: Arc<Authenticator>,
-    lines: Mutex<HashMap<(String, usize), Line>>,
+    connections: Mutex<HashMap<(String, usize), Connection>>,
     /// The certificate that each server showed when it was last asked.
-    served: Mutex<HashMap<String, Option<CertificateDer<'static>>>>,
-    turn: AtomicUsize,
+    certificates: Mutex<HashMap<String, Option<CertificateDer<'static>>>>,
+    next: AtomicUsize,
 }
 
 impl Peers {
     pub(super) fn new(authenticator: Arc<Authenticator>) -> Self {
         Self {
             authenticator,
-            lines: Mutex::default(),
-            served: Mutex::default(),
-            turn: AtomicUsize::new(0),
+            connections: Mutex::default(),
+            certificates: Mutex::default(),
+            next: AtomicUsize::new(0),
         }
     }
 
     /// An open connection to a server.
-    pub(super) async fn reach(&self, url: &str) -> Result<SendRequest<Body>, BoxError> {
-        let key = (url.to_owned(), self.turn.fetch_add(1, Ordering::Relaxed) % CONNECTIONS);
-        let line = Arc::clone(self.lines.lock().entry(key).or_default());
-        let reached = async {
-            let mut line = line.lock().await;
-            // The other server would no longer take an older certificate for this one's.
+    pub(super) async fn connection(&self, url: &str) -> Result<SendRequest<Body>, BoxError> {
+        let key = (url.to_owned(), self.next.fetch_add(1, Ordering::Relaxed) % CONNECTIONS);
+        let connection = Arc::clone(self.connections.lock().entry(key).or_default());
+        let connected = async {
+            let mut connection = connection.lock().await;
+            // After a rotation, the peer would refuse a connection made with the old certificate.
             let tls = self.authenticator.tls();
             let current = |old: &Tls| tls.as_ref().is_some_and(|tls| tls.shares_identity(old));
-            Ok(match &*line {
+            Ok(match &*connection {
                 Some((open, old)) if !open.is_closed() && old.as_ref().is_none_or(current) => {
                     open.clone()
                 }
-                _ => line.insert((connect(url, tls.as_ref()).await?, tls)).0.clone(),
+                _ => connection.insert((connect(url, tls.as_ref()).await?, tls)).0.clone(),
             })
         };
-        timeout(CONNECT_TIMEOUT, reached).await.map_err(|_| "it does not answer")?
+        timeout(CONNECT_TIMEOUT, connected).await.map_err(|_| "it does not answer")?
     }
 
-    pub(super) fn keep_only(&self, view: &View) {
-        self.lines.lock().retain(|(url, _), _| view.servers.contains_key(url));
-        self.served.lock().retain(|url, _| view.servers.contains_key(url));
+    pub(super) fn retain_members(&self, view: &View) {
+        self.connections.lock().retain(|(url, _), _| view.servers.contains_key(url));
+        self.certificates.lock().retain(|url, _| view.servers.contains_key(url));
     }
 
     /// Whether the server at `url` serves this certificate.
     async fn serves(&self, url: &str, certificate: &CertificateDer<'_>) -> Result<bool, BoxError> {
-        if self.served.lock().get(url).and_then(Option::as_ref) == Some(certificate) {
+        if self.certificates.lock().get(url).and_then(Option::as_ref) == Some(certificate) {
             return Ok(true);
         }
         let tls = self.authenticator.tls();
-        let dialled = timeout(CONNECT_TIMEOUT, dial(url, tls.as_ref())).await;
-        let (_, shown) = dialled.map_err(|_| "it does not answer")??;
+        let opened = timeout(CONNECT_TIMEOUT, open_socket(url, tls.as_ref())).await;
+        let (_, shown) = opened.map_err(|_| "it does not answer")??;
         let same = shown.as_ref() == Some(certificate);
-        self.served.lock().insert(url.to_owned(), shown);
+        self.certificates.lock().insert(url.to_owned(), shown);
         Ok(same)
     }
 }
 
 /// A socket to another server, and the certificate that it showed.
-async fn dial(
+async fn open_socket(
     url: &str,
     tls: Option<&Tls>,
 ) -> Result<(Box<dyn Socket>, Option<CertificateDer<'static>>), BoxError> {
@@ -170,7 +170,7 @@ async fn dial(
 }
 
 async fn connect(url: &str, tls: Option<&Tls>) -> Result<SendRequest<Body>, BoxError> {
-    let (socket, _) = dial(url, tls).await?;
+    let (socket, _) = open_socket(url, tls).await?;
     let (sender, connection) = Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(KEEPALIVE)

@@ -1,4 +1,4 @@
-//! A server's membership of its cluster: one etcd lease at a time, and the upkeep that it allows.
+//! A server's membership of its cluster: one etcd lease at a time, and the tasks that run under it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::failure::JoinError;
 use super::view::SERVER;
-use super::{Cluster, space};
+use super::{Cluster, compaction};
 use crate::namespace::{Coordinator, Directory};
 
 /// How often the lease is renewed, and the owners are read.
@@ -18,12 +18,12 @@ const REMIND_EVERY: Duration = Duration::from_secs(30);
 /// How often namespaces without an owner are looked for, if the owners have not changed.
 const ADOPT_EVERY: Duration = Duration::from_secs(5);
 /// How long the owners must be unchanged before one namespace moves to even the load.
-const SETTLE: Duration = Duration::from_secs(15);
+const REBALANCE_DELAY: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub(super) struct Session {
     pub(super) lease: i64,
-    /// Ends every tenure under this lease.
+    /// Ends every ownership under this lease.
     pub(super) ends: CancellationToken,
     ttl: Duration,
     granted_at: Instant,
@@ -41,14 +41,14 @@ impl Cluster {
         let listed = self.client.write_if((&key, seen), vec![self.client.put(&key, "", lease.id)]);
         listed.await?.ok_or_else(|| JoinError::Temporary(format!("{} joined twice", self.url)))?;
         self.refresh().await?;
-        let (ends, ttl) = (self.common.stopping.child_token(), lease.ttl.unsigned_abs());
+        let (ends, ttl) = (self.server.stopping.child_token(), lease.ttl.unsigned_abs());
         let session = Session { lease: lease.id, ends, ttl: Duration::from_secs(ttl), granted_at };
         self.session.send_modify(|current| *current = Ok(session.clone()));
         Ok(session)
     }
 
     /// Keeps a session going, and begins another whenever it is lost.
-    pub(super) async fn stay(
+    pub(super) async fn run_sessions(
         self: Arc<Self>,
         directory: Arc<Directory>,
         mut first: Option<Session>,
@@ -61,7 +61,7 @@ impl Cluster {
             let why = tokio::select! {
                 biased;
                 why = self.keep_alive(&session) => why,
-                why = self.keep_up(&directory, &session) => why,
+                why = self.adopt_namespaces(&directory, &session) => why,
             };
             session.ends.cancel();
             tracing::error!(why, "the lease in etcd is lost, and this server's namespaces with it");
@@ -92,7 +92,12 @@ impl Cluster {
             }
             self.session.send_modify(|session| *session = Err(why));
             // A login, or a refusal for lack of space, costs etcd more than a read.
-            sleep(if permanent || self.client.full().is_some() { space::TICK } else { BEAT }).await;
+            sleep(if permanent || self.client.quota_error().is_some() {
+                compaction::TICK
+            } else {
+                BEAT
+            })
+            .await;
         }
     }
 
@@ -116,12 +121,12 @@ impl Cluster {
 
     /// Follows the owners, takes the namespaces that fall to this server, and evens the load.
     /// Returns if this server is no longer listed.
-    async fn keep_up(&self, directory: &Arc<Directory>, session: &Session) -> String {
+    async fn adopt_namespaces(&self, directory: &Arc<Directory>, session: &Session) -> String {
         let mut view = self.view.subscribe();
         let (mut changed_at, mut adopt_at) = (Instant::now(), Instant::now());
         loop {
             // At the quota nobody could claim a namespace.
-            let may_claim = self.refresh().await.is_ok() && self.client.full().is_none();
+            let may_claim = self.refresh().await.is_ok() && self.client.quota_error().is_none();
             if view.borrow_and_update().has_changed() {
                 match view.borrow().servers.get(&self.url) {
                     Some(&lease) if lease == session.lease => {}
@@ -139,10 +144,10 @@ impl Cluster {
                 adopt_at = Instant::now() + ADOPT_EVERY;
                 // Nobody may ask for a namespace, and yet its alerts must go out.
                 names.extend(view.borrow().owners.keys().cloned());
-                names.retain(|name| view.borrow().home_of(name) == Some(&self.url));
+                names.retain(|name| view.borrow().assignee(name) == Some(&self.url));
                 names.iter().for_each(|name| directory.begin_to_open(name));
             }
-            if may_claim && changed_at.elapsed() > SETTLE {
+            if may_claim && changed_at.elapsed() > REBALANCE_DELAY {
                 changed_at = Instant::now();
                 let leaving = view.borrow().handover(&self.url);
                 if let Some(namespace) = leaving.and_then(|name| directory.find(&name)) {

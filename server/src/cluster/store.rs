@@ -12,7 +12,7 @@ use crate::store::{Batch, Op, Store};
 
 pub(crate) struct EtcdStore {
     client: Arc<Client>,
-    /// A key, and the revision of its last change.
+    /// The owner's key, and the fencing token: the revision of that key's last change.
     fence: (String, i64),
     /// Cancelled once memory may differ from the store, so that the namespace is loaded afresh.
     ends: CancellationToken,
@@ -57,7 +57,7 @@ impl Store for EtcdStore {
         after: &str,
         limit: usize,
     ) -> Result<Vec<(String, Bytes)>, StoreError> {
-        let found = self.client.under(prefix, after, limit).await?.kvs;
+        let found = self.client.range_prefix(prefix, after, limit).await?.kvs;
         Ok(found.into_iter().map(|found| (self.client.name(&found), found.value)).collect())
     }
 
@@ -71,6 +71,7 @@ impl Store for EtcdStore {
         });
         let why = match self.client.write_if((&self.fence.0, self.fence.1), ops.collect()).await {
             Ok(Some(_)) => return Ok(()),
+            // The write that crosses the quota gets this error, and yet takes effect.
             Err(full) if full.kind == Kind::NoSpace => match self.has_applied(&batch).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => return Err(full.into()),
@@ -80,6 +81,7 @@ impl Store for EtcdStore {
             Err(failure) => failure.why,
             Ok(None) => "etcd no longer lists this server as the namespace's owner".into(),
         };
+        // The outcome is unknown, or another server owns the namespace.
         self.closed.get_or_init(|| why.clone());
         self.ends.cancel();
         Err(StoreError::Failed(why))

@@ -35,7 +35,7 @@ impl LocalEtcd {
 
     async fn freeze(&self) {
         self.signal("STOP");
-        while self.answers_within(client::READ_LIMIT).await {}
+        while self.answers_within(client::READ_TIMEOUT).await {}
     }
 
     async fn answers_within(&self, limit: Duration) -> bool {
@@ -75,16 +75,16 @@ async fn etcd_takes_no_write_from_an_owner_whose_lease_has_ended() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn a_shelf_closed_in_good_order_blames_etcd_only_while_it_is_silent() {
+async fn a_closed_namespace_store_blames_etcd_only_while_etcd_is_silent() {
     let etcd = LocalEtcd::start().await;
-    let shelf: &dyn Store =
+    let store: &dyn Store =
         &NamespaceStore::open(etcd.store("unowned", 0), "default").await.unwrap();
-    shelf.close().await;
-    let refusal = async || shelf.write_all(vec![Op::Delete("key".into())]).await.unwrap_err();
+    store.close().await;
+    let refusal = async || store.write_all(vec![Op::Delete("key".into())]).await.unwrap_err();
     etcd.freeze().await;
     assert!(refusal().await.to_string().contains("etcd at http://127.0.0.1:"));
     etcd.signal("CONT");
-    shelf.get("key").await.unwrap();
+    store.get("key").await.unwrap();
     assert!(refusal().await.to_string().ends_with("closing here; try again"));
     let unknown_lease = 1;
     etcd.client.revoke(unknown_lease).await;
@@ -98,22 +98,23 @@ async fn a_lease_counts_from_the_try_that_etcd_answered() {
     etcd.freeze().await;
     // It thaws in the middle of the grant's second try.
     let thaw = async {
-        assert!(!etcd.answers_within(client::READ_LIMIT).await);
-        assert!(!etcd.answers_within(client::READ_LIMIT / 2).await);
+        assert!(!etcd.answers_within(client::READ_TIMEOUT).await);
+        assert!(!etcd.answers_within(client::READ_TIMEOUT / 2).await);
         etcd.signal("CONT");
         tokio::time::Instant::now()
     };
     let began = tokio::time::Instant::now();
     let (granted, thawed) = tokio::join!(biased; etcd.client.grant(Duration::from_secs(3)), thaw);
-    assert!((began + client::READ_LIMIT..=thawed).contains(&granted.ok().unwrap().1));
+    assert!((began + client::READ_TIMEOUT..=thawed).contains(&granted.ok().unwrap().1));
 }
 
 #[test]
 fn a_compaction_is_overdue_after_many_bytes_or_after_both_hours_and_many_revisions() {
-    let mark = space::Mark { revision: 1, at: tokio::time::Instant::now(), written: 0 };
+    let checkpoint =
+        compaction::Checkpoint { revision: 1, at: tokio::time::Instant::now(), written: 0 };
     let overdue = |hours, revision, mebibytes: u64| {
-        let at = mark.at + Duration::from_hours(hours);
-        mark.is_overdue(&space::Mark { revision, at, written: mebibytes << 20 })
+        let at = checkpoint.at + Duration::from_hours(hours);
+        checkpoint.is_overdue(&compaction::Checkpoint { revision, at, written: mebibytes << 20 })
     };
     assert!(!overdue(2, 1_000_000, 200) && !overdue(100, 1_000, 1));
     assert!(overdue(3, 20_000, 1) && overdue(0, 300, 256));

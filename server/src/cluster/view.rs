@@ -30,7 +30,7 @@ pub(super) struct Owner {
 
 impl View {
     pub(super) async fn read(client: &Client) -> Result<Self, Failure> {
-        let found = client.under(ALL, "", usize::MAX).await?;
+        let found = client.range_prefix(ALL, "", usize::MAX).await?;
         let mut view =
             Self { revision: found.header.unwrap_or_default().revision, ..Self::default() };
         for found in found.kvs {
@@ -46,7 +46,7 @@ impl View {
     }
 
     /// The server that owns a namespace, or else the one that should take it.
-    pub(super) fn home_of(&self, namespace: &str) -> Option<&str> {
+    pub(super) fn assignee(&self, namespace: &str) -> Option<&str> {
         let owner = self.owners.get(namespace).map(|owner| &*owner.url);
         owner.or_else(|| placement::preferred(namespace, self.servers.keys().map(String::as_str)))
     }

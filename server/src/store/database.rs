@@ -18,11 +18,11 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::folder::{Folder, LOG, sync_path};
-use super::seal::{self, Broken, Seal};
+use super::integrity::{self, IntegrityCheck, IntegrityError};
 use super::{Changes, StoreError};
 
 const CACHE_BYTES: u64 = 8 << 20;
-/// The undo record's key. It sorts after the tally's, so no range and no checksum includes it.
+/// The undo record's key. It sorts after the summary's, so no range and no checksum includes it.
 const UNDO_KEY: &[u8] = b"\xffundo";
 
 /// What the keys of the batch under way held before it.
@@ -46,7 +46,7 @@ pub(super) struct Database {
     synced_blobs: HashSet<PathBuf>,
     /// sled's log, which its own `flush` does not make safe against a loss of power.
     log: File,
-    seal: Seal,
+    integrity: IntegrityCheck,
 }
 
 impl Database {
@@ -72,27 +72,28 @@ impl Database {
             sled::Error::Corruption { .. } => folder.damaged("a record cannot be read"),
             other => folder.damaged(other),
         };
-        let (marked, inner) = (folder.prepare()?, folder.path.join("sled"));
+        let (has_format, inner) = (folder.prepare()?, folder.path.join("sled"));
         let config = sled::Config::new().path(&inner).cache_capacity(CACHE_BYTES);
         let db = config.flush_every_ms(None).open().map_err(unreadable)?;
         let mut sled = Sled { db, interrupted: false };
-        if marked && !sled.db.was_recovered() {
+        if has_format && !sled.db.was_recovered() {
             return Err(folder.damaged("its data is gone"));
         }
         sled.undo_partial_batch().map_err(unreadable)?;
-        let seal = Seal::check(&sled.db, &folder.path).map_err(|broken| match broken {
-            Broken::Sled(error) => unreadable(error),
-            Broken::File(cause) => unusable(cause),
-            other => folder.damaged(other),
-        })?;
+        let integrity =
+            IntegrityCheck::check(&sled.db, &folder.path).map_err(|error| match error {
+                IntegrityError::Sled(error) => unreadable(error),
+                IntegrityError::File(cause) => unusable(cause),
+                other => folder.damaged(other),
+            })?;
         let log = File::options().write(true).open(folder.path.join(LOG)).map_err(unusable)?;
         // sled renames its new snapshot and removes the old, but does not sync their folder.
         sync_path(&inner).map_err(unusable)?;
         let blobs = inner.join("blobs");
-        let mut database = Self { sled, blobs, synced_blobs: HashSet::new(), log, seal };
-        if !marked {
+        let mut database = Self { sled, blobs, synced_blobs: HashSet::new(), log, integrity };
+        if !has_format {
             database.sled.write(|_| Ok(())).map_err(unreadable)?;
-            database.sync().and_then(|()| folder.mark()).map_err(unusable)?;
+            database.sync().and_then(|()| folder.write_format()).map_err(unusable)?;
         }
         Ok(database)
     }
@@ -109,19 +110,19 @@ impl Database {
     }
 
     pub(super) fn commit(&mut self, changes: &Changes, inverse: &Changes) -> sled::Result<()> {
-        let tally = self.sled.db.get(seal::KEY)?.map(Bytes::from_owner);
+        let summary = self.sled.db.get(integrity::KEY)?.map(Bytes::from_owner);
         let entries = (inverse.iter())
             .map(|(key, value)| UndoEntry { key: key.clone().into(), value: value.clone() })
-            .chain([UndoEntry { key: seal::KEY.into(), value: tally }]);
+            .chain([UndoEntry { key: integrity::KEY.into(), value: summary }]);
         let undo = Undo { entries: entries.collect() }.encode_to_vec();
-        let batch = self.seal.batch(changes, inverse);
+        let batch = self.integrity.batch(changes, inverse);
         self.sled.write(|db| {
             db.insert(UNDO_KEY, undo)?;
             db.apply_batch(batch)?;
             db.remove(UNDO_KEY).map(drop)
         })?;
         self.sync()?;
-        Ok(self.seal.acknowledge()?)
+        Ok(self.integrity.acknowledge()?)
     }
 
     fn sync(&mut self) -> io::Result<()> {
@@ -198,8 +199,8 @@ impl Sled {
     fn undo_partial_batch(&mut self) -> sled::Result<()> {
         let Some(record) = self.db.get(UNDO_KEY)? else { return Ok(()) };
         let mut batch = sled::Batch::default();
-        if !seal::adds_up(&self.db)? {
-            // Without a readable record, the seal's check reports the damage.
+        if !integrity::checksum_matches(&self.db)? {
+            // Without a readable record, the integrity check reports the damage.
             for UndoEntry { key, value } in Undo::decode(&*record).unwrap_or_default().entries {
                 match value {
                     Some(value) => batch.insert(&*key, &*value),

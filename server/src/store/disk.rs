@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 
 use super::database::Database;
 use super::folder::Folder;
-use super::{Batch, Changes, Op, Store, StoreError, seal};
+use super::{Batch, Changes, Op, Store, StoreError, integrity};
 
 /// How soon it is noticed, with no write, that writes would fail or would work again.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -27,11 +27,11 @@ const WRITE_AMPLIFICATION: u64 = 4;
 
 pub(crate) struct SledStore {
     disk: Arc<Mutex<Option<Disk>>>,
-    failure: Failure,
+    failure: WriteFailure,
 }
 
 /// Why writes fail now. It has a lock of its own, so that asking never waits for the disk.
-type Failure = Arc<Mutex<Option<String>>>;
+type WriteFailure = Arc<Mutex<Option<String>>>;
 
 struct Disk {
     /// `None` while opening it again fails.
@@ -40,21 +40,22 @@ struct Disk {
     /// What undoes the write that failed inside sled. No other is tried until it has been applied.
     undo: Option<Changes>,
     /// The space that the latest write asked for, if it was refused.
-    wanted: u64,
-    failure: Failure,
+    needed_bytes: u64,
+    failure: WriteFailure,
 }
 
 impl SledStore {
     pub(crate) async fn open(path: &Path) -> Result<Self, StoreError> {
-        let (path, failure) = (path.to_owned(), Failure::default());
+        let (path, failure) = (path.to_owned(), WriteFailure::default());
         let open = move || {
             let folder = Folder::lock(&path)?;
             let database = Some(Database::open(&folder)?);
-            let disk = Disk { database, folder, undo: None, wanted: 0, failure: failure.clone() };
+            let disk =
+                Disk { database, folder, undo: None, needed_bytes: 0, failure: failure.clone() };
             let disk = Arc::new(Mutex::new(Some(disk)));
             let weak = Arc::downgrade(&disk);
             let checker = thread::Builder::new().name("store-check".into());
-            checker.spawn(move || keep_checking(&weak)).map_err(failed)?;
+            checker.spawn(move || run_health_checks(&weak)).map_err(failed)?;
             Ok(Self { disk, failure })
         };
         spawn_blocking(open).await.map_err(failed)?
@@ -114,7 +115,7 @@ impl Store for SledStore {
 }
 
 /// Runs until the store is closed or dropped.
-fn keep_checking(disk: &Weak<Mutex<Option<Disk>>>) {
+fn run_health_checks(disk: &Weak<Mutex<Option<Disk>>>) {
     let mut pause = CHECK_INTERVAL;
     loop {
         thread::sleep(pause);
@@ -131,7 +132,7 @@ fn keep_checking(disk: &Weak<Mutex<Option<Disk>>>) {
 
 impl Disk {
     fn reader(&self) -> Result<&sled::Db, StoreError> {
-        self.database.as_ref().and_then(Database::reader).ok_or_else(|| self.refusal())
+        self.database.as_ref().and_then(Database::reader).ok_or_else(|| self.unavailable())
     }
 
     fn range(
@@ -143,7 +144,7 @@ impl Disk {
         let none = Changes::new();
         let undo = self.undo.as_ref().unwrap_or(&none);
         let mut entries = BTreeMap::new();
-        let keys = (start.as_ref().map(String::as_bytes), Bound::Excluded(seal::KEY));
+        let keys = (start.as_ref().map(String::as_bytes), Bound::Excluded(integrity::KEY));
         // Each key of `undo` can take one entry away.
         for entry in self.reader()?.range::<&[u8], _>(keys).take(limit.saturating_add(undo.len())) {
             let (key, value) = entry.map_err(from_sled)?;
@@ -160,19 +161,19 @@ impl Disk {
 
     fn write(&mut self, Batch(ops): Batch) -> Result<(), StoreError> {
         let (Some(database), None) = (&mut self.database, &self.undo) else {
-            return Err(self.refusal());
+            return Err(self.unavailable());
         };
-        self.wanted = WRITE_AMPLIFICATION * ops.iter().map(Op::bytes).sum::<usize>() as u64;
+        self.needed_bytes = WRITE_AMPLIFICATION * ops.iter().map(Op::bytes).sum::<usize>() as u64;
         // The last operation on a key is the one that counts.
         let changes = Changes::from_iter(ops.into_iter().map(|op| match op {
             Op::Put(key, value) => (key, Some(value)),
             Op::Delete(key) => (key, None),
         }));
-        let room = self.folder.check_room(self.wanted).map_err(sled::Error::Io);
+        let room = self.folder.check_room(self.needed_bytes).map_err(sled::Error::Io);
         let written = room.and_then(|()| {
             let inverse = self.undo.insert(database.inverse(&changes)?);
             database.commit(&changes, inverse)?;
-            (self.undo, self.wanted) = (None, 0);
+            (self.undo, self.needed_bytes) = (None, 0);
             Ok(())
         });
         self.report(written.map_err(from_sled))
@@ -180,7 +181,7 @@ impl Disk {
 
     /// Finds out whether a write would work, and recovers from a failed one if it can.
     fn check(&mut self) {
-        let room = self.folder.check_room(self.wanted).map_err(failed);
+        let room = self.folder.check_room(self.needed_bytes).map_err(failed);
         let recovered = room.and_then(|()| self.recover());
         let _ = self.report(recovered);
     }
@@ -218,7 +219,7 @@ impl Disk {
         failure.map_or(Ok(()), |failure| Err(failed(failure)))
     }
 
-    fn refusal(&self) -> StoreError {
+    fn unavailable(&self) -> StoreError {
         failed(self.failure.lock().as_deref().unwrap_or("it is being opened again; try again"))
     }
 

@@ -1,7 +1,7 @@
 //! The data folder, which one process holds at a time.
 //!
 //! It holds `LOCK`, `FORMAT` and `sled/`. `FORMAT` exists because other versions of sled open this
-//! one's files as if they were empty. `ACKNOWLEDGED` belongs to the [`Seal`](super::seal::Seal).
+//! one's files as if they were empty. `ACKNOWLEDGED` belongs to [`super::integrity`].
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::{FORMAT, StoreError};
 
-const MARKER: &str = "fuseboard store format ";
+const FORMAT_PREFIX: &str = "fuseboard store format ";
 /// sled's log.
 pub(super) const LOG: &str = "sled/db";
 const LOG_COPY: &str = "sled/db.new";
@@ -43,12 +43,12 @@ impl Folder {
     /// Makes the folder fit for sled to open, and says whether it has `FORMAT` yet.
     pub(super) fn prepare(&self) -> Result<bool, StoreError> {
         let (unusable, marker) = (|cause| self.unusable(cause), self.path.join("FORMAT"));
-        let marked = marker.try_exists().map_err(unusable)?;
+        let has_format = marker.try_exists().map_err(unusable)?;
         let has_log = match fs::metadata(self.path.join(LOG)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => false,
             found => found.map_err(unusable)?.len() > 0,
         };
-        if marked {
+        if has_format {
             check_format(&marker, &fs::read_to_string(&marker).map_err(unusable)?)?;
             // Asked before sled would make an empty log, which the next start would accept.
             if !has_log {
@@ -58,7 +58,7 @@ impl Folder {
         self.remove_unfinished(has_log).map_err(unusable)?;
         // sled takes a blob that it cannot open for the end of its log, and erases what follows.
         self.check_room(0).map_err(unusable)?;
-        Ok(marked)
+        Ok(has_format)
     }
 
     /// Removes what an interrupted start left half written. sled would read it as if it were whole.
@@ -94,11 +94,11 @@ impl Folder {
     /// Replaces the log with a synced copy. A sled that has failed may never unlock its file, and
     /// after a failed sync the system may hold pages that it will never write.
     pub(super) fn replace_log(&self) -> io::Result<()> {
-        let (path, draft) = (self.path.join(LOG), self.path.join(LOG_COPY));
+        let (path, temporary) = (self.path.join(LOG), self.path.join(LOG_COPY));
         let mut log = File::open(&path)?;
         let metadata = log.metadata()?;
         self.check_room(metadata.len())?;
-        let replaced = File::create(&draft).and_then(|mut copy| {
+        let replaced = File::create(&temporary).and_then(|mut copy| {
             copy.set_permissions(metadata.permissions())?;
             // A limit on the size of files shows here, before anything is copied.
             copy.set_len(metadata.len() + SPARE_BYTES)?;
@@ -107,22 +107,22 @@ impl Folder {
             copy.write_all(&vec![0; SPARE_BYTES as usize])?;
             copy.set_len(length)?;
             copy.sync_all()?;
-            fs::rename(&draft, &path)
+            fs::rename(&temporary, &path)
         });
         if replaced.is_err() {
-            let _ = fs::remove_file(draft);
+            let _ = fs::remove_file(temporary);
         }
         replaced.and_then(|()| sync_path(&self.path.join("sled")))
     }
 
-    /// Writes `FORMAT`, once all that it vouches for is on disk.
-    pub(super) fn mark(&self) -> io::Result<()> {
+    /// Writes `FORMAT`, last of all, so that it implies a complete store.
+    pub(super) fn write_format(&self) -> io::Result<()> {
         sync_path(&self.path.join("sled/conf"))?;
-        let draft = self.path.join("FORMAT.new");
-        let mut file = File::create(&draft)?;
-        writeln!(file, "{MARKER}{FORMAT}")?;
+        let temporary = self.path.join("FORMAT.new");
+        let mut file = File::create(&temporary)?;
+        writeln!(file, "{FORMAT_PREFIX}{FORMAT}")?;
         file.sync_all()?;
-        fs::rename(draft, self.path.join("FORMAT"))?;
+        fs::rename(temporary, self.path.join("FORMAT"))?;
         sync_path(&self.path)
     }
 
@@ -137,7 +137,7 @@ impl Folder {
 }
 
 fn check_format(marker: &Path, text: &str) -> Result<(), StoreError> {
-    match text.trim().strip_prefix(MARKER).and_then(|number| number.parse().ok()) {
+    match text.trim().strip_prefix(FORMAT_PREFIX).and_then(|number| number.parse().ok()) {
         Some(FORMAT) => Ok(()),
         Some(found) if found > FORMAT => Err(StoreError::NewerFormat(found)),
         _ => Err(StoreError::Damaged(format!("{} names no known format", marker.display()))),

@@ -1,15 +1,15 @@
-//! What outlives the process: a small key-value trait, and the records kept in it.
+//! Persistent state: a small key-value trait, and the records kept in it.
 //!
 //! The trait asks no more than etcd can give in one request, so that the same records work there.
 
 mod database;
 mod disk;
 mod folder;
+mod integrity;
 pub(crate) mod meta;
 pub(crate) mod namespace_store;
 pub(crate) mod records;
 pub(crate) mod revisions;
-mod seal;
 #[cfg(test)]
 mod tests;
 
@@ -150,7 +150,7 @@ pub(crate) trait Store: Send + Sync + 'static {
 }
 
 impl dyn Store + '_ {
-    /// Writes in order, in as few batches as fit. A crash keeps some first part of `ops`.
+    /// Writes in order, in as few batches as fit. A crash keeps a prefix of `ops`.
     pub(crate) async fn write_all(&self, ops: Vec<Op>) -> Result<(), StoreError> {
         let mut ops = ops.into_iter().peekable();
         while let Some(first) = ops.next() {

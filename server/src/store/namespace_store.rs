@@ -1,7 +1,7 @@
 //! One namespace's part of the store.
 //!
-//! A namespace has two sides, and its catalog entry names the one in use. A restore fills the other
-//! and then rewrites the entry, so it happens whole or not at all, whatever its size.
+//! A namespace has two slots, and its catalog entry names the one in use. A restore fills the other
+//! and then rewrites the entry, so it is atomic, whatever its size.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,27 +20,27 @@ pub(crate) async fn namespaces(store: &dyn Store) -> Result<Vec<String>, StoreEr
 }
 
 pub(crate) struct NamespaceStore {
-    whole: Arc<dyn Store>,
+    inner: Arc<dyn Store>,
     namespace: String,
-    side: Catalog,
+    slot: Catalog,
     prefix: String,
-    /// False until the catalog needs no entry from the next write.
+    /// While this is false, the next write first adds the catalog entry.
     listed: AtomicBool,
-    /// Every write holds it, so that none is under way once it says no.
+    /// Every write holds a read lock, so closing waits for those under way.
     open: RwLock<bool>,
 }
 
 impl NamespaceStore {
-    pub(crate) async fn open(whole: Arc<dyn Store>, namespace: &str) -> Result<Self, StoreError> {
+    pub(crate) async fn open(inner: Arc<dyn Store>, namespace: &str) -> Result<Self, StoreError> {
         let key = format!("{CATALOG}{namespace}");
-        let entry = whole.get(&key).await?.map(|value| decode(&key, value)).transpose()?;
-        Ok(Self::new(whole, namespace, entry.unwrap_or_default(), entry.is_some()))
+        let catalog_entry = inner.get(&key).await?.map(|value| decode(&key, value)).transpose()?;
+        Ok(Self::new(inner, namespace, catalog_entry.unwrap_or_default(), catalog_entry.is_some()))
     }
 
-    fn new(whole: Arc<dyn Store>, namespace: &str, side: Catalog, listed: bool) -> Self {
-        let prefix = format!("data/{namespace}\0{}/", u8::from(side.second_side));
+    fn new(inner: Arc<dyn Store>, namespace: &str, slot: Catalog, listed: bool) -> Self {
+        let prefix = format!("data/{namespace}\0{}/", u8::from(slot.second_side));
         let namespace = namespace.to_owned();
-        Self { whole, namespace, side, prefix, listed: listed.into(), open: true.into() }
+        Self { inner, namespace, slot, prefix, listed: listed.into(), open: true.into() }
     }
 
     /// Whether the namespace has stored anything.
@@ -48,47 +48,47 @@ impl NamespaceStore {
         self.listed.load(Ordering::Acquire)
     }
 
-    /// The side that is not in use.
+    /// The slot that is not in use.
     pub(crate) fn spare(&self) -> Self {
-        let side = Catalog { second_side: !self.side.second_side };
-        Self::new(Arc::clone(&self.whole), &self.namespace, side, true)
+        let slot = Catalog { second_side: !self.slot.second_side };
+        Self::new(Arc::clone(&self.inner), &self.namespace, slot, true)
     }
 
-    /// Closes this side, and puts the other in use.
+    /// Closes this slot, and puts the other in use.
     pub(crate) async fn turn(&self) -> Result<(), StoreError> {
         self.close().await;
-        // The entry is the other side's from here on, and this one must never remove it.
+        // The entry is the other slot's from here on, and this one must never remove it.
         self.listed.store(false, Ordering::Release);
-        self.whole.write_all(vec![self.spare().entry()]).await
+        self.inner.write_all(vec![self.spare().catalog_entry()]).await
     }
 
     /// Takes a namespace that holds nothing out of the catalog.
     pub(crate) async fn unlist(&self) -> Result<(), StoreError> {
         self.close().await;
         if self.is_listed() && self.range("", "", 1).await?.is_empty() {
-            self.whole.write_all(vec![Op::Delete(format!("{CATALOG}{}", self.namespace))]).await?;
+            self.inner.write_all(vec![Op::Delete(format!("{CATALOG}{}", self.namespace))]).await?;
         }
         Ok(())
     }
 
-    /// Removes all that this side holds, even if it is closed.
+    /// Removes all that this slot holds, even if it is closed.
     pub(crate) async fn clear(&self) -> Result<(), StoreError> {
         loop {
-            let page = self.whole.range(&self.prefix, "", super::MAX_BATCH_OPS).await?;
+            let page = self.inner.range(&self.prefix, "", super::MAX_BATCH_OPS).await?;
             if page.is_empty() {
                 return Ok(());
             }
-            self.whole
+            self.inner
                 .write_all(page.into_iter().map(|(key, _)| Op::Delete(key)).collect())
                 .await?;
         }
     }
 
-    fn entry(&self) -> Op {
-        Op::put(format!("{CATALOG}{}", self.namespace), &self.side)
+    fn catalog_entry(&self) -> Op {
+        Op::put(format!("{CATALOG}{}", self.namespace), &self.slot)
     }
 
-    fn full(&self, key: &str) -> String {
+    fn full_key(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
     }
 }
@@ -96,7 +96,7 @@ impl NamespaceStore {
 #[tonic::async_trait]
 impl Store for NamespaceStore {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
-        self.whole.get(&self.full(key)).await
+        self.inner.get(&self.full_key(key)).await
     }
 
     async fn range(
@@ -105,26 +105,26 @@ impl Store for NamespaceStore {
         after: &str,
         limit: usize,
     ) -> Result<Vec<(String, Bytes)>, StoreError> {
-        let page = self.whole.range(&self.full(prefix), &self.full(after), limit).await?;
-        let own = |(key, value): (String, _)| (key[self.prefix.len()..].to_owned(), value);
-        Ok(page.into_iter().map(own).collect())
+        let page = self.inner.range(&self.full_key(prefix), &self.full_key(after), limit).await?;
+        let unprefixed = |(key, value): (String, _)| (key[self.prefix.len()..].to_owned(), value);
+        Ok(page.into_iter().map(unprefixed).collect())
     }
 
     async fn write(&self, Batch(ops): Batch) -> Result<(), StoreError> {
         let open = self.open.read().await;
         if !*open {
             let closing = || "the namespace is closing here; try again".into();
-            return Err(StoreError::Failed(self.whole.trouble().unwrap_or_else(closing)));
+            return Err(StoreError::Failed(self.inner.trouble().unwrap_or_else(closing)));
         }
         if !self.is_listed() {
-            self.whole.write_all(vec![self.entry()]).await?;
+            self.inner.write_all(vec![self.catalog_entry()]).await?;
             self.listed.store(true, Ordering::Release);
         }
-        let place = |op| match op {
-            Op::Put(key, value) => Op::Put(self.full(&key), value),
-            Op::Delete(key) => Op::Delete(self.full(&key)),
+        let prefixed = |op| match op {
+            Op::Put(key, value) => Op::Put(self.full_key(&key), value),
+            Op::Delete(key) => Op::Delete(self.full_key(&key)),
         };
-        self.whole.write(Batch(ops.into_iter().map(place).collect())).await
+        self.inner.write(Batch(ops.into_iter().map(prefixed).collect())).await
     }
 
     async fn close(&self) {

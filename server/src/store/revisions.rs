@@ -1,7 +1,7 @@
 //! Revisions as small chunks under one head.
 //!
-//! A revision can be larger than an atomic write, so its chunks go first and the head last. Chunks
-//! end where the content says so, not at fixed offsets, so a small change rewrites only its own.
+//! A revision can be larger than an atomic write, so its chunks go first and the head last. Chunking
+//! is content-defined, so a small change rewrites only the chunk that holds it.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -13,7 +13,7 @@ use super::stored::{Content, Head, Revision};
 use super::{Op, Store, StoreError, decode};
 
 const HEAD: &str = "head";
-const USUAL_CHUNK_BYTES: u64 = 8 * 1024;
+const AVERAGE_CHUNK_BYTES: u64 = 8 * 1024;
 const MAX_CHUNK_BYTES: usize = 32 * 1024;
 
 /// How much history a namespace keeps.
@@ -63,15 +63,15 @@ impl Log {
         number: u64,
     ) -> Result<(Self, Content), StoreError> {
         let mut log = Self::default();
-        let place = key("revision", number);
-        log.latest = decode(&place, store.require(&place).await?)?;
+        let revision_key = key("revision", number);
+        log.latest = decode(&revision_key, store.require(&revision_key).await?)?;
         let mut content = BytesMut::new();
         for &id in &log.latest.chunks {
             let chunk = store.require(&key("chunk", id)).await?;
             content.extend_from_slice(&chunk);
             log.chunks.insert(chunk, id);
         }
-        Ok((log, decode(&place, content.freeze())?))
+        Ok((log, decode(&revision_key, content.freeze())?))
     }
 
     /// Makes `content` the latest revision. `about` gives its number, and who, when and why.
@@ -113,9 +113,10 @@ impl Log {
         if number <= keep.revisions && bytes_written <= keep.bytes {
             return Ok(());
         }
-        while let [(place, oldest), (next_key, next)] = &store.range("revision/", "", 2).await?[..]
+        while let [(revision_key, oldest), (next_key, next)] =
+            &store.range("revision/", "", 2).await?[..]
         {
-            let oldest: Revision = decode(place, oldest.clone())?;
+            let oldest: Revision = decode(revision_key, oldest.clone())?;
             if number.saturating_sub(oldest.number) < keep.revisions
                 && bytes_written.saturating_sub(oldest.bytes_written) <= keep.bytes
             {
@@ -127,10 +128,11 @@ impl Log {
             let unused: HashSet<_> =
                 oldest.chunks.iter().filter(|id| !shared.contains(id)).collect();
             let mut ops: Vec<_> = unused.iter().map(|&&id| Op::Delete(key("chunk", id))).collect();
+            // This takes several batches, so first hide the revision from readers.
             if ops.len() >= super::MAX_BATCH_OPS {
-                ops.insert(0, Op::put(place.clone(), &Revision { expired: true, ..oldest }));
+                ops.insert(0, Op::put(revision_key.clone(), &Revision { expired: true, ..oldest }));
             }
-            ops.push(Op::Delete(place.clone()));
+            ops.push(Op::Delete(revision_key.clone()));
             store.write_all(ops).await?;
         }
         Ok(())
@@ -155,7 +157,7 @@ fn split(content: Content) -> Vec<Bytes> {
     while let Some((hash, entry)) = entries.next() {
         let encoded = entry.encode_to_vec();
         piece.extend_from_slice(&encoded);
-        if hash % USUAL_CHUNK_BYTES < encoded.len() as u64 || entries.peek().is_none() {
+        if hash % AVERAGE_CHUNK_BYTES < encoded.len() as u64 || entries.peek().is_none() {
             chunks.extend(piece.chunks(MAX_CHUNK_BYTES).map(Bytes::copy_from_slice));
             piece.clear();
         }

@@ -98,11 +98,11 @@ contract! {
         assert_eq!(keys(&*store, "b/", "b/2", 2).await, ["b/3"]);
     }
 
-    async fn a_namespace_sees_only_its_own_side_until_it_turns(store) {
+    async fn a_namespace_sees_only_its_active_slot_until_it_switches(store) {
         let open = async |name| NamespaceStore::open(store.clone(), name).await.unwrap();
         let (own, other) = (open("a").await, open("a/b").await);
-        for (shelf, key) in [(&own, "old"), (&own.spare(), "new"), (&other, "other")] {
-            <dyn Store>::write_all(shelf, vec![put(key, "")]).await.unwrap();
+        for (slot, key) in [(&own, "old"), (&own.spare(), "new"), (&other, "other")] {
+            <dyn Store>::write_all(slot, vec![put(key, "")]).await.unwrap();
         }
         assert_eq!(keys(&open("a").await, "", "", 9).await, ["old"]);
         own.turn().await.unwrap();
@@ -290,7 +290,7 @@ async fn a_batch_that_fails_at_a_blob_leaves_no_part_behind_and_writes_resume() 
             copy
         });
         let raw = sled::Config::new().path(raw.path().join("sled")).flush_every_ms(None).open();
-        partial |= !seal::adds_up(&raw.unwrap()).unwrap();
+        partial |= !integrity::checksum_matches(&raw.unwrap()).unwrap();
         assert!(reopened(copy.path()).await == before);
 
         until_writable(store).await;

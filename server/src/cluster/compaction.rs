@@ -13,7 +13,7 @@ use super::failure::{Failure, Kind};
 
 pub(super) const TICK: Duration = Duration::from_secs(1);
 const COMPACT_EVERY: Duration = Duration::from_mins(1);
-/// Writing this much brings the next compaction forward.
+/// Writing this much triggers a compaction early.
 const COMPACT_AFTER_BYTES: u64 = 4 << 20;
 /// An etcd that compacts itself every hour keeps up to two hours.
 const OVERDUE_AFTER: Duration = Duration::from_hours(3);
@@ -24,14 +24,14 @@ const OVERDUE_AFTER_BYTES: u64 = 256 << 20;
 
 /// A point in etcd's history.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct Checkpoint {
     pub(super) revision: i64,
     pub(super) at: Instant,
     /// The bytes that this server had written by then.
     pub(super) written: u64,
 }
 
-impl Mark {
+impl Checkpoint {
     /// Whether a compaction should have passed this point by `now`.
     pub(super) fn is_overdue(&self, now: &Self) -> bool {
         now.written - self.written >= OVERDUE_AFTER_BYTES
@@ -45,12 +45,12 @@ impl Mark {
 enum Expected {
     /// Nobody else has been seen to compact beyond this revision, so it is overdue at once.
     First(i64),
-    Next(Mark),
+    Next(Checkpoint),
 }
 
 impl Cluster {
     /// Compacts etcd or reports that nobody does, and finds out when it fills or has room again.
-    pub(super) async fn watch_space(&self) {
+    pub(super) async fn run_compaction(&self) {
         let (mut checked, mut expected) = (None, Expected::First(1));
         loop {
             let due = checked.is_none_or(|(at, written): (Instant, u64)| {
@@ -59,13 +59,13 @@ impl Cluster {
             });
             let began = (Instant::now(), self.client.written());
             // The session reports an etcd that is away.
-            if due && self.check_space(&mut expected).await.is_ok() {
+            if due && self.compact_or_warn(&mut expected).await.is_ok() {
                 checked = Some(began);
             } else if self.not_compacted.lock().is_some() {
                 let _ = self.check_history(&mut expected, None).await;
             }
             // At its quota etcd grants no lease, and asking for one takes no permission.
-            if (checked == Some(began) || self.client.full().is_some())
+            if (checked == Some(began) || self.client.quota_error().is_some())
                 && let Ok((probe, _)) = self.client.grant(TICK).await
             {
                 self.client.revoke(probe.id).await;
@@ -74,11 +74,11 @@ impl Cluster {
         }
     }
 
-    async fn check_space(&self, expected: &mut Expected) -> Result<(), Failure> {
+    async fn compact_or_warn(&self, expected: &mut Expected) -> Result<(), Failure> {
         let compacted = async {
             // Before the look for other keys, so that one written since loses no history.
             let revision = self.previous_revision().await?;
-            let alone = !self.client.has_other_keys().await?;
+            let alone = !self.client.has_foreign_keys().await?;
             if alone {
                 self.client.compact(revision).await?;
                 *expected = Expected::First(revision);
@@ -107,12 +107,12 @@ impl Cluster {
         reason: Option<&str>,
     ) -> Result<(), Failure> {
         let revision = self.previous_revision().await?;
-        let now = Mark { revision, at: Instant::now(), written: self.client.written() };
+        let now = Checkpoint { revision, at: Instant::now(), written: self.client.written() };
         let (revision, overdue) = match *expected {
             Expected::First(revision) => (revision, true),
-            Expected::Next(mark) => (mark.revision, mark.is_overdue(&now)),
+            Expected::Next(checkpoint) => (checkpoint.revision, checkpoint.is_overdue(&now)),
         };
-        if !self.client.keeps(revision).await? {
+        if !self.client.has_revision(revision).await? {
             *expected = Expected::Next(now);
             *self.not_compacted.lock() = None;
         } else if let Some(reason) = reason.filter(|_| overdue) {

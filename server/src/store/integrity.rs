@@ -1,9 +1,9 @@
-//! Proof that sled still holds all that was acknowledged.
+//! Detects that sled has lost or changed acknowledged writes.
 //!
-//! sled takes damage for a write that a crash cut short, and opens at an earlier state without a
-//! word. So each batch carries a tally of the whole store, and the file `ACKNOWLEDGED` says how far
-//! the tally had come. That file is written after each batch is durable and is rarely synced: a loss of
-//! power can leave it behind the store, which only weakens the check, but never ahead.
+//! sled treats corruption as a torn write, and silently opens at an earlier state. So each batch
+//! stores a count of writes and a checksum of all entries, and the file `ACKNOWLEDGED` repeats the
+//! count once the batch is durable. That file is rarely synced: after a loss of power it can be
+//! behind the store, which only weakens the check, but never ahead.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
@@ -14,17 +14,17 @@ use flate2::Crc;
 use super::Changes;
 
 pub(super) const FILE: &str = "ACKNOWLEDGED";
-/// The tally's key. It is not UTF-8, and sorts after every key that is.
+/// The summary's key. It is not UTF-8, and sorts after every key that is.
 pub(super) const KEY: &[u8] = b"\xff";
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Summary {
     writes: u64,
     /// The sum of every entry's checksum.
     sum: u64,
 }
 
-impl Tally {
+impl Summary {
     fn encode(self) -> [u8; 16] {
         (u128::from(self.writes) << 64 | u128::from(self.sum)).to_be_bytes()
     }
@@ -35,9 +35,9 @@ impl Tally {
     }
 }
 
-/// Why a store is not taken as whole.
+/// Why a store fails the check.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Broken {
+pub(super) enum IntegrityError {
     #[error("it holds {found} of the {acknowledged} writes that were acknowledged")]
     Behind { found: u64, acknowledged: u64 },
     #[error("its records differ from those that were written")]
@@ -50,34 +50,34 @@ pub(super) enum Broken {
     File(#[from] io::Error),
 }
 
-pub(super) struct Seal {
-    tally: Tally,
+pub(super) struct IntegrityCheck {
+    summary: Summary,
     file: File,
 }
 
-impl Seal {
+impl IntegrityCheck {
     /// Reads the whole store. Without the file, whatever can be read is accepted.
-    pub(super) fn check(db: &sled::Db, folder: &Path) -> Result<Self, Broken> {
+    pub(super) fn check(db: &sled::Db, folder: &Path) -> Result<Self, IntegrityError> {
         let (stored, sum) = read(db)?;
         let path = folder.join(FILE);
         let text = if path.try_exists()? { fs::read(&path)? } else { Vec::new() };
         if !text.is_empty() {
             let count = String::from_utf8_lossy(&text).trim().parse();
-            let acknowledged = count.map_err(|_| Broken::NoCount)?;
+            let acknowledged = count.map_err(|_| IntegrityError::NoCount)?;
             if stored.writes < acknowledged {
-                return Err(Broken::Behind { found: stored.writes, acknowledged });
+                return Err(IntegrityError::Behind { found: stored.writes, acknowledged });
             }
             if stored.sum != sum {
-                return Err(Broken::Altered);
+                return Err(IntegrityError::Altered);
             }
         }
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
-        Ok(Self { tally: Tally { sum, ..stored }, file })
+        Ok(Self { summary: Summary { sum, ..stored }, file })
     }
 
-    /// `changes` and the tally that follows from them, as one batch. `old` is what they replace.
+    /// `changes` and the summary that follows from them, as one batch. `old` is what they replace.
     pub(super) fn batch(&mut self, changes: &Changes, old: &Changes) -> sled::Batch {
-        let (mut batch, mut sum) = (sled::Batch::default(), self.tally.sum);
+        let (mut batch, mut sum) = (sled::Batch::default(), self.summary.sum);
         for ((key, value), old) in changes.iter().zip(old.values()) {
             let key = key.as_bytes();
             sum = sum.wrapping_sub(old.as_ref().map_or(0, |old| checksum(key, old)));
@@ -89,8 +89,8 @@ impl Seal {
                 None => batch.remove(key),
             }
         }
-        self.tally = Tally { writes: self.tally.writes + 1, sum };
-        batch.insert(KEY, &self.tally.encode());
+        self.summary = Summary { writes: self.summary.writes + 1, sum };
+        batch.insert(KEY, &self.summary.encode());
         batch
     }
 
@@ -98,20 +98,20 @@ impl Seal {
     pub(super) fn acknowledge(&mut self) -> io::Result<()> {
         let first = self.file.stream_position()? == 0;
         self.file.rewind()?;
-        self.file.write_all(format!("{:020}\n", self.tally.writes).as_bytes())?;
+        self.file.write_all(format!("{:020}\n", self.summary.writes).as_bytes())?;
         // Some file systems would otherwise show a new file's length with none of its content.
         if first { self.file.sync_all() } else { Ok(()) }
     }
 }
 
-/// Whether the entries are those that the stored tally counts.
-pub(super) fn adds_up(db: &sled::Db) -> sled::Result<bool> {
+/// Whether the entries match the stored checksum.
+pub(super) fn checksum_matches(db: &sled::Db) -> sled::Result<bool> {
     read(db).map(|(stored, sum)| stored.sum == sum)
 }
 
-/// The stored tally, and the sum that the entries have in fact.
-fn read(db: &sled::Db) -> sled::Result<(Tally, u64)> {
-    let stored = db.get(KEY)?.and_then(|bytes| Tally::decode(&bytes)).unwrap_or_default();
+/// The stored summary, and the entries' actual checksum.
+fn read(db: &sled::Db) -> sled::Result<(Summary, u64)> {
+    let stored = db.get(KEY)?.and_then(|bytes| Summary::decode(&bytes)).unwrap_or_default();
     let mut sum = 0_u64;
     for entry in db.range(..KEY) {
         let (key, value) = entry?;
