@@ -1,6 +1,6 @@
 //! Calls to etcd. It stays with one member until that fails, and logs in again when it must.
 
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,8 +8,10 @@ use http::Uri;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::watch;
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::client::Grpc;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Status};
@@ -30,7 +32,7 @@ const MAX_RESPONSE_BYTES: usize = 128 << 20;
 pub(crate) struct Client {
     members: Vec<(Uri, Channel)>,
     /// The member in use, modulo their number.
-    current: AtomicUsize,
+    current: watch::Sender<usize>,
     login: Option<wire::Login>,
     /// `None` until it has logged in. An etcd with authentication off gives no token.
     token: Mutex<Option<Option<AsciiMetadataValue>>>,
@@ -53,7 +55,7 @@ impl Client {
         Ok(Self {
             members: etcd.members()?,
             /// The member in use, modulo their number.
-            current: AtomicUsize::new(0),
+            current: watch::Sender::new(0),
             login: etcd.login.clone().map(|(name, password)| wire::Login { name, password }),
             token: Mutex::default(),
             last_error: Mutex::default(),
@@ -185,6 +187,35 @@ impl Client {
         Ok(done.header.filter(|_| done.succeeded).map(|header| header.revision))
     }
 
+    /// Notifies `changed` once the watch is in place, and at each later change under `prefix`.
+    /// Returns if it fails or is cancelled, or if any call finds the member unreachable: a frozen or
+    /// partitioned member's watch is just silent.
+    pub(super) async fn watch(&self, prefix: &str, changed: &Notify) {
+        let mut current = self.current.subscribe();
+        let (_, channel) = &self.members[*current.borrow() % self.members.len()];
+        let create = wire::watch::Create { key: self.key(prefix), range_end: self.end_of(prefix) };
+        // The request's stream stays open until the sender is dropped.
+        let (sender, messages) = mpsc::channel(1);
+        let _ = sender.try_send(wire::Watch { create: Some(create) });
+        let watch = async {
+            let request = request(ReceiverStream::new(messages), self.token().await.ok()?);
+            let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
+            let mut grpc = Grpc::new(channel.clone());
+            grpc.ready().await.ok()?;
+            let mut responses = grpc.streaming(request, path, ProstCodec::default()).await.ok()?;
+            while let wire::Watched { canceled: false } =
+                responses.get_mut().message().await.ok()??
+            {
+                changed.notify_one();
+            }
+            Some(())
+        };
+        tokio::select! {
+            _ = watch => {}
+            _ = current.changed() => {}
+        }
+    }
+
     /// Also returns a time no later than the lease's start.
     pub(super) async fn grant(&self, lease: Duration) -> Result<(wire::Lease, Instant), Failure> {
         let ttl = lease.as_secs_f64().ceil() as i64;
@@ -246,11 +277,7 @@ impl Client {
         message: impl Message + 'static,
         limit: Duration,
     ) -> Result<A, Failure> {
-        let mut request = Request::new(message);
-        if let Some(token) = self.token().await? {
-            request.metadata_mut().insert("token", token);
-        }
-        self.send(path, request, limit).await
+        self.send(path, request(message, self.token().await?), limit).await
     }
 
     async fn token(&self) -> Result<Option<AsciiMetadataValue>, Failure> {
@@ -258,7 +285,7 @@ impl Client {
         if let Some(token) = self.token.lock().clone() {
             return Ok(token);
         }
-        let login = Request::new(login.clone());
+        let login = request(login.clone(), None);
         let token = match self.send("/etcdserverpb.Auth/Authenticate", login, RETRY_DEADLINE).await
         {
             Ok(wire::LoggedIn { token }) => token.parse().ok(),
@@ -275,15 +302,12 @@ impl Client {
     async fn send<A: Message + Default + 'static>(
         &self,
         path: &'static str,
-        mut request: Request<impl Message + 'static>,
+        request: Request<impl Message + 'static>,
         limit: Duration,
     ) -> Result<A, Failure> {
-        // A member that is cut off from its leader then says so, and does not wait for one.
-        request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
-        let index = self.current.load(Ordering::Relaxed);
+        let index = *self.current.borrow();
         let (url, channel) = &self.members[index % self.members.len()];
-        let mut grpc =
-            tonic::client::Grpc::new(channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES);
+        let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES);
         let call = async {
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
             grpc.unary(request, PathAndQuery::from_static(path), ProstCodec::default()).await
@@ -300,12 +324,12 @@ impl Client {
         let mut failure = Failure::new(url, &status, self.login.is_some());
         let unreachable = matches!(failure.kind, Kind::Unavailable | Kind::Tls);
         if unreachable {
-            let _ = self.current.compare_exchange(
-                index,
-                index + 1,
-                Ordering::Relaxed,
-                Ordering::Relaxed,
-            );
+            // Of several calls that fail on one member, only the first moves on.
+            self.current.send_if_modified(|current| {
+                let first = *current == index;
+                *current += usize::from(first);
+                first
+            });
         } else if failure.kind == Kind::StaleToken {
             *self.token.lock() = None;
         } else if failure.kind == Kind::NoSpace {
@@ -317,6 +341,16 @@ impl Client {
         *self.last_error.lock() = unreachable.then(|| failure.why.clone());
         Err(failure)
     }
+}
+
+fn request<M>(message: M, token: Option<AsciiMetadataValue>) -> Request<M> {
+    let mut request = Request::new(message);
+    // A member that is cut off from its leader then says so, and does not wait for one.
+    request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
+    if let Some(token) = token {
+        request.metadata_mut().insert("token", token);
+    }
+    request
 }
 
 fn quota_advice(url: &Uri, revision: i64) -> String {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use client::Client;
-use failure::{Failure, JoinError, Kind};
+use failure::{JoinError, Kind};
 use parking_lot::Mutex;
 use peers::Peers;
 pub(crate) use peers::{Peer, is_forwarded};
@@ -45,6 +45,9 @@ use crate::store::{StoreHealth, meta, namespace_store};
 mod wire {
     include!(concat!(env!("OUT_DIR"), "/etcd.rs"));
 }
+
+/// The wait before joining, watching or reading again after a failure.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct Cluster {
     client: Arc<Client>,
@@ -157,25 +160,6 @@ impl Cluster {
         }));
         let store = Arc::new(EtcdStore::read_only(Arc::clone(&self.client), why));
         Ownership { store, meta: Meta { epoch: Directory::READ_ONLY, ..meta }, ends }
-    }
-
-    async fn refresh(&self) -> Result<(), Failure> {
-        let known = self.view.borrow().revision;
-        let new = View::read(&self.client).await?;
-        self.view.send_if_modified(|old| {
-            // Of two reads that overlap, the later may finish first.
-            if old.revision != known && old.revision > new.revision {
-                return false;
-            }
-            let changed = (&old.servers, &old.owners) != (&new.servers, &new.owners);
-            if changed {
-                self.peers.retain_members(&new);
-                self.server.servers.send_replace(new.servers.keys().cloned().collect());
-            }
-            *old = new;
-            changed
-        });
-        Ok(())
     }
 }
 

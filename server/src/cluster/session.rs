@@ -1,21 +1,23 @@
 //! A server's membership of its cluster: one etcd lease at a time, and the tasks that run under it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::failure::JoinError;
-use super::view::SERVER;
-use super::{Cluster, compaction};
+use super::view::{DEBOUNCE, SERVER};
+use super::{Cluster, RETRY_INTERVAL, compaction};
 use crate::namespace::{Coordinator, Directory};
 
-/// How often the lease is renewed, and the owners are read.
-const BEAT: Duration = Duration::from_millis(250);
+/// How often the lease is renewed. This also finds a member that has failed, and so moves the watch.
+const RENEW_EVERY: Duration = Duration::from_millis(250);
 /// How often the log repeats why this server is not in the cluster.
 const REMIND_EVERY: Duration = Duration::from_secs(30);
-/// How often namespaces without an owner are looked for, if the owners have not changed.
+/// How often namespaces without an owner are looked for, if the owners have not changed. That read
+/// also finds a member that renews leases but has stopped applying changes.
 const ADOPT_EVERY: Duration = Duration::from_secs(5);
 /// How long the owners must be unchanged before one namespace moves to even the load.
 const REBALANCE_DELAY: Duration = Duration::from_secs(15);
@@ -61,6 +63,7 @@ impl Cluster {
             let why = tokio::select! {
                 biased;
                 why = self.keep_alive(&session) => why,
+                never = self.watch_view() => never,
                 why = self.adopt_namespaces(&directory, &session) => why,
             };
             session.ends.cancel();
@@ -95,7 +98,7 @@ impl Cluster {
             sleep(if permanent || self.client.quota_error().is_some() {
                 compaction::TICK
             } else {
-                BEAT
+                RETRY_INTERVAL
             })
             .await;
         }
@@ -108,7 +111,7 @@ impl Cluster {
         let mut why = None;
         loop {
             let renewal = async {
-                sleep(BEAT).await;
+                sleep(RENEW_EVERY).await;
                 (Instant::now(), self.client.renew(session.lease, session.ttl / 3).await)
             };
             match timeout_at(renewed_at + session.ttl, renewal).await {
@@ -119,14 +122,14 @@ impl Cluster {
         }
     }
 
-    /// Follows the owners, takes the namespaces that fall to this server, and evens the load.
+    /// Takes the namespaces that fall to this server, and evens the load.
     /// Returns if this server is no longer listed.
     async fn adopt_namespaces(&self, directory: &Arc<Directory>, session: &Session) -> String {
         let mut view = self.view.subscribe();
-        let (mut changed_at, mut adopt_at) = (Instant::now(), Instant::now());
+        let (mut changed_at, mut retried_at) = (Instant::now(), Instant::now());
+        // A failed load changes the view twice, and must not trigger its own retry at once.
+        let mut tried = BTreeSet::new();
         loop {
-            // At the quota nobody could claim a namespace.
-            let may_claim = self.refresh().await.is_ok() && self.client.quota_error().is_none();
             if view.borrow_and_update().has_changed() {
                 match view.borrow().servers.get(&self.url) {
                     Some(&lease) if lease == session.lease => {}
@@ -135,19 +138,26 @@ impl Cluster {
                     }
                     None => return "etcd no longer lists this server".to_owned(),
                 }
-                (changed_at, adopt_at) = (Instant::now(), Instant::now());
+                changed_at = Instant::now();
             }
-            if may_claim
-                && adopt_at <= Instant::now()
-                && let Ok(mut names) = self.namespaces().await
-            {
-                adopt_at = Instant::now() + ADOPT_EVERY;
-                // Nobody may ask for a namespace, and yet its alerts must go out.
-                names.extend(view.borrow().owners.keys().cloned());
-                names.retain(|name| view.borrow().assignee(name) == Some(&self.url));
-                names.iter().for_each(|name| directory.begin_to_open(name));
+            // At the quota nobody could claim a namespace.
+            let may_claim = self.client.quota_error().is_none();
+            let Some(mut names) = (if may_claim { self.namespaces().await.ok() } else { None })
+            else {
+                sleep(RETRY_INTERVAL).await;
+                continue;
+            };
+            if retried_at.elapsed() >= ADOPT_EVERY {
+                (retried_at, tried) = (Instant::now(), BTreeSet::new());
             }
-            if may_claim && changed_at.elapsed() > REBALANCE_DELAY {
+            // Nobody may ask for a namespace, and yet its alerts must go out.
+            names.extend(view.borrow().owners.keys().cloned());
+            names.retain(|name| view.borrow().assignee(name) == Some(&self.url));
+            let wanted: BTreeSet<_> =
+                names.into_iter().filter(|name| directory.find(name).is_none()).collect();
+            wanted.difference(&tried).for_each(|name| directory.begin_to_open(name));
+            tried = wanted;
+            if changed_at.elapsed() > REBALANCE_DELAY {
                 changed_at = Instant::now();
                 let leaving = view.borrow().handover(&self.url);
                 if let Some(namespace) = leaving.and_then(|name| directory.find(&name)) {
@@ -155,7 +165,9 @@ impl Cluster {
                     namespace.host.stopping.cancel();
                 }
             }
-            sleep(BEAT).await;
+            let until_retry = ADOPT_EVERY.saturating_sub(retried_at.elapsed());
+            let _ = timeout(until_retry, view.clone().changed()).await;
+            sleep(DEBOUNCE).await;
         }
     }
 }

@@ -6,3 +6,4 @@ mod quota;
 mod rig;
 mod serving;
 mod starting;
+mod watching;

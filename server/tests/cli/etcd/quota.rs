@@ -5,7 +5,7 @@ use fuseboard_proto::v1::ApplyRequest;
 use fuseboard_proto::v1::policies_client::PoliciesClient;
 use serde_json::{Value, json};
 
-use super::rig::{Etcd, Node, curl};
+use super::rig::{Etcd, Node, curl, has_metric};
 use crate::furniture::{Webhook, assert_furnished, furnish};
 use crate::harness::{Site, assert_has, eventually};
 use crate::ledger::{RUNTIME, channel, file};
@@ -22,10 +22,6 @@ fn revision(etcd: &Etcd) -> Value {
 fn keeps(etcd: &Etcd, revision: &Value) -> bool {
     let found = etcd.call("kv/range", json!({"key": "AA==", "revision": revision}));
     found.inspect_err(|why| assert_has(why, "has been compacted")).is_ok()
-}
-
-fn has_metric(site: &Site, line: &str) -> bool {
-    curl(site, &[], &format!("{}/metrics", site.url())).unwrap().lines().any(|it| it == line)
 }
 
 #[test]

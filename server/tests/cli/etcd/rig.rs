@@ -40,6 +40,19 @@ pub(super) struct Member {
     peer: Site,
 }
 
+impl Member {
+    /// The sum of the samples of etcd's own metrics whose lines start with `start`.
+    pub(super) fn metric(&self, start: &str) -> f64 {
+        let metrics = curl(&self.site, &[], &format!("{}/metrics", self.url)).unwrap();
+        let lines = metrics.lines().filter(|line| line.starts_with(start));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    pub(super) fn is_leader(&self) -> bool {
+        self.metric("etcd_server_is_leader ") == 1.0
+    }
+}
+
 pub(super) struct Etcd {
     pub(super) members: Vec<Member>,
     options: &'static str,
@@ -98,10 +111,7 @@ impl Etcd {
 
     pub(super) fn kill_leader(&mut self) {
         eventually("etcd has a leader", || {
-            let leader = self.members.iter_mut().find(|Member { site, url, .. }| {
-                let metrics = curl(site, &[], &format!("{url}/metrics")).unwrap();
-                metrics.contains("\netcd_server_is_leader 1")
-            });
+            let leader = self.members.iter_mut().find(|member| member.is_leader());
             leader.and_then(|leader| leader.process.take()).is_some()
         });
     }
@@ -131,6 +141,10 @@ impl Drop for Node {
             println!("the log of {}:\n{}", self.site.address, process.signal("KILL").stderr);
         }
     }
+}
+
+pub(super) fn has_metric(site: &Site, line: &str) -> bool {
+    curl(site, &[], &format!("{}/metrics", site.url())).unwrap().lines().any(|it| it == line)
 }
 
 pub(super) fn is_serving(site: &Site) -> bool {

@@ -51,6 +51,19 @@ fn a_user_is_unused_until_authentication_is_turned_on() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn the_watch_resumes_after_etcd_has_forgotten_its_token() {
+    let (mut etcd, site) = (Etcd::start(1), Site::new());
+    enable_authentication(&etcd, "secret");
+    let _server = serve_as_root(&site, &etcd, "secret");
+    etcd.members[0].process.take().unwrap().kill();
+    etcd.run(&[]);
+    eventually("it watches", || {
+        etcd.members[0].metric("etcd_debugging_mvcc_watcher_total ") == 1.0
+    });
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_wrong_password_is_named_even_if_etcd_was_away_at_the_start() {
     let (mut etcd, site) = (Etcd::start(1), Site::new());
     enable_authentication(&etcd, "secret");
