@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::{Context, Poll, ready};
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use axum::response::Response;
@@ -19,11 +19,12 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tower::{BoxError, Service, ServiceExt};
 
@@ -72,16 +73,20 @@ pub(crate) fn max_connections() -> u64 {
 }
 
 /// Closes any connection beyond [`max_connections`] at once, so that its client can try elsewhere.
-pub(crate) fn connections(listener: TcpListener) -> impl Stream<Item = io::Result<Accepted>> {
+pub(crate) fn connections(listener: TcpListener) -> impl Stream<Item = io::Result<impl Socket>> {
     stream::poll_fn(move |cx| {
         loop {
             let (socket, peer) = ready!(listener.poll_accept(cx))?;
-            let (others, socket) = (OPEN.fetch_add(1, Ordering::Relaxed), Accepted(socket));
+            let (others, counted) = (OPEN.fetch_add(1, Ordering::Relaxed), Counted);
             let max = max_connections();
             if others < max {
-                if let Err(error) = socket.0.set_nodelay(true) {
+                if let Err(error) = socket.set_nodelay(true) {
                     tracing::debug!(%peer, %error, "cannot set TCP_NODELAY");
                 }
+                // The wrapper only ties the count to the socket's lifetime.
+                let socket = InspectReader::new(socket, move |_: &[u8]| {
+                    let _held = &counted;
+                });
                 return Poll::Ready(Some(Ok(socket)));
             }
             let refused = REFUSED.fetch_add(1, Ordering::Relaxed) + 1;
@@ -92,52 +97,12 @@ pub(crate) fn connections(listener: TcpListener) -> impl Stream<Item = io::Resul
     })
 }
 
-/// A connection that counts in [`OPEN`].
-pub(crate) struct Accepted(TcpStream);
+/// Counts a connection in [`OPEN`] until it is dropped.
+struct Counted;
 
-impl Drop for Accepted {
+impl Drop for Counted {
     fn drop(&mut self) {
         OPEN.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-impl AsyncRead for Accepted {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buf)
-    }
-}
-
-impl AsyncWrite for Accepted {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, buf)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, bufs)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }
 

@@ -28,6 +28,14 @@ use tonic::Status;
 pub struct AccessError(String);
 
 /// A server's tokens and certificates. The default has neither, and lets every caller do all.
+///
+/// ```
+/// # use fuseboard::{Access, Options, Role, Token};
+/// # let secret = "read-from-a-secret-store";
+/// let access = Access::default().token(Token::new("deploy", secret, Role::Admin, ["*"])?)?;
+/// let options = Options::new("data").access(access);
+/// # Ok::<(), fuseboard::AccessError>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Access {

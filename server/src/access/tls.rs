@@ -14,6 +14,13 @@ use super::AccessError;
 use crate::trust::{self, provider};
 
 /// A server's TLS settings.
+///
+/// ```no_run
+/// # use {fuseboard::{Access, Tls}, std::fs::read};
+/// let tls = Tls::new(read("cert.pem")?, read("key.pem")?)?.client_ca(read("ca.pem")?)?;
+/// let access = Access::default().tls(tls);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Tls {
     identity: Arc<SingleCertAndKey>,

@@ -29,6 +29,13 @@ impl Digest {
 }
 
 /// A secret, and what its holder may do where.
+///
+/// ```
+/// # use fuseboard::{Role, Token};
+/// # let secret = "read-from-a-secret-store";
+/// let token = Token::new("shop", secret, Role::Agent, ["production"])?.services(["shop"])?;
+/// # Ok::<(), fuseboard::AccessError>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Token {
     pub(super) digest: Digest,

@@ -54,7 +54,6 @@ impl Client {
     pub(crate) fn new(etcd: &Etcd) -> Result<Self, StoreError> {
         Ok(Self {
             members: etcd.members()?,
-            /// The member in use, modulo their number.
             current: watch::Sender::new(0),
             login: etcd.login.clone().map(|(name, password)| wire::Login { name, password }),
             token: Mutex::default(),

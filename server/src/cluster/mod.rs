@@ -38,7 +38,7 @@ use crate::StoreError;
 use crate::access::Authenticator;
 use crate::namespace::{Coordinator, Directory, Ownership, ServerContext};
 use crate::store::stored::Meta;
-use crate::store::{StoreHealth, meta, namespace_store};
+use crate::store::{StoreHealth, namespace_store, records};
 
 /// The messages of `proto/etcd.proto`.
 #[allow(unreachable_pub, clippy::all, rustdoc::all, reason = "generated code")]
@@ -142,11 +142,11 @@ impl Cluster {
     /// The store's identity, made by the first server to ask.
     async fn meta(&self) -> Result<Meta, JoinError> {
         loop {
-            if let Some(found) = self.client.get(meta::KEY).await? {
-                return Ok(meta::read(found.value)?);
+            if let Some(found) = self.client.get(records::META).await? {
+                return Ok(records::decode_meta(found.value)?);
             }
-            let put = self.client.put(meta::KEY, meta::fresh().encode_to_vec(), 0);
-            self.client.write_if((meta::KEY, 0), vec![put]).await?;
+            let put = self.client.put(records::META, records::new_meta().encode_to_vec(), 0);
+            self.client.write_if((records::META, 0), vec![put]).await?;
         }
     }
 

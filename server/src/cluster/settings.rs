@@ -9,6 +9,13 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use crate::StoreError;
 
 /// The etcd of a cluster, version 3.4 or later.
+///
+/// ```
+/// # use fuseboard::{Etcd, Options};
+/// let etcd = Etcd::new(["http://etcd-1:2379", "http://etcd-2:2379"])?.prefix("staging/");
+/// let options = Options::cluster(etcd).advertise("http://fuseboard-1:7117");
+/// # Ok::<(), fuseboard::EtcdError>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Etcd {

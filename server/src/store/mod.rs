@@ -6,7 +6,6 @@ mod database;
 mod disk;
 mod folder;
 mod integrity;
-pub(crate) mod meta;
 pub(crate) mod namespace_store;
 pub(crate) mod records;
 pub(crate) mod revisions;
@@ -18,7 +17,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 pub(crate) use disk::SledStore;
-pub(crate) use meta::begin_epoch;
+pub(crate) use records::begin_epoch;
 
 /// The messages of `proto/store.proto`.
 #[allow(unreachable_pub, clippy::all, rustdoc::all, reason = "generated code")]
@@ -112,15 +111,6 @@ impl Batch {
                  with {MAX_VALUE_BYTES} in one value"
             ))
         })
-    }
-}
-
-impl IntoIterator for Batch {
-    type Item = Op;
-    type IntoIter = std::vec::IntoIter<Op>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
     }
 }
 

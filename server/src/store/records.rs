@@ -1,11 +1,32 @@
-//! The records that stand alone under a name: forces, open breakers, events, alerts, instances.
+//! Records of one key each: the store's identity, forces, open breakers, events, alerts, instances.
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use fuseboard_proto::v1::Incident;
 
-use super::stored::{Breaker, Force, Instance, Notice};
-use super::{Op, Store, StoreError};
+use super::stored::{Breaker, Force, Instance, Meta, Notice};
+use super::{FORMAT, Op, Store, StoreError, decode};
+
+/// The key of the store's identity, by which an agent tells a stale server from a different one.
+pub(crate) const META: &str = "meta";
+
+pub(crate) fn new_meta() -> Meta {
+    Meta { format: FORMAT, store_id: format!("{:032x}", fastrand::u128(..)), epoch: 0 }
+}
+
+pub(crate) fn decode_meta(value: Bytes) -> Result<Meta, StoreError> {
+    let meta: Meta = decode(META, value)?;
+    if meta.format > FORMAT { Err(StoreError::NewerFormat(meta.format)) } else { Ok(meta) }
+}
+
+/// Durably raises the epoch, and gives a new store its id.
+pub(crate) async fn begin_epoch(store: &dyn Store) -> Result<Meta, StoreError> {
+    let mut meta = store.get(META).await?.map_or_else(|| Ok(new_meta()), decode_meta)?;
+    meta.epoch += 1;
+    store.write_all(vec![Op::put(META.to_owned(), &meta)]).await?;
+    Ok(meta)
+}
 
 /// A record kept for a name in a namespace.
 pub(crate) trait Record: prost::Message + Default {

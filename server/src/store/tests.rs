@@ -127,7 +127,7 @@ contract! {
 
     async fn records_of_a_newer_format_are_refused(store) {
         let newer = Meta { format: FORMAT + 1, ..Meta::default() };
-        store.write_all(vec![Op::put(meta::KEY.into(), &newer)]).await.unwrap();
+        store.write_all(vec![Op::put(records::META.into(), &newer)]).await.unwrap();
         assert!(matches!(begin_epoch(&*store).await, Err(StoreError::NewerFormat(2))));
     }
 
