@@ -153,18 +153,14 @@ impl Client {
 
     /// Drops the values that had been replaced by this revision, under every prefix.
     pub(super) async fn compact(&self, revision: i64) -> Result<(), Failure> {
-        match self
-            .call_with_retries("/etcdserverpb.KV/Compact", wire::Compact { revision }, true)
-            .await
-        {
+        match self.call("/etcdserverpb.KV/Compact", wire::Compact { revision }, true).await {
             Err(failure) if failure.kind != Kind::NoSuchRevision => Err(failure),
             Ok(((), _)) | Err(_) => Ok(()),
         }
     }
 
     async fn range(&self, range: wire::Range) -> Result<wire::Found, Failure> {
-        let found: wire::Found =
-            self.call_with_retries("/etcdserverpb.KV/Range", range, true).await?.0;
+        let found: wire::Found = self.call("/etcdserverpb.KV/Range", range, true).await?.0;
         self.revision.store(found.header.unwrap_or_default().revision, Ordering::Relaxed);
         Ok(found)
     }
@@ -181,7 +177,7 @@ impl Client {
             vec![txn::Compare { target, key: self.key(key), mod_revision: Some(revision) }];
         let txn = wire::Txn { compare, success: ops };
         let bytes = txn.encoded_len() as u64;
-        let done: wire::Done = self.call_with_retries("/etcdserverpb.KV/Txn", txn, false).await?.0;
+        let done: wire::Done = self.call("/etcdserverpb.KV/Txn", txn, false).await?.0;
         self.written.fetch_add(bytes, Ordering::Relaxed);
         Ok(done.header.filter(|_| done.succeeded).map(|header| header.revision))
     }
@@ -218,9 +214,8 @@ impl Client {
     /// Also returns a time no later than the lease's start.
     pub(super) async fn grant(&self, lease: Duration) -> Result<(wire::Lease, Instant), Failure> {
         let ttl = lease.as_secs_f64().ceil() as i64;
-        let granted = self
-            .call_with_retries("/etcdserverpb.Lease/LeaseGrant", wire::Grant { ttl }, true)
-            .await?;
+        let granted =
+            self.call("/etcdserverpb.Lease/LeaseGrant", wire::Grant { ttl }, true).await?;
         if self.quota_error.send_replace(None).is_some() {
             tracing::info!("etcd takes writes again");
         }
@@ -239,9 +234,9 @@ impl Client {
         let _: Result<wire::Lease, _> = revoked.await;
     }
 
-    /// Returns the response, and when its attempt began. Unless `idempotent`, an attempt with an
-    /// unknown outcome is not retried, since it could still land after later writes.
-    async fn call_with_retries<A: Message + Default + 'static>(
+    /// Retries, and returns the response and when its attempt began. Unless `idempotent`, it stops
+    /// at an attempt with an unknown outcome, which could still land after later writes.
+    async fn call<A: Message + Default + 'static>(
         &self,
         path: &'static str,
         message: impl Message + Clone + 'static,
@@ -356,6 +351,6 @@ fn quota_advice(url: &Uri, revision: i64) -> String {
     format!(
         "etcd at {url} is at its quota, and takes no writes; reads and backups still work. To make \
          room, run `etcdctl compact --physical {revision}`, `etcdctl defrag --cluster` and then \
-         `etcdctl alarm disarm`. If it is still quota_error, raise etcd's --quota-backend-bytes"
+         `etcdctl alarm disarm`. If it is still full, raise etcd's --quota-backend-bytes"
     )
 }

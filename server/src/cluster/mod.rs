@@ -94,11 +94,10 @@ impl Cluster {
             }
         };
         let directory = Directory::new(server, cluster.clone());
-        let (this, run_sessions) = (
-            Arc::clone(&cluster),
-            Arc::clone(&cluster).run_sessions(Arc::clone(&directory), session),
-        );
-        let background = async move { tokio::join!(run_sessions, this.run_compaction()) };
+        let (this, namespaces) = (Arc::clone(&cluster), Arc::clone(&directory));
+        let background = async move {
+            tokio::join!(this.run_sessions(&namespaces, session), this.run_compaction())
+        };
         tokio::spawn(cluster.closed.clone().run_until_cancelled_owned(background));
         Ok((cluster, directory))
     }

@@ -51,8 +51,8 @@ impl Cluster {
 
     /// Keeps a session going, and begins another whenever it is lost.
     pub(super) async fn run_sessions(
-        self: Arc<Self>,
-        directory: Arc<Directory>,
+        &self,
+        directory: &Arc<Directory>,
         mut first: Option<Session>,
     ) {
         loop {
@@ -64,7 +64,7 @@ impl Cluster {
                 biased;
                 why = self.keep_alive(&session) => why,
                 never = self.watch_view() => never,
-                why = self.adopt_namespaces(&directory, &session) => why,
+                why = self.adopt_namespaces(directory, &session) => why,
             };
             session.ends.cancel();
             tracing::error!(why, "the lease in etcd is lost, and this server's namespaces with it");
@@ -95,12 +95,8 @@ impl Cluster {
             }
             self.session.send_modify(|session| *session = Err(why));
             // A login, or a refusal for lack of space, costs etcd more than a read.
-            sleep(if permanent || self.client.quota_error().is_some() {
-                compaction::TICK
-            } else {
-                RETRY_INTERVAL
-            })
-            .await;
+            let costly = permanent || self.client.quota_error().is_some();
+            sleep(if costly { compaction::TICK } else { RETRY_INTERVAL }).await;
         }
     }
 

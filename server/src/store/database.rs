@@ -81,7 +81,7 @@ impl Database {
         }
         sled.undo_partial_batch().map_err(unreadable)?;
         let integrity =
-            IntegrityCheck::check(&sled.db, &folder.path).map_err(|error| match error {
+            IntegrityCheck::open(&sled.db, &folder.path).map_err(|error| match error {
                 IntegrityError::Sled(error) => unreadable(error),
                 IntegrityError::File(cause) => unusable(cause),
                 other => folder.damaged(other),

@@ -57,7 +57,7 @@ pub(super) struct IntegrityCheck {
 
 impl IntegrityCheck {
     /// Reads the whole store. Without the file, whatever can be read is accepted.
-    pub(super) fn check(db: &sled::Db, folder: &Path) -> Result<Self, IntegrityError> {
+    pub(super) fn open(db: &sled::Db, folder: &Path) -> Result<Self, IntegrityError> {
         let (stored, sum) = read(db)?;
         let path = folder.join(FILE);
         let text = if path.try_exists()? { fs::read(&path)? } else { Vec::new() };

@@ -100,6 +100,7 @@ fn at_the_quota_a_server_starts_and_reads_backups_and_the_advice_work() {
     let eureka = curl(&late.site, &[], &format!("{}/eureka/apps", late.site.url()));
     assert_has(&eureka.unwrap_err(), "is at its quota");
 
+    assert_has(&advice, "If it is still full, raise");
     // The calls that the advised commands make.
     let compact = advice.split_once("`etcdctl compact --physical ").unwrap().1;
     let revision = compact.split_once('`').unwrap().0;
