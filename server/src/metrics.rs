@@ -60,10 +60,10 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
     let version = page.gauge("build_info", &["version"], "The server's version.")?;
     version.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
     let agents = page.gauge("agents", &[], "Connected agents.")?;
-    agents.with_label_values::<&str>(&[]).set(directory.common.seats.taken() as f64);
+    agents.with_label_values::<&str>(&[]).set(directory.server.agent_streams.taken() as f64);
     let servers =
         page.gauge("cluster_servers", &[], "The cluster's servers, or 0 for one alone.")?;
-    servers.with_label_values::<&str>(&[]).set(directory.common.servers.borrow().len() as f64);
+    servers.with_label_values::<&str>(&[]).set(directory.server.servers.borrow().len() as f64);
     add_server_health(&page, directory)?;
 
     let revision =
@@ -82,16 +82,17 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
     namespaces.retain(|namespace| caller.may_enter(&namespace.name));
     for namespace in &namespaces {
         let labels = [&*namespace.name];
-        let (names, count) = namespace.step(|live, _| {
-            revision.with_label_values(&labels).set(live.published.revision.number() as f64);
-            not_following.with_label_values(&labels).set(live.agents_not_following() as f64);
-            live.fleet.foremost((MAX_RESOURCES / namespaces.len()).max(1))
+        let (names, count) = namespace.with_state(|state, _| {
+            revision.with_label_values(&labels).set(state.published.revision.number() as f64);
+            not_following.with_label_values(&labels).set(state.agents_not_following() as f64);
+            state.fleet.foremost((MAX_RESOURCES / namespaces.len()).max(1))
         });
         known.with_label_values(&labels).set(count as f64);
         omitted.with_label_values(&labels).set((count - names.len()) as f64);
         // One at a time, so that reports get the lock in between.
-        let status =
-            |name: &Arc<str>| (labels[0], namespace.step(|live, now| live.fleet.status(name, now)));
+        let status = |name: &Arc<str>| {
+            (labels[0], namespace.with_state(|state, now| state.fleet.status(name, now)))
+        };
         resources.extend(names.iter().map(status));
     }
     add_resources(&page, &resources)?;
@@ -134,8 +135,8 @@ fn add_registries(page: &Page, namespaces: &[Arc<Namespace>]) -> prometheus::Res
     let evictions = page.counter("evictions_total", &by, "Instances whose lease ran out.")?;
     for namespace in namespaces {
         let name = &*namespace.name;
-        let (counts, health): (Vec<_>, _) =
-            namespace.step(|live, _| (live.registry.counts().collect(), live.registry.health()));
+        let (counts, health): (Vec<_>, _) = namespace
+            .with_state(|state, _| (state.registry.counts().collect(), state.registry.health()));
         for (status, count) in registry::Status::ALL.map(|it| (it, 0)).into_iter().chain(counts) {
             instances.with_label_values(&[name, status.as_str()]).set(count as f64);
         }

@@ -13,7 +13,7 @@ use crate::{Access, Etcd, Receiver, cluster};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    pub(crate) home: Home,
+    pub(crate) storage: Storage,
     pub(crate) access: Access,
     pub(crate) insecure: bool,
     pub(crate) allowed_hosts: Vec<String>,
@@ -29,12 +29,12 @@ pub struct Options {
 
 /// Where a server keeps its data.
 #[derive(Clone, Debug)]
-pub(crate) enum Home {
+pub(crate) enum Storage {
     Folder(PathBuf),
     Cluster(Box<Etcd>),
 }
 
-impl fmt::Display for Home {
+impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(path) => path.display().fmt(f),
@@ -46,17 +46,17 @@ impl fmt::Display for Home {
 impl Options {
     /// A server that keeps its data in this folder, which is made if it is missing.
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
-        Self::at(Home::Folder(data_dir.into()))
+        Self::at(Storage::Folder(data_dir.into()))
     }
 
     /// One server of the cluster that keeps its data in this etcd.
     pub fn cluster(etcd: Etcd) -> Self {
-        Self::at(Home::Cluster(Box::new(etcd)))
+        Self::at(Storage::Cluster(Box::new(etcd)))
     }
 
-    fn at(home: Home) -> Self {
+    fn at(storage: Storage) -> Self {
         Self {
-            home,
+            storage,
             access: Access::default(),
             insecure: false,
             allowed_hosts: Vec::new(),

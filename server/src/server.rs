@@ -15,8 +15,8 @@ use tokio_util::sync::DropGuard;
 use crate::access::Authenticator;
 use crate::cluster::Cluster;
 use crate::namespace::{Directory, ServerContext, Standalone};
-use crate::options::Home;
-use crate::routes::{self, Gate};
+use crate::options::Storage;
+use crate::routes::{self, Auth};
 use crate::store::{SledStore, Store};
 use crate::transport::{self, Socket};
 use crate::{Access, AccessError, Options, Receiver, StoreError};
@@ -78,16 +78,17 @@ impl Server {
             let listener = transport::bind(options.listen).map_err(unusable)?;
             Ok((listener.local_addr().map_err(unusable)?, transport::connections(listener)))
         };
-        match &options.home {
-            Home::Folder(folder) => {
+        match &options.storage {
+            Storage::Folder(folder) => {
                 Self::start_on(Arc::new(SledStore::open(folder).await?), bind, &options).await
             }
-            Home::Cluster(etcd) => {
+            Storage::Cluster(etcd) => {
                 let (addr, incoming) = bind()?;
                 let url = options.advertised(addr).map_err(StartError::Advertise)?;
-                let common = Arc::new(ServerContext::new(&options));
+                let context = Arc::new(ServerContext::new(&options));
                 let authenticator = Arc::new(Authenticator::new(options.access.clone()));
-                let (cluster, directory) = Cluster::join(etcd, url, common, &authenticator).await?;
+                let (cluster, directory) =
+                    Cluster::join(etcd, url, context, &authenticator).await?;
                 Ok(Self::serve(directory, Some(cluster), authenticator, (addr, incoming), &options)
                     .await)
             }
@@ -100,9 +101,9 @@ impl Server {
         bind: impl FnOnce() -> Result<(SocketAddr, I), StartError>,
         options: &Options,
     ) -> Result<Self, StartError> {
-        let common = Arc::new(ServerContext::new(options));
-        let directory = match Standalone::new(Arc::clone(&store), common.stopping.clone()).await {
-            Ok(coordinator) => Directory::new(common, Arc::new(coordinator)),
+        let context = Arc::new(ServerContext::new(options));
+        let directory = match Standalone::new(Arc::clone(&store), context.stopping.clone()).await {
+            Ok(coordinator) => Directory::new(context, Arc::new(coordinator)),
             Err(error) => {
                 store.close().await;
                 return Err(error.into());
@@ -114,7 +115,7 @@ impl Server {
                 Ok(Self::serve(directory, None, authenticator, port, options).await)
             }
             Err(error) => {
-                directory.common.stopping.cancel();
+                directory.server.stopping.cancel();
                 directory.close().await;
                 Err(error)
             }
@@ -131,9 +132,9 @@ impl Server {
         ),
         options: &Options,
     ) -> Self {
-        let stop = directory.common.stopping.clone().drop_guard();
-        let receivers = directory.common.receivers.clone();
-        let gate = Gate {
+        let stop = directory.server.stopping.clone().drop_guard();
+        let receivers = directory.server.receivers.clone();
+        let gate = Auth {
             authenticator: Arc::clone(&authenticator),
             directory: Arc::clone(&directory),
             cluster,
@@ -141,11 +142,11 @@ impl Server {
             options: options.clone(),
         };
         let router = routes::router(gate).await;
-        tracing::info!(%addr, data = %options.home, tls = options.access.has_tls(), "serving");
+        tracing::info!(%addr, data = %options.storage, tls = options.access.has_tls(), "serving");
 
         let (certificates, timeouts) = (Arc::clone(&authenticator), options.timeouts());
         let running = tokio::spawn(async move {
-            let stopping = &directory.common.stopping;
+            let stopping = &directory.server.stopping;
             let tls = move || certificates.handshake();
             // The next owners need not wait for this server's slowest client.
             let closed = async {

@@ -22,12 +22,12 @@ pub(crate) const ROLL_BACK: &[Role] = OPERATORS;
 pub(crate) enum Rule {
     /// It needs no token.
     Open,
-    For(&'static [Role], Naming),
+    For(&'static [Role], NamespaceSource),
 }
 
 /// Where a request names its namespace.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Naming {
+pub(crate) enum NamespaceSource {
     /// It is about none, or about those of the caller's token.
     Nowhere,
     /// The first field of its first gRPC message.
@@ -42,12 +42,18 @@ pub(crate) fn for_grpc(path: &str) -> Option<Rule> {
     let roles = match path.strip_prefix('/')?.split_once('/')? {
         ("grpc.health.v1.Health", "Check") => return Some(Rule::Open),
         // A watch would let anybody hold a connection for ever.
-        ("grpc.health.v1.Health", "Watch") => return Some(Rule::For(EVERY_ROLE, Naming::Nowhere)),
-        ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _) => {
-            return Some(Rule::For(READERS, Naming::Nowhere));
+        ("grpc.health.v1.Health", "Watch") => {
+            return Some(Rule::For(EVERY_ROLE, NamespaceSource::Nowhere));
         }
-        ("fuseboard.v1.Backups", "List") => return Some(Rule::For(ADMINS, Naming::Nowhere)),
-        ("fuseboard.v1.Agents", "Attach") => return Some(Rule::For(AGENTS, Naming::Hello)),
+        ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _) => {
+            return Some(Rule::For(READERS, NamespaceSource::Nowhere));
+        }
+        ("fuseboard.v1.Backups", "List") => {
+            return Some(Rule::For(ADMINS, NamespaceSource::Nowhere));
+        }
+        ("fuseboard.v1.Agents", "Attach") => {
+            return Some(Rule::For(AGENTS, NamespaceSource::Hello));
+        }
         (service, call) => match (service.strip_prefix("fuseboard.v1.")?, call) {
             ("Agents" | "Alerts", "List")
             | ("Policies", "Get" | "History" | "Apply" | "Rollback")
@@ -64,14 +70,14 @@ pub(crate) fn for_grpc(path: &str) -> Option<Rule> {
             _ => return None,
         },
     };
-    Some(Rule::For(roles, Naming::Message))
+    Some(Rule::For(roles, NamespaceSource::Message))
 }
 
 /// Whether a call must not be answered from a read-only copy of its namespace. Instances expire
 /// from a copy, so no service may follow its registry either.
-pub(crate) fn needs_owner(roles: &[Role], naming: Naming, path: &str) -> bool {
+pub(crate) fn needs_owner(roles: &[Role], source: NamespaceSource, path: &str) -> bool {
     let reads = roles.contains(&Viewer) || path == "/fuseboard.v1.Backups/Export";
-    !reads || naming == Naming::EurekaPath || path == "/fuseboard.v1.Registry/Watch"
+    !reads || source == NamespaceSource::EurekaPath || path == "/fuseboard.v1.Registry/Watch"
 }
 
 pub(crate) fn for_http(method: &Method, path: &str) -> Option<Rule> {
@@ -86,14 +92,16 @@ pub(crate) fn for_http(method: &Method, path: &str) -> Option<Rule> {
         } else {
             AGENTS
         };
-        return Some(Rule::For(roles, Naming::EurekaPath));
+        return Some(Rule::For(roles, NamespaceSource::EurekaPath));
     }
     Some(match path {
-        "/" | "/metrics" | "/api/namespaces" => Rule::For(READERS, Naming::Nowhere),
+        "/" | "/metrics" | "/api/namespaces" => Rule::For(READERS, NamespaceSource::Nowhere),
         "/api/warnings" | "/api/resources" | "/api/resource" | "/api/agents" | "/api/alerts"
-        | "/api/instances" => Rule::For(READERS, Naming::Query),
-        "/api/force" | "/api/reset" | "/api/override" => Rule::For(OPERATORS, Naming::Query),
-        _ if path.starts_with("/assets/") => Rule::For(READERS, Naming::Nowhere),
+        | "/api/instances" => Rule::For(READERS, NamespaceSource::Query),
+        "/api/force" | "/api/reset" | "/api/override" => {
+            Rule::For(OPERATORS, NamespaceSource::Query)
+        }
+        _ if path.starts_with("/assets/") => Rule::For(READERS, NamespaceSource::Nowhere),
         _ => return None,
     })
 }

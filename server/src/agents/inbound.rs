@@ -41,14 +41,14 @@ impl Decoder for FromSlice {
 }
 
 /// An agent's place in its namespace, given up however the stream ends.
-struct Presence {
+struct SessionGuard {
     namespace: Arc<Namespace>,
     id: AgentId,
 }
 
-impl Drop for Presence {
+impl Drop for SessionGuard {
     fn drop(&mut self) {
-        self.namespace.step(|live, now| live.disconnect(self.id, now));
+        self.namespace.with_state(|state, now| state.disconnect(self.id, now));
     }
 }
 
@@ -57,33 +57,33 @@ pub(super) async fn accept(
     Scope { namespace, caller }: Scope,
     body: Body,
 ) -> Result<Outbound, Status> {
-    let host = &namespace.host;
-    let seat = host.common.seats.take()?;
+    let context = &namespace.context;
+    let permit = context.server.agent_streams.take()?;
     let mut messages = Streaming::new_request(FromSlice, body, None, None);
     let hello = hello(&mut messages).await?;
     let refused = |why: &Status| tracing::warn!(why = why.message(), "an agent is refused");
     caller.check_service(&hello.service).inspect_err(refused)?;
 
     let (current, replacement) = oneshot::channel();
-    let (id, snapshot) = namespace.step(|live, now| live.connect(&hello, current, now))?;
-    let presence = Presence { namespace: Arc::clone(&namespace), id };
+    let (id, snapshot) = namespace.with_state(|state, now| state.connect(&hello, current, now))?;
+    let session = SessionGuard { namespace: Arc::clone(&namespace), id };
 
     let Hello { service, instance, .. } = hello;
     tracing::debug!(namespace = &*namespace.name, service, instance, "agent connected");
     // Its own token, or every report of every agent would take one shared lock.
-    let stopping = host.stopping.child_token();
+    let stopping = context.stopping.child_token();
     let reader = tokio::spawn(async move {
         let end = tokio::select! {
             // No report counts once a stop has begun, or the last two to leave would be a quorum.
             biased;
             () = stopping.cancelled() => request::stopping(),
             _ = replacement => replaced(),
-            end = listen(&presence, &caller, &service, &mut messages) => end.err().unwrap_or_else(|| Status::ok("")),
+            end = listen(&session, &caller, &service, &mut messages) => end.err().unwrap_or_else(|| Status::ok("")),
         };
         tracing::debug!(service, instance, why = end.message(), "agent left");
         end
     });
-    Ok(Outbound::new(namespace, id, snapshot, AbortOnDropHandle::new(reader), seat))
+    Ok(Outbound::new(namespace, id, snapshot, AbortOnDropHandle::new(reader), permit))
 }
 
 async fn hello(messages: &mut Streaming<AgentMessage>) -> Result<Hello, Status> {
@@ -98,26 +98,32 @@ async fn hello(messages: &mut Streaming<AgentMessage>) -> Result<Hello, Status> 
 }
 
 async fn listen(
-    presence: &Presence,
+    session: &SessionGuard,
     caller: &Caller,
     service: &str,
     messages: &mut Streaming<AgentMessage>,
 ) -> Result<(), Status> {
-    let Presence { namespace, id } = presence;
+    let SessionGuard { namespace, id } = session;
     while let Some(message) = messages.message().await? {
         match message.kind {
             Some(Kind::Reports(v1::Reports { reports })) => {
                 let reports: Vec<_> = reports.into_iter().map(v1::Report::into_parts).collect();
-                namespace.step(|live, now| {
+                namespace.with_state(|state, now| {
                     for (resource, report) in &reports {
-                        let errors = live.fleet.report(*id, resource, report, now);
-                        live.alerts.monitor.count(resource, service, &report.traffic, &errors, now);
+                        let errors = state.fleet.report(*id, resource, report, now);
+                        state.alerts.monitor.count(
+                            resource,
+                            service,
+                            &report.traffic,
+                            &errors,
+                            now,
+                        );
                     }
                 });
             }
-            Some(Kind::Ack(ack)) => namespace.step(|live, _| live.acknowledge(*id, ack)),
+            Some(Kind::Ack(ack)) => namespace.with_state(|state, _| state.acknowledge(*id, ack)),
             Some(Kind::Registry(request)) => {
-                namespace.step(|live, now| live.use_registry(*id, caller, request, now));
+                namespace.with_state(|state, now| state.use_registry(*id, caller, request, now));
             }
             Some(Kind::Hello(_)) => return Err(Status::invalid_argument("a stream has one Hello")),
             None => {}

@@ -10,18 +10,18 @@ use fuseboard_proto::v1::{Ack, AgentInfo, ListAgentsRequest, ListAgentsResponse}
 use prost::Message;
 
 use super::refusing::{self, RefusingAgent};
-use super::roster::Link;
+use super::roster::Session;
 use crate::namespace::{Namespace, NamespaceState};
 use crate::request::fill_page;
 
 /// A page takes time in proportion to its own length, since both sources are kept in order.
 pub(crate) fn list(namespace: &Arc<Namespace>, request: &ListAgentsRequest) -> ListAgentsResponse {
-    namespace.step(|live, _| {
+    namespace.with_state(|state, _| {
         let after = (Excluded(request.page_token.as_str()), Unbounded);
-        let refusing = live.refusing.0.range::<str, _>(after);
-        let refusing = refusing.map(|(key, agent)| (key, live.describe_refusing(agent)));
-        let connected = live.roster.after(after.0);
-        let connected = connected.map(|(key, id, link)| (key, live.describe(id, link)));
+        let refusing = state.refusing.0.range::<str, _>(after);
+        let refusing = refusing.map(|(key, agent)| (key, state.describe_refusing(agent)));
+        let connected = state.agents.after(after.0);
+        let connected = connected.map(|(key, id, session)| (key, state.describe(id, session)));
 
         let (mut agents, mut last) = (Vec::new(), "");
         let mut all = refusing.chain(connected).peekable();
@@ -30,7 +30,7 @@ pub(crate) fn list(namespace: &Arc<Namespace>, request: &ListAgentsRequest) -> L
             agents.push_mut(agent).encoded_len()
         });
         let next_page_token = if more { last.to_owned() } else { String::new() };
-        ListAgentsResponse { agents, next_page_token, revision: live.published.revision.number() }
+        ListAgentsResponse { agents, next_page_token, revision: state.published.revision.number() }
     })
 }
 
@@ -42,11 +42,11 @@ pub(super) fn key(response: Response, agent: &AgentInfo, number: u64) -> String 
 }
 
 impl NamespaceState {
-    fn describe(&self, id: AgentId, link: &Link) -> AgentInfo {
-        let mut info = link.info.clone();
+    fn describe(&self, id: AgentId, session: &Session) -> AgentInfo {
+        let mut info = session.info.clone();
         info.resources = self.fleet.named_by(id).len() as u32;
-        info.unknown_keys = self.unknown_keys(id, link).map(str::to_owned).collect();
-        if let Some(held) = self.kept_by(link) {
+        info.unknown_keys = self.unknown_keys(id, session).map(str::to_owned).collect();
+        if let Some(held) = self.kept_by(session) {
             let refusal = format!("it keeps {}, from another store", refusing::describe(held));
             info.refused = Some(Ack { revision: 0, refusal });
         }
@@ -66,15 +66,18 @@ impl NamespaceState {
         self.timeline.response(held, &self.position()) == Response::Refuse
     }
 
-    fn kept_by<'a>(&self, link: &'a Link) -> Option<&'a Position> {
-        link.kept.as_deref().filter(|_| self.published.revision.number() == 0)
+    fn kept_by<'a>(&self, session: &'a Session) -> Option<&'a Position> {
+        session.kept.as_deref().filter(|_| self.published.revision.number() == 0)
     }
 
     /// The keys that are set for an agent's calls, and that it is too old to obey.
-    fn unknown_keys(&self, id: AgentId, link: &Link) -> impl Iterator<Item = &'static str> {
-        link.unknown_keys.iter().copied().filter(move |key| {
+    fn unknown_keys(&self, id: AgentId, session: &Session) -> impl Iterator<Item = &'static str> {
+        session.unknown_keys.iter().copied().filter(move |key| {
             let uses = self.published.key_uses();
-            self.fleet.named_by(id).iter().any(|name| uses.applies(key, &link.info.service, name))
+            self.fleet
+                .named_by(id)
+                .iter()
+                .any(|name| uses.applies(key, &session.info.service, name))
         })
     }
 
@@ -83,7 +86,7 @@ impl NamespaceState {
     }
 
     fn keeping_agents(&self) -> impl Iterator<Item = &Position> {
-        self.roster.after(Unbounded).filter_map(|(_, _, link)| self.kept_by(link))
+        self.agents.after(Unbounded).filter_map(|(_, _, session)| self.kept_by(session))
     }
 
     /// How many agents refuse this server, or keep another store's policies.
@@ -118,9 +121,9 @@ impl NamespaceState {
             ));
         }
         let too_old = self
-            .roster
+            .agents
             .after(Unbounded)
-            .filter(|(_, id, link)| self.unknown_keys(*id, link).next().is_some());
+            .filter(|(_, id, session)| self.unknown_keys(*id, session).next().is_some());
         if let count @ 1.. = too_old.count() {
             warnings.push(format!(
                 "Some policy keys are ignored by {} too old to know them. `fuseboard agents` shows \

@@ -16,7 +16,7 @@ use axum::routing::post;
 use axum::{Extension, Router};
 pub(crate) use list::list;
 pub(crate) use refusing::Refusing;
-pub(crate) use roster::Roster;
+pub(crate) use roster::AgentSessions;
 use tonic::Status;
 use tonic::server::Grpc;
 use tonic_prost::ProstCodec;

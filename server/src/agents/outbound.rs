@@ -48,7 +48,7 @@ pub(super) struct Outbound {
     frames: VecDeque<Bytes>,
     /// Ends with the stream's status. `None` once that is sent.
     reader: Option<AbortOnDropHandle<Status>>,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Outbound {
@@ -57,10 +57,10 @@ impl Outbound {
         id: AgentId,
         snapshot: Update,
         reader: AbortOnDropHandle<Status>,
-        seat: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> Self {
         let mut outbound =
-            Self { namespace, id, frames: VecDeque::new(), reader: Some(reader), _seat: seat };
+            Self { namespace, id, frames: VecDeque::new(), reader: Some(reader), _permit: permit };
         outbound.encode(snapshot);
         outbound
     }
@@ -74,7 +74,7 @@ impl Outbound {
     /// Splits an update into messages that each stay well under gRPC's usual cap.
     fn encode(&mut self, Update { policies, news, mut message }: Update) {
         if let Some(News { mut snapshot_of, instances }) = news {
-            for (instances, more) in registry::parts(instances, self.namespace.host.clock) {
+            for (instances, more) in registry::parts(instances, self.namespace.context.clock) {
                 let snapshot_of = snapshot_of.take().as_deref().unwrap_or_default().to_owned();
                 let registry =
                     Some(RegistryUpdate { snapshot_of, instances, ..Default::default() });
@@ -130,7 +130,8 @@ impl Body for Outbound {
                     end.unwrap_or_else(task_failure),
                 )))));
             }
-            let next = this.namespace.step(|live, now| live.poll_update(this.id, cx.waker(), now));
+            let next =
+                this.namespace.with_state(|state, now| state.poll_update(this.id, cx.waker(), now));
             this.encode(std::task::ready!(next));
         }
     }

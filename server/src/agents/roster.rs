@@ -29,8 +29,8 @@ use crate::access::Caller;
 use crate::namespace::NamespaceState;
 use crate::request::MAX_MESSAGE_BYTES;
 
-pub(crate) struct Roster {
-    links: HashMap<AgentId, Link>,
+pub(crate) struct AgentSessions {
+    sessions: HashMap<AgentId, Session>,
     /// By their keys in the list of agents.
     ordered: BTreeMap<String, AgentId>,
     by_process: HashMap<u64, AgentId>,
@@ -41,7 +41,7 @@ pub(crate) struct Roster {
     wakers: Vec<Waker>,
 }
 
-pub(super) struct Link {
+pub(super) struct Session {
     pub(super) info: AgentInfo,
     /// The policy keys that it is too old to obey.
     pub(super) unknown_keys: Vec<&'static str>,
@@ -55,7 +55,7 @@ pub(super) struct Link {
     waker: Option<Waker>,
     /// The last revision sent, and what became of it.
     sent: u64,
-    answer: Answer,
+    ack: AckState,
     stale_verdicts: HashSet<Arc<str>>,
     stale_forces: bool,
     stale_gap: bool,
@@ -65,32 +65,32 @@ pub(super) struct Link {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Answer {
+enum AckState {
     /// No other revision goes out meanwhile: a difference to one that is refused would be wrong.
     Awaited,
-    Obeyed,
+    Accepted,
     Refused,
 }
 
-impl Default for Roster {
+impl Default for AgentSessions {
     fn default() -> Self {
-        let (links, ordered, by_process, servers, wakers) = Default::default();
-        Self { links, ordered, by_process, last_id: 0, gap: MIN_REPORT_GAP, servers, wakers }
+        let (sessions, ordered, by_process, servers, wakers) = Default::default();
+        Self { sessions, ordered, by_process, last_id: 0, gap: MIN_REPORT_GAP, servers, wakers }
     }
 }
 
-impl Roster {
+impl AgentSessions {
     /// The agents in the order of their list, each with its key there.
     pub(super) fn after(
         &self,
         key: Bound<&str>,
-    ) -> impl Iterator<Item = (&String, AgentId, &Link)> + use<'_> {
+    ) -> impl Iterator<Item = (&String, AgentId, &Session)> + use<'_> {
         let keys = self.ordered.range::<str, _>((key, Bound::Unbounded));
-        keys.filter_map(|(key, id)| Some((key, *id, self.links.get(id)?)))
+        keys.filter_map(|(key, id)| Some((key, *id, self.sessions.get(id)?)))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.links.is_empty()
+        self.sessions.is_empty()
     }
 
     pub(crate) fn take_wakers(&mut self) -> Vec<Waker> {
@@ -102,13 +102,13 @@ impl Roster {
     }
 
     pub(crate) fn forces_changed(&mut self) {
-        self.mark_all(|link| link.stale_forces = true);
+        self.mark_all(|session| session.stale_forces = true);
     }
 
     pub(crate) fn verdict_changed(&mut self, agent: AgentId, resource: &Arc<str>) {
-        if let Some(link) = self.links.get_mut(&agent) {
-            link.stale_verdicts.insert(Arc::clone(resource));
-            self.wakers.extend(link.waker.take());
+        if let Some(session) = self.sessions.get_mut(&agent) {
+            session.stale_verdicts.insert(Arc::clone(resource));
+            self.wakers.extend(session.waker.take());
         }
     }
 
@@ -116,21 +116,21 @@ impl Roster {
     pub(crate) fn follow_load(&mut self, agents: usize) {
         let gap = report_gap(self.gap, agents);
         if std::mem::replace(&mut self.gap, gap) != gap {
-            self.mark_all(|link| link.stale_gap = true);
+            self.mark_all(|session| session.stale_gap = true);
         }
     }
 
     pub(crate) fn follow_servers(&mut self, servers: &Arc<[String]>) {
         if self.servers != *servers {
             self.servers = Arc::clone(servers);
-            self.mark_all(|link| link.stale_servers = true);
+            self.mark_all(|session| session.stale_servers = true);
         }
     }
 
-    fn mark_all(&mut self, mark: impl Fn(&mut Link)) {
-        for link in self.links.values_mut() {
-            mark(link);
-            self.wakers.extend(link.waker.take());
+    fn mark_all(&mut self, mark: impl Fn(&mut Session)) {
+        for session in self.sessions.values_mut() {
+            mark(session);
+            self.wakers.extend(session.waker.take());
         }
     }
 }
@@ -143,8 +143,12 @@ impl NamespaceState {
         current: oneshot::Sender<()>,
         now: Time,
     ) -> Result<(AgentId, Update), Status> {
-        if let Some(&other) = self.roster.by_process.get(&hello.process_id) {
-            if self.roster.links.get(&other).is_some_and(|link| link.connection > hello.connection)
+        if let Some(&other) = self.agents.by_process.get(&hello.process_id) {
+            if self
+                .agents
+                .sessions
+                .get(&other)
+                .is_some_and(|session| session.connection > hello.connection)
             {
                 return Err(super::inbound::replaced());
             }
@@ -175,14 +179,14 @@ impl NamespaceState {
             epoch: position.epoch,
         };
 
-        self.roster.last_id += 1;
-        let id = AgentId(self.roster.last_id);
+        self.agents.last_id += 1;
+        let id = AgentId(self.agents.last_id);
         self.fleet.connect(id, &hello.service, &hello.instance, now);
         hello.resources.iter().for_each(|resource| self.fleet.name(id, resource, now));
 
         info.connected_at = Some(self.clock.date(now));
-        self.roster.ordered.insert(list::key(Response::Follow, &info, id.0), id);
-        let link = Link {
+        self.agents.ordered.insert(list::key(Response::Follow, &info, id.0), id);
+        let session = Session {
             info,
             unknown_keys: keys::unknown_to(&hello.capabilities),
             kept: held.filter(|_| response == Response::Keep).map(Box::new),
@@ -191,16 +195,16 @@ impl NamespaceState {
             _current: current,
             waker: None,
             sent: self.published.revision.number(),
-            answer: Answer::Awaited,
+            ack: AckState::Awaited,
             stale_verdicts: HashSet::new(),
             stale_forces: false,
             stale_gap: false,
             stale_servers: false,
             registry: None,
         };
-        self.roster.links.insert(id, link);
+        self.agents.sessions.insert(id, session);
         // Clients that leave the id out are not one process.
-        self.roster.by_process.extend((hello.process_id != 0).then_some((hello.process_id, id)));
+        self.agents.by_process.extend((hello.process_id != 0).then_some((hello.process_id, id)));
 
         let verdicts = self.fleet.snapshot(id, now).into_iter();
         let message = ServerMessage {
@@ -208,10 +212,10 @@ impl NamespaceState {
             changed_at: position.changed_at,
             forces: Some(v1::ForceList::new(self.forces.forces(), now)),
             verdicts: verdicts
-                .map(|(name, word)| v1::Verdict::new(name.to_string(), word))
+                .map(|(name, verdict)| v1::Verdict::new(name.to_string(), verdict))
                 .collect(),
-            report_gap: Some(duration(self.roster.gap)),
-            servers: self.roster.servers.to_vec(),
+            report_gap: Some(duration(self.agents.gap)),
+            servers: self.agents.servers.to_vec(),
             ..ServerMessage::default()
         };
         Ok((
@@ -221,11 +225,11 @@ impl NamespaceState {
     }
 
     pub(super) fn disconnect(&mut self, id: AgentId, now: Time) {
-        if let Some(link) = self.roster.links.remove(&id) {
-            self.roster.by_process.remove(&link.process_id);
-            self.roster.ordered.remove(&list::key(Response::Follow, &link.info, id.0));
+        if let Some(session) = self.agents.sessions.remove(&id) {
+            self.agents.by_process.remove(&session.process_id);
+            self.agents.ordered.remove(&list::key(Response::Follow, &session.info, id.0));
             self.fleet.disconnect(id, now);
-            if let Some(registry) = link.registry {
+            if let Some(registry) = session.registry {
                 let broke = !self.is_stopping();
                 self.registry.disconnect(id, broke, now);
                 self.end_feed(registry.0);
@@ -240,54 +244,56 @@ impl NamespaceState {
         request: RegistryRequest,
         now: Time,
     ) {
-        let Some(mut link) = self.roster.links.remove(&id) else { return };
-        let first = link.registry.is_none();
+        let Some(mut session) = self.agents.sessions.remove(&id) else { return };
+        let first = session.registry.is_none();
         let new = || Box::new((self.feeds.next_id(), RegistryUpdate::default()));
-        let (watcher, answers) = &mut **link.registry.get_or_insert_with(new);
+        let (watcher, answers) = &mut **session.registry.get_or_insert_with(new);
         self.serve_registry((id, *watcher), caller, request, answers, now);
         if first || *answers != RegistryUpdate::default() {
-            self.roster.wakers.extend(link.waker.take());
+            self.agents.wakers.extend(session.waker.take());
         }
-        self.roster.links.insert(id, link);
+        self.agents.sessions.insert(id, session);
     }
 
     /// Takes an agent's answer to the revision that it was last sent.
     pub(super) fn acknowledge(&mut self, id: AgentId, Ack { revision, refusal }: Ack) {
-        let link = self.roster.links.get_mut(&id);
-        let Some(link) =
-            link.filter(|link| link.answer == Answer::Awaited && link.sent == revision)
+        let session = self.agents.sessions.get_mut(&id);
+        let Some(session) =
+            session.filter(|session| session.ack == AckState::Awaited && session.sent == revision)
         else {
             return;
         };
         if refusal.is_empty() {
-            (link.answer, link.info.revision, link.info.refused) = (Answer::Obeyed, revision, None);
+            (session.ack, session.info.revision, session.info.refused) =
+                (AckState::Accepted, revision, None);
         } else {
             let refusal = refusal[..refusal.floor_char_boundary(MAX_MESSAGE_BYTES)]
                 .replace(|c| !name::is_printable(c), " ");
-            let AgentInfo { service, instance, .. } = &link.info;
+            let AgentInfo { service, instance, .. } = &session.info;
             let namespace = &*self.name;
             tracing::warn!(namespace, service, instance, revision, refusal, "revision refused");
-            (link.answer, link.info.refused) = (Answer::Refused, Some(Ack { revision, refusal }));
+            (session.ack, session.info.refused) =
+                (AckState::Refused, Some(Ack { revision, refusal }));
         }
         if revision != self.published.revision.number() {
-            self.roster.wakers.extend(link.waker.take());
+            self.agents.wakers.extend(session.waker.take());
         }
     }
 
     /// All that the agent has yet to hear. If that is nothing, `waker` is woken when it changes.
     pub(super) fn poll_update(&mut self, id: AgentId, waker: &Waker, now: Time) -> Poll<Update> {
-        let Some(link) = self.roster.links.get_mut(&id) else { return Poll::Pending };
+        let Some(session) = self.agents.sessions.get_mut(&id) else { return Poll::Pending };
         let latest = self.published.revision.number();
-        let policies = (link.answer != Answer::Awaited && link.sent != latest).then(|| {
-            let held = (link.answer == Answer::Obeyed).then_some(link.sent);
-            (link.sent, link.answer) = (latest, Answer::Awaited);
+        let policies = (session.ack != AckState::Awaited && session.sent != latest).then(|| {
+            let held = (session.ack == AckState::Accepted).then_some(session.sent);
+            (session.sent, session.ack) = (latest, AckState::Awaited);
             (Arc::clone(&self.published), held)
         });
-        let verdicts = std::mem::take(&mut link.stale_verdicts).into_iter();
-        let changed = policies.is_some() || link.stale_forces;
+        let verdicts = std::mem::take(&mut session.stale_verdicts).into_iter();
+        let changed = policies.is_some() || session.stale_forces;
         let message = ServerMessage {
             changed_at: if changed { self.timeline.latest() } else { 0 },
-            forces: std::mem::take(&mut link.stale_forces)
+            forces: std::mem::take(&mut session.stale_forces)
                 .then(|| v1::ForceList::new(self.forces.forces(), now)),
             verdicts: verdicts
                 .map(|name| {
@@ -295,21 +301,21 @@ impl NamespaceState {
                         .with_shares(self.fleet.shares(id, &name))
                 })
                 .collect(),
-            report_gap: std::mem::take(&mut link.stale_gap).then(|| duration(self.roster.gap)),
-            servers: if std::mem::take(&mut link.stale_servers) {
-                self.roster.servers.to_vec()
+            report_gap: std::mem::take(&mut session.stale_gap).then(|| duration(self.agents.gap)),
+            servers: if std::mem::take(&mut session.stale_servers) {
+                self.agents.servers.to_vec()
             } else {
                 Vec::new()
             },
-            registry: (link.registry.as_mut().map(|registry| std::mem::take(&mut registry.1)))
+            registry: (session.registry.as_mut().map(|registry| std::mem::take(&mut registry.1)))
                 .filter(|answers| *answers != RegistryUpdate::default()),
             ..ServerMessage::default()
         };
         if policies.is_some() || message != ServerMessage::default() {
             return Poll::Ready(Update { policies, message, news: None });
         }
-        link.waker = Some(waker.clone());
-        let Some(watcher) = link.registry.as_ref().map(|registry| registry.0) else {
+        session.waker = Some(waker.clone());
+        let Some(watcher) = session.registry.as_ref().map(|registry| registry.0) else {
             return Poll::Pending;
         };
         self.poll_news(watcher, waker).map(|news| Update { policies, message, news: Some(news) })

@@ -9,7 +9,7 @@ use futures_util::future::join;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::outbox::News;
+use super::outbox::Notification;
 use super::receiver::{Failure, Kind};
 use super::{Receiver, message};
 use crate::StoreError;
@@ -26,12 +26,12 @@ const GRACE: Duration = Duration::from_secs(3);
 /// Alertmanager forgets its alerts when it restarts, and expects to hear them again.
 const REPEAT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Couriers(Arc<NamespaceContext>);
+pub(crate) struct AlertSender(Arc<NamespaceContext>);
 
-impl Couriers {
-    pub(crate) async fn load(host: Arc<NamespaceContext>) -> Result<Self, StoreError> {
-        host.outbox.load(host.store()).await?;
-        Ok(Self(host))
+impl AlertSender {
+    pub(crate) async fn load(context: Arc<NamespaceContext>) -> Result<Self, StoreError> {
+        context.outbox.load(context.store()).await?;
+        Ok(Self(context))
     }
 
     /// Works until the namespace closes, then stores all that is left.
@@ -106,7 +106,7 @@ impl Couriers {
                 pause = asked.clamp(backoff, MAX_RETRY_AFTER);
                 backoff = MAX_BACKOFF.min(2 * backoff);
                 tracing::warn!(receiver = name, error, ?pause, "an alert will be sent again");
-                outbox.settle(name, &[], error);
+                outbox.record_attempt(name, &[], error);
             } else {
                 (pause, backoff) = (PACE, PACE);
                 if error.is_some() {
@@ -117,7 +117,7 @@ impl Couriers {
                         "alerts are given up"
                     );
                 }
-                outbox.settle(name, &news, error);
+                outbox.record_attempt(name, &news, error);
             }
         }
     }
@@ -127,7 +127,7 @@ impl Couriers {
         for news in self.0.outbox.repeats(name).chunks(message::capacity(receiver.kind)) {
             let Some(posted) = self.post(receiver, news).await else { return };
             let error = posted.err().map(|failure| failure.why);
-            self.0.outbox.settle(name, &[], error.as_deref());
+            self.0.outbox.record_attempt(name, &[], error.as_deref());
             if error.is_some() {
                 return tracing::warn!(receiver = name, error, "alerts could not be repeated");
             }
@@ -135,7 +135,11 @@ impl Couriers {
     }
 
     /// `None` if the namespace closed before the answer came.
-    async fn post(&self, receiver: &Receiver, news: &[Arc<News>]) -> Option<Result<(), Failure>> {
+    async fn post(
+        &self,
+        receiver: &Receiver,
+        news: &[Arc<Notification>],
+    ) -> Option<Result<(), Failure>> {
         let body = message::about(receiver.kind, news);
         let too_late = async {
             self.0.stopping.cancelled().await;

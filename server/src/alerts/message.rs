@@ -9,7 +9,7 @@ use fuseboard_proto::v1::incident::Tally;
 use prost_types::Timestamp;
 use serde_json::{Value, json};
 
-use super::outbox::News;
+use super::outbox::Notification;
 use super::receiver::Kind;
 use crate::store::stored::notice::Event;
 
@@ -25,7 +25,7 @@ const TEST_FIRES_FOR: Duration = Duration::from_mins(2);
 const TEST: &str = "This is a test from Fuseboard. Alerts will arrive here.";
 
 impl Event {
-    pub(super) fn word(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Firing => "firing",
             Self::Recovered => "recovered",
@@ -45,11 +45,11 @@ pub(super) fn capacity(kind: Kind) -> usize {
 
 /// The message for news of one namespace. There must be some, and only Alertmanager takes starts
 /// and ends together.
-pub(super) fn about(kind: Kind, news: &[Arc<News>]) -> Value {
+pub(super) fn about(kind: Kind, news: &[Arc<Notification>]) -> Value {
     match kind {
         Kind::Slack => slack(&text(news)),
         Kind::Webhook => json!({
-            "status": news[0].event.word(),
+            "status": news[0].event.as_str(),
             "namespace": news[0].namespace,
             "alerts": news.iter().map(|news| fields(news)).collect::<Vec<_>>(),
         }),
@@ -71,8 +71,8 @@ pub(super) fn test(kind: Kind, namespace: &str) -> Value {
 }
 
 /// An alert of Alertmanager's API v2. The labels are its identity, so they hold nothing that changes.
-fn alert(news: &News) -> Value {
-    let News { namespace, event, at, incident, .. } = news;
+fn alert(news: &Notification) -> Value {
+    let Notification { namespace, event, at, incident, .. } = news;
     let since = date(incident.since.unwrap_or(*at));
     let ends = if *event == Event::Firing { SystemTime::now() + FIRES_FOR } else { date(*at) };
     let lines = lines(news);
@@ -83,7 +83,7 @@ fn alert(news: &News) -> Value {
             "resource": incident.resource,
             "source": "fuseboard",
         },
-        "annotations": {"summary": lines[0], "description": lines[1..].join("\n"), "status": event.word()},
+        "annotations": {"summary": lines[0], "description": lines[1..].join("\n"), "status": event.as_str()},
         "startsAt": rfc3339(since),
         // An end before the start is refused, and a clock can be set back.
         "endsAt": rfc3339(ends.max(since)),
@@ -103,7 +103,7 @@ fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-fn text(all: &[Arc<News>]) -> String {
+fn text(all: &[Arc<Notification>]) -> String {
     let (mark, what) = match all[0].event {
         Event::Firing => ("🔴", "Firing"),
         Event::Recovered => ("🟢", "Recovered"),
@@ -144,7 +144,7 @@ fn text(all: &[Arc<News>]) -> String {
     text
 }
 
-fn lines(News { event, at, incident, .. }: &News) -> Vec<String> {
+fn lines(Notification { event, at, incident, .. }: &Notification) -> Vec<String> {
     let since = date(incident.since.unwrap_or(*at));
     // An incident, stored ones too, has the kind of its rule only in the words of its condition.
     let (noun, classes) = match incident.condition.contains("% of calls refused within ") {
@@ -178,7 +178,7 @@ fn lines(News { event, at, incident, .. }: &News) -> Vec<String> {
     lines
 }
 
-fn fields(News { id, event, at, incident, .. }: &News) -> Value {
+fn fields(Notification { id, event, at, incident, .. }: &Notification) -> Value {
     let time = |at| rfc3339(date(at));
     let tallies = |tallies: &[Tally]| -> Vec<Value> {
         tallies.iter().map(|tally| json!({"name": tally.name, "errors": tally.errors})).collect()
@@ -217,7 +217,7 @@ mod tests {
                 ..Incident::default()
             };
             let (namespace, at) = Default::default();
-            lines(&News { id: (0, 0), namespace, event, at, incident }).join("\n")
+            lines(&Notification { id: (0, 0), namespace, event, at, incident }).join("\n")
         };
         assert!(said(Event::Firing).contains("(19 refusals)\nRefused by: rate_limit (19)"));
         assert!(said(Event::Recovered).contains("(19 refusals in all)"));

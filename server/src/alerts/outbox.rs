@@ -27,7 +27,7 @@ const MAX_REPEATED_ENDS: usize = 1_000;
 pub(super) type Id = (u64, u64);
 
 /// The start or the end of an incident.
-pub(super) struct News {
+pub(super) struct Notification {
     pub(super) id: Id,
     pub(super) namespace: String,
     pub(super) event: Event,
@@ -48,14 +48,14 @@ pub(crate) struct Outbox {
 #[derive(Default)]
 struct State {
     latest: Id,
-    /// News up to here has been through the store, and may be sent.
+    /// Notification up to here has been through the store, and may be sent.
     released: Id,
     queues: BTreeMap<String, Queue>,
     unsaved: BTreeMap<Record, Op>,
     /// The latest of each incident that lasts.
-    firing: BTreeMap<String, Arc<News>>,
+    firing: BTreeMap<String, Arc<Notification>>,
     /// The latest ends, oldest first.
-    ended: VecDeque<(Instant, Arc<News>)>,
+    ended: VecDeque<(Instant, Arc<Notification>)>,
 }
 
 /// Notices sort first, so that a crash within a write repeats a message and does not lose it.
@@ -67,7 +67,7 @@ enum Record {
 
 #[derive(Default)]
 struct Queue {
-    pending: BTreeMap<Id, Arc<News>>,
+    pending: BTreeMap<Id, Arc<Notification>>,
     dropped: u64,
     last_error: String,
 }
@@ -109,7 +109,7 @@ impl Outbox {
     /// Takes up what earlier servers left. That of a receiver which is gone waits for its return.
     pub(crate) async fn load(&self, store: &dyn Store) -> Result<(), StoreError> {
         for (key, notice) in records::load::<stored::Notice>(store).await? {
-            let news = News {
+            let news = Notification {
                 id: (notice.epoch, notice.count),
                 namespace: self.namespace.clone(),
                 event: notice.event(),
@@ -130,9 +130,9 @@ impl Outbox {
         Ok(())
     }
 
-    fn news(&self, id: Id, event: Event, incident: &v1::Incident) -> Arc<News> {
+    fn news(&self, id: Id, event: Event, incident: &v1::Incident) -> Arc<Notification> {
         let (namespace, at) = (self.namespace.clone(), SystemTime::now().into());
-        Arc::new(News { id, namespace, event, at, incident: incident.clone() })
+        Arc::new(Notification { id, namespace, event, at, incident: incident.clone() })
     }
 
     pub(super) fn submit(&self, step: Step, incident: &v1::Incident) {
@@ -155,7 +155,7 @@ impl Outbox {
             Step::Recovered => Event::Recovered,
             Step::Withdrawn => Event::Withdrawn,
         };
-        tracing::info!(namespace, rule, resource, errors, "alert {}", event.word());
+        tracing::info!(namespace, rule, resource, errors, "alert {}", event.as_str());
         state.latest.1 = state.latest.1.wrapping_add(1);
         let news = self.news(state.latest, event, incident);
         if !lasts {
@@ -195,7 +195,7 @@ impl Outbox {
 
     /// What the next message holds: the oldest news, and more of its kind, but
     /// nothing that would overtake earlier news of the same incident.
-    pub(super) fn next(&self, receiver: &str, most: usize) -> Vec<Arc<News>> {
+    pub(super) fn next(&self, receiver: &str, most: usize) -> Vec<Arc<Notification>> {
         let state = self.state.lock();
         let queue = state.queues.get(receiver).into_iter();
         let mut ready = queue
@@ -211,7 +211,7 @@ impl Outbox {
     }
 
     /// How every incident stands that this receiver has been told of, and that lasts or has just ended.
-    pub(super) fn repeats(&self, receiver: &str) -> Vec<Arc<News>> {
+    pub(super) fn repeats(&self, receiver: &str) -> Vec<Arc<Notification>> {
         let state = self.state.lock();
         let recent = state.ended.iter().rev().filter(|(at, _)| at.elapsed() < REPEAT_ENDS_FOR);
         // What still waits must arrive in its order, so a repeat does not overtake it.
@@ -225,7 +225,12 @@ impl Outbox {
     }
 
     /// Notes how a post ended, and forgets the news that needs no further one.
-    pub(super) fn settle(&self, receiver: &str, done: &[Arc<News>], error: Option<&str>) {
+    pub(super) fn record_attempt(
+        &self,
+        receiver: &str,
+        done: &[Arc<Notification>],
+        error: Option<&str>,
+    ) {
         let mut state = self.state.lock();
         done.iter().for_each(|news| state.forget(receiver, news));
         let queue = state.queues.entry(receiver.to_owned()).or_default();
@@ -240,7 +245,7 @@ impl Outbox {
             let queue = state.queues.get(name).unwrap_or(&idle);
             v1::ReceiverStatus {
                 name: name.clone(),
-                kind: receiver.kind.word().to_owned(),
+                kind: receiver.kind.as_str().to_owned(),
                 pending: queue.pending.len() as u32,
                 dropped: queue.dropped,
                 last_error: queue.last_error.clone(),
@@ -255,7 +260,7 @@ fn record_name(incident: &v1::Incident) -> String {
 }
 
 impl State {
-    fn enqueue(&mut self, receiver: &str, news: &Arc<News>) {
+    fn enqueue(&mut self, receiver: &str, news: &Arc<Notification>) {
         let record = stored::Notice {
             receiver: receiver.to_owned(),
             epoch: news.id.0,
@@ -275,14 +280,14 @@ impl State {
         }
     }
 
-    fn forget(&mut self, receiver: &str, news: &News) {
+    fn forget(&mut self, receiver: &str, news: &Notification) {
         if let Some(queue) = self.queues.get_mut(receiver) {
             queue.pending.remove(&news.id);
         }
         self.record(receiver, news, None);
     }
 
-    fn record(&mut self, receiver: &str, news: &News, record: Option<&stored::Notice>) {
+    fn record(&mut self, receiver: &str, news: &Notification, record: Option<&stored::Notice>) {
         let name = format!("{receiver}\0{:020}\0{:020}", news.id.0, news.id.1);
         let op = records::set(&name, record);
         self.unsaved.insert(Record::Notice(news.id, receiver.to_owned()), op);

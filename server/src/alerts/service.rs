@@ -26,14 +26,14 @@ impl Alerts for AlertsService {
             None if request.page_token.is_empty() => Bound::Unbounded,
             None => return Err(Status::invalid_argument("page_token: no list of alerts gave it")),
         };
-        let receivers = namespace.host.outbox.statuses();
+        let receivers = namespace.context.outbox.statuses();
         let mut page = v1::ListAlertsResponse { receivers, ..Default::default() };
-        namespace.step(|live, _| {
-            page.rules = live.published.revision.alerts().len() as u32;
+        namespace.with_state(|state, _| {
+            page.rules = state.published.revision.alerts().len() as u32;
             let mut rest =
-                live.alerts.monitor.incidents().range((after, Bound::Unbounded)).peekable();
+                state.alerts.monitor.incidents().range((after, Bound::Unbounded)).peekable();
             let more = request::fill_page(&mut rest, request.page_size, |(subject, incident)| {
-                let incident = live.alerts.describe(subject, incident);
+                let incident = state.alerts.describe(subject, incident);
                 let bytes = incident.encoded_len();
                 page.incidents.push(incident);
                 bytes
@@ -51,7 +51,7 @@ impl Alerts for AlertsService {
     ) -> Result<Response<v1::TestReceiverResponse>, Status> {
         let (Scope { namespace, .. }, request) = scoped(request)?;
         let name = request::name("receiver", &request.receiver)?;
-        let receiver = namespace.host.outbox.receiver(name).map_err(Status::not_found)?;
+        let receiver = namespace.context.outbox.receiver(name).map_err(Status::not_found)?;
         receiver.post(&message::test(receiver.kind, &namespace.name)).await.map_err(|failure| {
             Status::failed_precondition(format!(
                 "`{name}` did not take the message: {}",

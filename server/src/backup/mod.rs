@@ -37,15 +37,16 @@ impl Backups for BackupsService {
         request: Request<v1::ExportRequest>,
     ) -> Result<Response<Self::ExportStream>, Status> {
         // It is read whole, so that a slow client holds up no write.
-        let records = scoped(request)?.0.namespace.write(|namespace, turn| async move {
+        let records = scoped(request)?.0.namespace.write(|namespace, guard| async move {
             // A store that is full needs its backup most, and holds all that was acknowledged.
-            if let Err(error) = namespace.save_states(&turn).await {
+            if let Err(error) = namespace.save_states(&guard).await {
                 let namespace = &*namespace.name;
                 tracing::warn!(namespace, %error, "a backup lacks the latest states and instances");
             }
-            let records = namespace.host.store().entries("").await.map_err(request::unreadable)?;
+            let records =
+                namespace.context.store().entries("").await.map_err(request::unreadable)?;
             // After a restore or under a new owner, these are no longer the namespace's records.
-            if namespace.host.stopping.is_cancelled() {
+            if namespace.context.stopping.is_cancelled() {
                 Err(request::stopping())
             } else {
                 Ok(records)
@@ -71,11 +72,11 @@ impl Backups for BackupsService {
     ) -> Result<Response<v1::RestoreResponse>, Status> {
         let (scope, messages) = scoped(request)?;
         let (name, writes) =
-            (Arc::clone(&scope.namespace.name), scope.namespace.host.writes.clone());
+            (Arc::clone(&scope.namespace.name), scope.namespace.context.writes.clone());
         // To its end even if the client hangs up, or the spare side would stay filled.
         let restored = writes.spawn(restore::run(scope, Arc::clone(&self.0), messages));
         let revision = restored.await.map_err(request::task_failure)??;
-        // The answer waits until the namespace is live. It is restored even if that fails.
+        // The answer waits until the namespace is served. It is restored even if that fails.
         let _ = self.0.open(&name).await;
         Ok(Response::new(v1::RestoreResponse { revision }))
     }

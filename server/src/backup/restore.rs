@@ -24,25 +24,26 @@ pub(super) async fn run(
     directory: Arc<Directory>,
     mut messages: Streaming<RestoreRequest>,
 ) -> Result<u64, Status> {
-    let (namespace, host) = (&scope.namespace, &scope.namespace.host);
+    let (namespace, context) = (&scope.namespace, &scope.namespace.context);
     let _only = namespace.restoring.try_lock().map_err(|_| {
         Status::aborted(format!("another restore of `{}` is under way", namespace.name))
     })?;
-    let first = next(host, &mut messages).await?;
+    let first = next(context, &mut messages).await?;
     let author = scope.author(&first.who, &first.message)?;
-    let spare = host.shelf.spare();
+    let spare = context.store.spare();
     let prepared = async {
         spare.clear().await.map_err(store_failure)?;
-        fill(host, &spare, first.part.unwrap_or_default(), &mut messages).await?;
-        let turn = namespace.turn().await;
-        let revision = crown(namespace, &spare, author).await.map_err(|error| match error {
-            StoreError::Damaged(why) => damaged(why),
-            other => store_failure(other),
-        })?;
+        fill(context, &spare, first.part.unwrap_or_default(), &mut messages).await?;
+        let guard = namespace.lock_writes().await;
+        let revision =
+            append_revision(namespace, &spare, author).await.map_err(|error| match error {
+                StoreError::Damaged(why) => damaged(why),
+                other => store_failure(other),
+            })?;
         directory.coordinator.raise_epoch().await.map_err(store_failure)?;
-        Ok::<_, Status>((turn, revision))
+        Ok::<_, Status>((guard, revision))
     };
-    let (_turn, revision) = match prepared.await {
+    let (_guard, revision) = match prepared.await {
         Ok(prepared) => prepared,
         Err(status) => {
             // The next restore clears what this leaves.
@@ -50,27 +51,27 @@ pub(super) async fn run(
             return Err(status);
         }
     };
-    let turned = host.shelf.turn().await;
+    let switched = context.store.turn().await;
     directory.reload(namespace);
-    turned.map_err(store_failure)?;
+    switched.map_err(store_failure)?;
     tracing::info!(namespace = &*namespace.name, revision, "restored from a backup");
-    if let Err(error) = host.shelf.clear().await {
+    if let Err(error) = context.store.clear().await {
         tracing::warn!(namespace = &*namespace.name, %error, "the replaced records stay on disk");
     }
     Ok(revision)
 }
 
 async fn next(
-    host: &NamespaceContext,
+    context: &NamespaceContext,
     messages: &mut Streaming<RestoreRequest>,
 ) -> Result<RestoreRequest, Status> {
-    let next = host.stopping.run_until_cancelled(timeout(NEXT_PART_WITHIN, messages.message()));
+    let next = context.stopping.run_until_cancelled(timeout(NEXT_PART_WITHIN, messages.message()));
     let next = next.await.ok_or_else(request::stopping)?.unwrap_or(Ok(None))?;
     next.ok_or_else(|| damaged("it ends before its last part"))
 }
 
 async fn fill(
-    host: &NamespaceContext,
+    context: &NamespaceContext,
     spare: &dyn Store,
     mut part: BackupPart,
     messages: &mut Streaming<RestoreRequest>,
@@ -105,19 +106,19 @@ async fn fill(
         if part.last {
             return Ok(());
         }
-        part = next(host, messages).await?.part.unwrap_or_default();
+        part = next(context, messages).await?.part.unwrap_or_default();
     }
 }
 
 /// Loads what was filled in, and makes its policies a revision above both its own and today's.
-async fn crown(
+async fn append_revision(
     namespace: &Arc<Namespace>,
     spare: &dyn Store,
     author: Author,
 ) -> Result<u64, StoreError> {
     Outbox::new(&namespace.name, &Default::default(), 0).load(spare).await?;
-    let (mut log, live) = load::read(&namespace.host, &namespace.name, spare).await?;
-    let restored = live.published.revision.number();
+    let (mut log, state) = load::read(&namespace.context, &namespace.name, spare).await?;
+    let restored = state.published.revision.number();
     let number = restored.max(namespace.published().revision.number());
     let number = (number < u64::MAX / 2).then(|| number + 1);
     let number = number.ok_or_else(|| StoreError::Damaged("its revision is absurd".into()))?;
@@ -134,8 +135,8 @@ async fn crown(
         follows: Some(restored),
         ..stored::Revision::default()
     };
-    let timeline = timeline::record(&namespace.step(|live, _| live.restarted_timeline()));
-    log.append(spare, about, live.published.content(), Some(timeline)).await?;
+    let timeline = timeline::record(&namespace.with_state(|state, _| state.restarted_timeline()));
+    log.append(spare, about, state.published.content(), Some(timeline)).await?;
     Ok(number)
 }
 

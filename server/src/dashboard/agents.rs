@@ -7,11 +7,11 @@ use axum::extract::Query;
 use fuseboard_proto::v1::{AgentInfo, ListAgentsRequest};
 use serde_json::{Value, json};
 
-use super::listing::{ROWS, Wanted, gather};
+use super::listing::{ListQuery, ROWS, all_pages};
 use super::{Answer, Api, view};
 
-pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
-    let (mut all, revision) = gather(|page_token| {
+pub(super) async fn list(api: Api, query: Query<ListQuery>) -> Answer {
+    let (mut all, revision) = all_pages(|page_token| {
         let request = ListAgentsRequest { page_token, ..Default::default() };
         let page = crate::agents::list(&api.namespace, &request);
         ready(Ok((page.agents, page.revision, page.next_page_token)))
@@ -27,7 +27,7 @@ pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
         })
         .count();
     let connected = all.iter().filter(|agent| agent.connected_at.is_some()).count();
-    let shown = wanted.cut(all, ROWS, |agent| format!("{} {}", agent.service, agent.instance));
+    let shown = query.page(all, ROWS, |agent| format!("{} {}", agent.service, agent.instance));
     Ok(Json(
         json!({"list": shown.map(agent), "connected": connected, "behind": behind, "revision": revision}),
     ))

@@ -7,13 +7,13 @@ use fuseboard_proto::v1::incident::Tally;
 use fuseboard_proto::v1::{Incident, ListAlertsRequest, ReceiverStatus};
 use serde_json::{Value, json};
 
-use super::listing::{ROWS, Wanted, gather};
+use super::listing::{ListQuery, ROWS, all_pages};
 use super::{Answer, Api, view};
 use crate::alerts::AlertsService;
 
-pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
+pub(super) async fn list(api: Api, query: Query<ListQuery>) -> Answer {
     let api = &api;
-    let (mut all, (rules, receivers)) = gather(|page_token| async move {
+    let (mut all, (rules, receivers)) = all_pages(|page_token| async move {
         let request = ListAlertsRequest { page_token, ..Default::default() };
         let page = AlertsService.list(api.request(request)).await?.into_inner();
         Ok((page.incidents, (page.rules, page.receivers), page.next_page_token))
@@ -21,7 +21,7 @@ pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
     .await?;
     all.sort_by_key(|incident| incident.recovering);
     let firing = all.partition_point(|incident| !incident.recovering);
-    let shown = wanted.cut(all, ROWS, |one| format!("{} {}", one.rule, one.resource));
+    let shown = query.page(all, ROWS, |one| format!("{} {}", one.rule, one.resource));
     Ok(Json(json!({
         "list": shown.map(incident),
         "firing": firing,

@@ -76,8 +76,8 @@ enum Overridden {
     Up,
 }
 
-pub(super) async fn set_override(api: Api, Json(wanted): Json<Override>) -> Answer {
-    let Override { change: Change { who, message, .. }, service, id, status } = wanted;
+pub(super) async fn set_override(api: Api, Json(query): Json<Override>) -> Answer {
+    let Override { change: Change { who, message, .. }, service, id, status } = query;
     let status = status.map(|status| match status {
         Overridden::OutOfService => InstanceStatus::OutOfService,
         Overridden::Down => InstanceStatus::Down,

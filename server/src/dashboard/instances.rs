@@ -8,15 +8,15 @@ use fuseboard_core::Time;
 use fuseboard_core::registry::{Instance, Status};
 use serde_json::{Value, json};
 
-use super::listing::{ROWS, Wanted};
+use super::listing::{ListQuery, ROWS};
 use super::{Answer, Api, view};
 
-pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
+pub(super) async fn list(api: Api, query: Query<ListQuery>) -> Answer {
     // Pages of `Registry.List` would copy every instance's metadata each second, to show 50.
-    let (mut all, absent, health, now) = api.namespace.step(|live, now| {
-        let all: Vec<_> = live.registry.instances("", None).cloned().collect();
-        let absent: Vec<_> = live.registry.absent("", None).cloned().collect();
-        (all, absent, live.registry.health(), now)
+    let (mut all, absent, health, now) = api.namespace.with_state(|state, now| {
+        let all: Vec<_> = state.registry.instances("", None).cloned().collect();
+        let absent: Vec<_> = state.registry.absent("", None).cloned().collect();
+        (all, absent, state.registry.health(), now)
     });
     let services = all.chunk_by(|a, b| a.key().service() == b.key().service()).count();
     let up = all.iter().filter(|it| it.status() == Status::Up).count();
@@ -26,7 +26,7 @@ pub(super) async fn list(api: Api, wanted: Query<Wanted>) -> Answer {
     });
     all.extend(absent);
     Ok(Json(json!({
-        "list": wanted.cut(all, ROWS, words).map(|it| row(&it, now)),
+        "list": query.page(all, ROWS, words).map(|it| row(&it, now)),
         "services": services,
         "up": up,
         "not_up": health.instances - up,
@@ -60,10 +60,10 @@ fn row(instance: &Instance, now: Time) -> Value {
         "id": own.key.id(),
         "status": instance.status().as_str(),
         "reported": own.status.as_str(),
-        "override": instance.status_override.as_ref().map(|word| json!({
-            "status": word.status.as_str(),
-            "who": word.who,
-            "message": word.message,
+        "override": instance.status_override.as_ref().map(|it| json!({
+            "status": it.status.as_str(),
+            "who": it.who,
+            "message": it.message,
         })),
         "suspect": instance.suspect,
         "stale": instance.stale,

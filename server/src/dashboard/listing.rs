@@ -6,7 +6,7 @@ use tonic::Status;
 /// What a page's address says.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Wanted {
+pub(super) struct ListQuery {
     pub(super) name: String,
     filter: String,
     offset: usize,
@@ -23,9 +23,9 @@ pub(super) struct Listing<T> {
     total: usize,
 }
 
-impl Wanted {
+impl ListQuery {
     /// Up to `size` of the items whose `text` has every word of the filter, in any letter case.
-    pub(super) fn cut<T>(
+    pub(super) fn page<T>(
         &self,
         mut items: Vec<T>,
         size: usize,
@@ -51,7 +51,7 @@ impl<T> Listing<T> {
 }
 
 /// A paged call's items, and the rest of its last answer. `page` also gives the next page's token.
-pub(super) async fn gather<T, Rest, Page>(
+pub(super) async fn all_pages<T, Rest, Page>(
     page: impl Fn(String) -> Page,
 ) -> Result<(Vec<T>, Rest), Status>
 where

@@ -48,7 +48,7 @@ pub(crate) fn router(directory: Arc<Directory>) -> Router {
         .route("/api/override", post(changes::set_override))
         .route("/api/force", post(changes::force))
         .route("/api/reset", post(changes::reset))
-        .route_layer(map_response(confine))
+        .route_layer(map_response(add_security_headers))
         .with_state(directory)
 }
 
@@ -60,7 +60,7 @@ async fn warnings(directory: State<Arc<Directory>>, api: Api) -> Answer {
     Ok(Json(crate::states::warnings(&*directory.coordinator, &api.namespace).into()))
 }
 
-async fn confine(response: Response) -> impl IntoResponse {
+async fn add_security_headers(response: Response) -> impl IntoResponse {
     let headers = [
         (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

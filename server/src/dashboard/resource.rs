@@ -9,15 +9,15 @@ use fuseboard_proto::v1::{self, EventsRequest, ExplainRequest, TrendsRequest};
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::listing::Wanted;
+use super::listing::ListQuery;
 use super::{Answer, Api, view};
 use crate::states::StatesService;
 
 const EVENTS: u32 = 12;
 const CALLERS: usize = 12;
 
-pub(super) async fn explain(api: Api, wanted: Query<Wanted>) -> Answer {
-    let (states, name) = (StatesService::new(), || wanted.name.clone());
+pub(super) async fn explain(api: Api, query: Query<ListQuery>) -> Answer {
+    let (states, name) = (StatesService::new(), || query.name.clone());
     let request = ExplainRequest { resource: name(), ..Default::default() };
     let explained = states.explain(api.request(request)).await?.into_inner();
     let request = TrendsRequest { resources: vec![name()], ..Default::default() };
@@ -27,7 +27,7 @@ pub(super) async fn explain(api: Api, wanted: Query<Wanted>) -> Answer {
     Ok(Json(json!({
         "status": view::resource(&explained.status.unwrap_or_default(), &trend.unwrap_or_default()),
         "reasons": explained.reasons,
-        "callers": wanted.cut(explained.callers, CALLERS, |c| c.instance.clone()).map(caller),
+        "callers": query.page(explained.callers, CALLERS, |c| c.instance.clone()).map(caller),
         "services": explained.services.iter().map(service).collect::<Value>(),
         "policy": explained.policy.map(yaml).transpose().map_err(|e| Status::internal(e.to_string()))?,
         "revision": explained.revision,

@@ -86,7 +86,7 @@ impl Cache {
         view: View,
         encoding: Encoding,
     ) -> Result<Option<Arc<Bytes>>, Status> {
-        let wanted = namespace.step(|live, _| live.registry.version());
+        let wanted = namespace.with_state(|state, _| state.registry.version());
         let name = (Arc::clone(&namespace.name), view, encoding);
         let mut latest = self.slot(&name).lock_owned().await;
         if let Some(last) = latest.as_ref().filter(|it| it.from.as_ptr() == &raw const *namespace) {
@@ -96,11 +96,11 @@ impl Cache {
             // This rest holds a list that never stops changing to half of a core.
             sleep_until(last.at + last.took).await;
         }
-        let seat = Arc::clone(&self.renderers).acquire_owned().await;
+        let permit = Arc::clone(&self.renderers).acquire_owned().await;
         let cache = Arc::clone(self);
         // It owns the slot's lock, so its work is kept even if this client hangs up.
         let rendering = spawn_blocking(move || {
-            let (_seat, began) = (seat, Instant::now());
+            let (_permit, began) = (permit, Instant::now());
             let snapshot = Snapshot::take(&namespace, &name.1);
             let (from, version) = (Arc::downgrade(&namespace), snapshot.version);
             let document = render(snapshot, &name.1, encoding)?;

@@ -11,18 +11,18 @@ use super::incoming::{Sent, timestamp};
 use super::record::{Record, ZONE, status_name, status_named};
 use super::{Refusal, path};
 use crate::Role;
-use crate::namespace::{Namespace, Turn};
+use crate::namespace::{Namespace, WriteGuard};
 use crate::registry::{refusal, set_override};
 use crate::request::{Scope, store_failure};
 
 pub(super) fn register(scope: &Scope, sent: Sent) -> Result<(), Refusal> {
     let Sent { registration: mut new, dirty } = sent;
     scope.caller.check_service(new.key.service())?;
-    scope.namespace.step(|live, now| {
-        if let (Some(old), Some(dirty)) = (live.registry.get(&new.key), dirty) {
+    scope.namespace.with_state(|state, now| {
+        if let (Some(old), Some(dirty)) = (state.registry.get(&new.key), dirty) {
             new = newest(&old.registration, new, dirty);
         }
-        live.registry.register(new, None, now).map_err(refusal)?;
+        state.registry.register(new, None, now).map_err(refusal)?;
         Ok(())
     })
 }
@@ -83,17 +83,17 @@ impl StatusCall {
 impl Target {
     pub(super) fn new(scope: &Scope, app: &str, id: &str) -> Result<Self, Refusal> {
         scope.caller.check_service(app)?;
-        let key = scope.namespace.step(|live, _| path::resolve(&live.registry, app, id));
+        let key = scope.namespace.with_state(|state, _| path::resolve(&state.registry, app, id));
         Ok(Self { scope: scope.clone(), key })
     }
 
     /// [`Refusal::Unknown`] also asks a client for the newer record or the status that it has.
     pub(super) fn renew(&self, dirty: Option<&str>) -> Result<(), Refusal> {
         let dirty = timestamp(dirty)?;
-        let renewed = self.scope.namespace.step(|live, now| {
-            let known = live.registry.get(&self.key);
+        let renewed = self.scope.namespace.with_state(|state, now| {
+            let known = state.registry.get(&self.key);
             let known = known.filter(|it| it.registration.status != Status::Unknown);
-            known.cloned().filter(|_| live.registry.renew(&self.key, None, now))
+            known.cloned().filter(|_| state.registry.renew(&self.key, None, now))
         });
         let stored = last_dirty(&renewed.ok_or(Refusal::Unknown)?.registration);
         found(stored.is_none() || dirty <= stored)
@@ -101,7 +101,7 @@ impl Target {
 
     pub(super) fn cancel(&self) -> Result<(), Refusal> {
         let Self { scope, key } = self;
-        found(scope.namespace.step(|live, now| live.registry.cancel(key, None, now)))
+        found(scope.namespace.with_state(|state, now| state.registry.cancel(key, None, now)))
     }
 
     pub(super) fn add_metadata(&self, entries: &[(String, String)]) -> Result<(), Refusal> {
@@ -127,11 +127,11 @@ impl Target {
         let dirty = timestamp(dirty)?;
         // In one turn, so that no override is set between the decision and the write.
         let namespace = Arc::clone(&self.scope.namespace);
-        let write = |namespace: Arc<Namespace>, turn| async move {
-            let changed = self.write_status(&turn, call, caller, dirty).await;
+        let write = |namespace: Arc<Namespace>, guard| async move {
+            let changed = self.write_status(&guard, call, caller, dirty).await;
             // A client does not repeat this call, so a crash must not lose it.
             if changed.is_ok() {
-                namespace.save_states(&turn).await.map_err(store_failure)?;
+                namespace.save_states(&guard).await.map_err(store_failure)?;
             }
             Ok(changed)
         };
@@ -140,16 +140,16 @@ impl Target {
 
     async fn write_status(
         &self,
-        turn: &Turn,
+        guard: &WriteGuard,
         call: StatusCall,
         caller: StatusCaller,
         dirty: Option<u64>,
     ) -> Result<(), Refusal> {
         let Self { scope, key } = self;
-        let known = scope.namespace.step(|live, _| live.registry.known(key).cloned());
+        let known = scope.namespace.with_state(|state, _| state.registry.known(key).cloned());
         let instance = known.ok_or(Refusal::Unknown)?;
         let author = scope.author(ANONYMOUS, "")?;
-        let write = |status| set_override(&scope.namespace, turn, key, status, author);
+        let write = |status| set_override(&scope.namespace, guard, key, status, author);
         // Nothing would ask any other instance to report again, so it keeps its status.
         let reports_here = !instance.removed && Record::sent(&instance.registration).is_some();
         match (caller.effect(&instance), call) {
@@ -202,7 +202,7 @@ impl Target {
 
     fn amend(&self, amend: impl FnOnce(&mut Registration)) -> Result<(), Refusal> {
         let Self { scope, key } = self;
-        let known = scope.namespace.step(|live, now| live.registry.amend(key, amend, now));
+        let known = scope.namespace.with_state(|state, now| state.registry.amend(key, amend, now));
         found(known.map_err(refusal)?)
     }
 }

@@ -32,14 +32,14 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub(super) fn take(namespace: &Arc<Namespace>, view: &View) -> Self {
-        namespace.step(|live, _| {
-            let (registry, listed) = (&live.registry, |instance| listed(live, instance));
+        namespace.with_state(|state, _| {
+            let (registry, listed) = (&state.registry, |instance| listed(state, instance));
             let instances = match view {
                 View::Delta => registry.recent().map(listed).collect(),
                 View::App(service) => registry.instances(service, None).map(listed).collect(),
                 _ => registry.instances("", None).map(listed).collect(),
             };
-            let (epoch, hash) = (namespace.host.meta.epoch, hash_code(registry.counts()));
+            let (epoch, hash) = (namespace.context.meta.epoch, hash_code(registry.counts()));
             Self { version: registry.version(), epoch, hash, instances }
         })
     }
@@ -75,14 +75,14 @@ fn versions_delta(epoch: u64, version: u64) -> u64 {
 }
 
 /// The instance with this id in the application, or in any for `""`.
-pub(super) fn find(live: &NamespaceState, app: &str, id: &str) -> Option<Document> {
-    let instance = live.registry.get(&path::resolve(&live.registry, app, id))?;
-    Some(Document::Instance(listed(live, instance)))
+pub(super) fn find(state: &NamespaceState, app: &str, id: &str) -> Option<Document> {
+    let instance = state.registry.get(&path::resolve(&state.registry, app, id))?;
+    Some(Document::Instance(listed(state, instance)))
 }
 
-fn listed(live: &NamespaceState, instance: &Arc<Instance>) -> Listed {
-    let renewed_at = live.registry.renewed_at(instance.key()).unwrap_or(instance.changed_at);
-    Listed { instance: Arc::clone(instance), renewed_at, clock: live.clock }
+fn listed(state: &NamespaceState, instance: &Arc<Instance>) -> Listed {
+    let renewed_at = state.registry.renewed_at(instance.key()).unwrap_or(instance.changed_at);
+    Listed { instance: Arc::clone(instance), renewed_at, clock: state.clock }
 }
 
 #[cfg(test)]

@@ -65,7 +65,7 @@ impl Api {
             Ok((length, encoding.response(download::body(document, disconnect))).into_response())
         };
         let one = |app, id| {
-            let found = namespace.step(|live, _| lists::find(live, app, id));
+            let found = namespace.with_state(|state, _| lists::find(state, app, id));
             Ok(encoding.response(encoding.encode(&found.ok_or(Refusal::Unknown)?)?.into()))
         };
 

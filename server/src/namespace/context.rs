@@ -1,4 +1,4 @@
-//! What a namespace runs on: its own tenure, and what all the namespaces of a server share.
+//! What a namespace runs on: its own ownership, and what all the namespaces of a server share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::{Options, Receiver, StoreError};
 /// One for each server.
 pub(crate) struct ServerContext {
     /// One for each agent's stream, from before its hello until its last byte.
-    pub(crate) seats: StreamLimit,
+    pub(crate) agent_streams: StreamLimit,
     /// The URLs of the cluster's servers, as last heard.
     pub(crate) servers: watch::Sender<Arc<[String]>>,
     pub(crate) stopping: CancellationToken,
@@ -34,7 +34,7 @@ impl ServerContext {
         let most =
             usize::try_from(crate::transport::max_connections() / 8 * 7).unwrap_or(usize::MAX);
         Self {
-            seats: StreamLimit::new(options.max_agents.min(most), "agents"),
+            agent_streams: StreamLimit::new(options.max_agents.min(most), "agents"),
             servers: watch::Sender::default(),
             stopping: CancellationToken::new(),
             self_preservation: options.self_preservation,
@@ -43,14 +43,14 @@ impl ServerContext {
     }
 }
 
-/// One for each tenure of a namespace.
+/// One for each ownership of a namespace.
 pub(crate) struct NamespaceContext {
-    pub(crate) common: Arc<ServerContext>,
-    pub(crate) shelf: Arc<NamespaceStore>,
+    pub(crate) server: Arc<ServerContext>,
+    pub(crate) store: Arc<NamespaceStore>,
     pub(crate) meta: Meta,
     pub(crate) clock: Clock,
     pub(crate) outbox: Arc<Outbox>,
-    /// Writes under way, which the tenure's end waits for.
+    /// Writes under way, which the ownership's end waits for.
     pub(crate) writes: TaskTracker,
     /// The server is stopping, or the namespace is leaving it.
     pub(crate) stopping: CancellationToken,
@@ -60,16 +60,16 @@ pub(crate) struct NamespaceContext {
 
 impl NamespaceContext {
     pub(super) async fn new(
-        common: Arc<ServerContext>,
+        server: Arc<ServerContext>,
         namespace: &str,
         Ownership { store, meta, ends }: Ownership,
     ) -> Result<Self, StoreError> {
-        let shelf = Arc::new(NamespaceStore::open(store, namespace).await?);
+        let store = Arc::new(NamespaceStore::open(store, namespace).await?);
         Ok(Self {
-            restarted_at: if shelf.is_listed() { Clock::START } else { Time::ZERO },
-            outbox: Arc::new(Outbox::new(namespace, &common.receivers, meta.epoch)),
-            common,
-            shelf,
+            restarted_at: if store.is_listed() { Clock::START } else { Time::ZERO },
+            outbox: Arc::new(Outbox::new(namespace, &server.receivers, meta.epoch)),
+            server,
+            store,
             meta,
             clock: Clock::new(),
             writes: TaskTracker::new(),
@@ -79,6 +79,6 @@ impl NamespaceContext {
 
     /// The namespace's own records.
     pub(crate) fn store(&self) -> &dyn crate::store::Store {
-        &*self.shelf
+        &*self.store
     }
 }

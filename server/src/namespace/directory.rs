@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::{Coordinator, Namespace, NamespaceContext, ServerContext, load};
-use crate::alerts::Couriers;
+use crate::alerts::AlertSender;
 use crate::store::Store;
 use crate::{StoreError, request};
 
@@ -19,11 +19,11 @@ const MAX_NAMESPACES: usize = 1_000;
 const IDLE_CHECK: Duration = Duration::from_secs(30);
 
 pub(crate) struct Directory {
-    pub(crate) common: Arc<ServerContext>,
+    pub(crate) server: Arc<ServerContext>,
     pub(crate) coordinator: Arc<dyn Coordinator>,
     slots: Mutex<HashMap<String, Slot>>,
     /// One for each slot, from its loading to its release.
-    tenures: TaskTracker,
+    tasks: TaskTracker,
 }
 
 type Slot = watch::Sender<Phase>;
@@ -38,18 +38,18 @@ enum Phase {
 impl Phase {
     fn serving(&self) -> Option<&Arc<Namespace>> {
         match self {
-            Self::Open(namespace) if !namespace.host.stopping.is_cancelled() => Some(namespace),
+            Self::Open(namespace) if !namespace.context.stopping.is_cancelled() => Some(namespace),
             _ => None,
         }
     }
 }
 
 impl Directory {
-    /// The epoch of a tenure that only reads. Other servers may have one too, so it sends no alert.
+    /// The epoch of a ownership that only reads. Other servers may have one too, so it sends no alert.
     pub(crate) const READ_ONLY: u64 = 0;
 
-    pub(crate) fn new(common: Arc<ServerContext>, coordinator: Arc<dyn Coordinator>) -> Arc<Self> {
-        Arc::new(Self { common, coordinator, slots: Mutex::default(), tenures: TaskTracker::new() })
+    pub(crate) fn new(server: Arc<ServerContext>, coordinator: Arc<dyn Coordinator>) -> Arc<Self> {
+        Arc::new(Self { server, coordinator, slots: Mutex::default(), tasks: TaskTracker::new() })
     }
 
     /// Opens every stored namespace, before any request can.
@@ -58,7 +58,7 @@ impl Directory {
             let namespace = self.load(&name).await?;
             let slot = Slot::new(Phase::Loading);
             self.slots.lock().insert(name.clone(), slot.clone());
-            self.tenures.spawn(Arc::clone(self).hold(name, slot, Ok(namespace)));
+            self.tasks.spawn(Arc::clone(self).hold(name, slot, Ok(namespace)));
         }
         Ok(())
     }
@@ -84,7 +84,7 @@ impl Directory {
         drop(self.slot(name));
     }
 
-    /// Ends a namespace's tenure, and loads it again as soon as its writes are done.
+    /// Ends a namespace's ownership, and loads it again as soon as its writes are done.
     pub(crate) fn reload(&self, namespace: &Arc<Namespace>) {
         if let Some(slot) = self.slots.lock().get(&*namespace.name) {
             slot.send_modify(|phase| {
@@ -93,7 +93,7 @@ impl Directory {
                 }
             });
         }
-        namespace.host.stopping.cancel();
+        namespace.context.stopping.cancel();
     }
 
     /// Fails for a read-only copy, which must take no agent or instance: each server would count
@@ -130,14 +130,14 @@ impl Directory {
 
     /// Once the server is stopping, waits for the namespaces' last writes, and closes the store.
     pub(crate) async fn close(&self) {
-        self.tenures.close();
-        self.tenures.wait().await;
+        self.tasks.close();
+        self.tasks.wait().await;
         self.coordinator.close().await;
     }
 
     fn slot(self: &Arc<Self>, name: &str) -> Result<watch::Receiver<Phase>, Status> {
         let mut slots = self.slots.lock();
-        if self.common.stopping.is_cancelled() {
+        if self.server.stopping.is_cancelled() {
             return Err(request::stopping());
         }
         if let Some(slot) = slots.get(name) {
@@ -153,7 +153,7 @@ impl Directory {
         let (slot, phase) = watch::channel(Phase::Loading);
         slots.insert(name.to_owned(), slot.clone());
         let (this, name) = (Arc::clone(self), name.to_owned());
-        self.tenures.spawn(async move {
+        self.tasks.spawn(async move {
             let loaded = this.load(&name).await;
             this.hold(name, slot, loaded).await;
         });
@@ -161,17 +161,17 @@ impl Directory {
     }
 
     async fn load(&self, name: &str) -> Result<Option<Arc<Namespace>>, StoreError> {
-        let Some(tenure) = self.coordinator.claim(name).await? else { return Ok(None) };
-        let epoch = tenure.meta.epoch;
+        let Some(ownership) = self.coordinator.claim(name).await? else { return Ok(None) };
+        let epoch = ownership.meta.epoch;
         let loaded = async {
-            let host =
-                Arc::new(NamespaceContext::new(Arc::clone(&self.common), name, tenure).await?);
-            let couriers = Couriers::load(Arc::clone(&host)).await?;
-            let (log, live) = load::read(&host, name, host.store()).await?;
+            let context =
+                Arc::new(NamespaceContext::new(Arc::clone(&self.server), name, ownership).await?);
+            let sender = AlertSender::load(Arc::clone(&context)).await?;
+            let (log, state) = load::read(&context, name, context.store()).await?;
             if epoch != Self::READ_ONLY {
-                host.writes.spawn(couriers.run());
+                context.writes.spawn(sender.run());
             }
-            Ok(Some(Namespace::start(&host, log, live)))
+            Ok(Some(Namespace::start(&context, log, state)))
         };
         let loaded = loaded.await;
         if loaded.is_err() {
@@ -180,7 +180,7 @@ impl Directory {
         loaded
     }
 
-    /// Serves what was loaded until its tenure ends, then frees its slot.
+    /// Serves what was loaded until its ownership ends, then frees its slot.
     async fn hold(
         self: Arc<Self>,
         name: String,
@@ -196,24 +196,24 @@ impl Directory {
                     break Phase::Failed(request::unreadable(error));
                 }
             };
-            let host = Arc::clone(&namespace.host);
+            let context = Arc::clone(&namespace.context);
             slot.send_replace(Phase::Open(namespace));
-            let pause = || host.stopping.run_until_cancelled(tokio::time::sleep(IDLE_CHECK));
+            let pause = || context.stopping.run_until_cancelled(tokio::time::sleep(IDLE_CHECK));
             while pause().await.is_some() && !close_if_idle(&slot) {}
-            host.writes.close();
-            host.writes.wait().await;
-            host.shelf.close().await;
+            context.writes.close();
+            context.writes.wait().await;
+            context.store.close().await;
             let reload = matches!(&*slot.borrow(), Phase::Loading);
-            if reload && !self.common.stopping.is_cancelled() {
+            if reload && !self.server.stopping.is_cancelled() {
                 // Without a release, so that it stays on this server.
                 loaded = self.load(&name).await;
                 continue;
             }
             let vacant = matches!(&*slot.borrow(), Phase::Open(it) if it.is_vacant());
-            if vacant && let Err(error) = host.shelf.unlist().await {
+            if vacant && let Err(error) = context.store.unlist().await {
                 tracing::debug!(namespace = name, %error, "an empty namespace stays listed");
             }
-            self.coordinator.release(&name, host.meta.epoch).await;
+            self.coordinator.release(&name, context.meta.epoch).await;
             break Phase::Gone;
         };
         self.slots.lock().remove(&name);
@@ -222,7 +222,7 @@ impl Directory {
 }
 
 fn is_copy(namespace: &Namespace) -> bool {
-    namespace.host.meta.epoch == Directory::READ_ONLY
+    namespace.context.meta.epoch == Directory::READ_ONLY
 }
 
 /// Begins to close a namespace that nobody uses and that is empty or a copy. True if it is closing.
@@ -232,9 +232,9 @@ fn close_if_idle(slot: &Slot) -> bool {
     slot.send_if_modified(|phase| {
         if let Phase::Open(namespace) = phase {
             if Arc::strong_count(namespace) == 1 && (namespace.is_vacant() || is_copy(namespace)) {
-                namespace.host.stopping.cancel();
+                namespace.context.stopping.cancel();
             }
-            closing = namespace.host.stopping.is_cancelled();
+            closing = namespace.context.stopping.is_cancelled();
         }
         false
     });

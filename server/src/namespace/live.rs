@@ -10,12 +10,12 @@ use fuseboard_core::{State, Time};
 use tokio_util::sync::CancellationToken;
 
 use super::NamespaceContext;
-use crate::agents::{Refusing, Roster};
+use crate::agents::{AgentSessions, Refusing};
 use crate::alerts::Incidents;
 use crate::clock::Clock;
 use crate::policies::Published;
 use crate::registry::Feeds;
-use crate::states::{Action, EventLog, ForceBook, Watchers};
+use crate::states::{Action, EventLog, ForceRecords, Watchers};
 use crate::store::stored::{Breaker, Meta};
 
 pub(crate) struct NamespaceState {
@@ -23,10 +23,10 @@ pub(crate) struct NamespaceState {
     pub(crate) clock: Clock,
     pub(crate) fleet: Fleet,
     pub(crate) published: Arc<Published>,
-    pub(crate) forces: ForceBook,
+    pub(crate) forces: ForceRecords,
     meta: Meta,
     pub(crate) timeline: Timeline,
-    pub(crate) roster: Roster,
+    pub(crate) agents: AgentSessions,
     pub(crate) refusing: Refusing,
     pub(crate) watchers: Watchers,
     pub(crate) alerts: Incidents,
@@ -47,24 +47,24 @@ pub(crate) struct NamespaceState {
 }
 
 impl NamespaceState {
-    pub(super) fn new(host: &NamespaceContext, name: &str) -> Self {
+    pub(super) fn new(context: &NamespaceContext, name: &str) -> Self {
         Self {
             name: name.into(),
-            clock: host.clock,
-            fleet: Fleet::new(host.meta.epoch, host.restarted_at),
+            clock: context.clock,
+            fleet: Fleet::new(context.meta.epoch, context.restarted_at),
             published: Arc::default(),
-            forces: ForceBook::default(),
-            meta: host.meta.clone(),
+            forces: ForceRecords::default(),
+            meta: context.meta.clone(),
             timeline: Timeline::default(),
-            roster: Roster::default(),
+            agents: AgentSessions::default(),
             refusing: Refusing::default(),
             watchers: Watchers::default(),
-            alerts: Incidents::new(Arc::clone(&host.outbox)),
+            alerts: Incidents::new(Arc::clone(&context.outbox)),
             events: EventLog::default(),
-            registry: Registry::new(host.common.self_preservation),
+            registry: Registry::new(context.server.self_preservation),
             feeds: Feeds::default(),
             preserving: false,
-            stopping: host.stopping.clone(),
+            stopping: context.stopping.clone(),
             open: HashSet::new(),
             unsaved: BTreeMap::new(),
             saving: false,
@@ -100,13 +100,13 @@ impl NamespaceState {
         let rules = published.revision.alerts().iter();
         self.alerts.monitor.set_rules(rules.map(|(name, rule)| (&**name, &*rule.value)), now);
         self.published = published;
-        self.roster.policies_changed();
+        self.agents.policies_changed();
     }
 
     /// Puts `forces` into effect.
     pub(crate) fn forces_changed(&mut self, now: Time) {
         self.fleet.set_forces(self.forces.forces().clone(), now);
-        self.roster.forces_changed();
+        self.agents.forces_changed();
     }
 
     /// Opens a breaker that is stored as open, unless its policy has gone since.
@@ -154,8 +154,8 @@ impl NamespaceState {
     }
 
     /// Passes on what the fleet has to tell. `action` is what an operator just did, if anything.
-    pub(crate) fn settle(&mut self, action: Option<&Action<'_>>) {
-        self.fleet.drain_stale(|agent, resource| self.roster.verdict_changed(agent, resource));
+    pub(crate) fn propagate(&mut self, action: Option<&Action<'_>>) {
+        self.fleet.drain_stale(|agent, resource| self.agents.verdict_changed(agent, resource));
         for (resource, from) in self.fleet.take_cut_offs() {
             self.alerts.monitor.set_cut_off(&resource, from, self.clock.now());
         }

@@ -13,40 +13,40 @@ use crate::store::{Store, records};
 use crate::{StoreError, registry};
 
 pub(crate) async fn read(
-    host: &NamespaceContext,
+    context: &NamespaceContext,
     name: &str,
     store: &dyn Store,
 ) -> Result<(Log, NamespaceState), StoreError> {
-    let (mut log, mut live) = (Log::default(), NamespaceState::new(host, name));
+    let (mut log, mut state) = (Log::default(), NamespaceState::new(context, name));
     let mut changes = Vec::new();
     if let Some(number) = Log::head(store).await? {
         let content;
         (log, content) = Log::read(store, number).await?;
         changes.extend(log.written_at());
-        live.publish(Arc::new(Published::load(name, number, content)?), host.clock.now());
+        state.publish(Arc::new(Published::load(name, number, content)?), context.clock.now());
     }
     for incident in records::load::<Incident>(store).await?.into_values() {
-        live.alerts.restore(incident, host.clock.now());
+        state.alerts.restore(incident, context.clock.now());
     }
-    for (alert, rule) in live.published.revision.alerts() {
-        if let Err(error) = host.outbox.check(alert, &rule.value) {
+    for (alert, rule) in state.published.revision.alerts() {
+        if let Err(error) = context.outbox.check(alert, &rule.value) {
             tracing::warn!(namespace = name, %error, "a stored alert rule cannot notify");
         }
     }
     for resource in records::load::<Breaker>(store).await?.keys() {
-        live.restore(resource, host.clock.now());
+        state.restore(resource, context.clock.now());
     }
     for (resource, record) in records::load::<Force>(store).await? {
         changes.extend(record.at);
-        live.forces.insert(resource, record, host.clock);
+        state.forces.insert(resource, record, context.clock);
     }
-    live.timeline = super::timeline::load(store, changes).await?;
-    live.forces_changed(host.clock.now());
-    live.events = EventLog::load(records::load::<StateEvent>(store).await?);
+    state.timeline = super::timeline::load(store, changes).await?;
+    state.forces_changed(context.clock.now());
+    state.events = EventLog::load(records::load::<StateEvent>(store).await?);
     for (key, record) in records::load::<Instance>(store).await? {
-        registry::stored::restore(&mut live.registry, &key, record, host.clock)?;
+        registry::stored::restore(&mut state.registry, &key, record, context.clock)?;
     }
     // What was loaded is no news.
-    live.fleet.take_transitions();
-    Ok((log, live))
+    state.fleet.take_transitions();
+    Ok((log, state))
 }

@@ -1,6 +1,6 @@
 //! A namespace at run time: its fleet, agents and watchers under one lock, and its writes in turn.
 //!
-//! The lock is never held across I/O. Every change goes through [`Namespace::step`], which passes
+//! The lock is never held across I/O. Every change goes through [`Namespace::with_state`], which passes
 //! on what the change caused before anybody else can look, so all see the same order.
 
 mod context;
@@ -33,12 +33,14 @@ use crate::{StoreError, registry};
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// The sole right to write a namespace's records.
-pub(crate) type Turn = OwnedMutexGuard<Log>;
+pub(crate) type WriteGuard = OwnedMutexGuard<Log>;
 
 pub(crate) struct Namespace {
     pub(crate) name: Arc<str>,
+    pub(crate) context: Arc<NamespaceContext>,
+    /// The same, under the name that `cluster` uses.
     pub(crate) host: Arc<NamespaceContext>,
-    live: Mutex<NamespaceState>,
+    state: Mutex<NamespaceState>,
     log: Arc<tokio::sync::Mutex<Log>>,
     /// Held for the whole of a restore.
     pub(crate) restoring: tokio::sync::Mutex<()>,
@@ -47,65 +49,66 @@ pub(crate) struct Namespace {
 }
 
 impl Namespace {
-    fn start(host: &Arc<NamespaceContext>, log: Log, live: NamespaceState) -> Arc<Self> {
+    fn start(context: &Arc<NamespaceContext>, log: Log, state: NamespaceState) -> Arc<Self> {
         let namespace = Arc::new(Self {
-            name: Arc::clone(&live.name),
-            host: Arc::clone(host),
-            live: Mutex::new(live),
+            name: Arc::clone(&state.name),
+            context: Arc::clone(context),
+            host: Arc::clone(context),
+            state: Mutex::new(state),
             log: Arc::new(log.into()),
             restoring: Default::default(),
             sooner: Arc::default(),
         });
         let ticker = tick(Arc::downgrade(&namespace), Arc::clone(&namespace.sooner));
-        tokio::spawn(host.stopping.child_token().run_until_cancelled_owned(ticker));
+        tokio::spawn(context.stopping.child_token().run_until_cancelled_owned(ticker));
         namespace
     }
 
     /// The latest revision.
     pub(crate) fn published(&self) -> Arc<Published> {
-        Arc::clone(&self.live.lock().published)
+        Arc::clone(&self.state.lock().published)
     }
 
     /// Whether forgetting it would lose nothing.
     fn is_vacant(&self) -> bool {
-        self.live.lock().is_vacant()
+        self.state.lock().is_vacant()
     }
 
     /// Whether it is more than a name that some request has looked at.
     fn is_in_use(&self) -> bool {
-        let live = self.live.lock();
-        self.host.shelf.is_listed() || !live.is_vacant() || !live.roster.is_empty()
+        let state = self.state.lock();
+        self.context.store.is_listed() || !state.is_vacant() || !state.agents.is_empty()
     }
 
-    pub(crate) async fn turn(&self) -> Turn {
+    pub(crate) async fn lock_writes(&self) -> WriteGuard {
         Arc::clone(&self.log).lock_owned().await
     }
 
-    /// Looks at or changes the live state, then tells agents, watchers and the store what is new.
-    pub(crate) fn step<T>(
+    /// Looks at or changes the state, then tells agents, watchers and the store what is new.
+    pub(crate) fn with_state<T>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut NamespaceState, Time) -> T,
     ) -> T {
-        let mut live = self.live.lock();
-        let now = self.host.clock.now();
-        let result = change(&mut live, now);
-        live.settle(None);
-        let mut wakers = live.roster.take_wakers();
-        wakers.extend(live.woken_feeds());
-        let due = live.next_tick();
-        if due < live.ticks_at {
-            live.ticks_at = due;
+        let mut state = self.state.lock();
+        let now = self.context.clock.now();
+        let result = change(&mut state, now);
+        state.propagate(None);
+        let mut wakers = state.agents.take_wakers();
+        wakers.extend(state.woken_feeds());
+        let due = state.next_tick();
+        if due < state.ticks_at {
+            state.ticks_at = due;
             self.sooner.notify_one();
         }
-        let behind = !live.unsaved.is_empty()
-            || !live.events.is_saved()
-            || !live.registry.unsaved().is_empty();
-        let save = behind && !std::mem::replace(&mut live.saving, true);
-        drop(live);
+        let behind = !state.unsaved.is_empty()
+            || !state.events.is_saved()
+            || !state.registry.unsaved().is_empty();
+        let save = behind && !std::mem::replace(&mut state.saving, true);
+        drop(state);
 
         wakers.into_iter().for_each(Waker::wake);
         if save {
-            self.host.writes.spawn(Arc::clone(self).save_behind());
+            self.context.writes.spawn(Arc::clone(self).save_behind());
         }
         result
     }
@@ -114,26 +117,26 @@ impl Namespace {
     /// could leave on disk what memory lacks.
     pub(crate) async fn write<T, F>(
         self: Arc<Self>,
-        write: impl FnOnce(Arc<Self>, Turn) -> F,
+        write: impl FnOnce(Arc<Self>, WriteGuard) -> F,
     ) -> Result<T, Status>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Status>> + Send + 'static,
     {
-        let turn = self.turn().await;
-        let writes = self.host.writes.clone();
-        writes.spawn(write(self, turn)).await.map_err(task_failure)?
+        let guard = self.lock_writes().await;
+        let writes = self.context.writes.clone();
+        writes.spawn(write(self, guard)).await.map_err(task_failure)?
     }
 
     /// Stores which breakers have opened or closed, the events so far, and the changed instances.
-    pub(crate) async fn save_states(&self, _: &Turn) -> Result<(), StoreError> {
+    pub(crate) async fn save_states(&self, _: &WriteGuard) -> Result<(), StoreError> {
         let (unsaved, (events, stored), instances) = {
-            let mut live = self.live.lock();
-            live.saving = false;
-            let keys = std::mem::take(live.registry.unsaved()).into_iter();
+            let mut state = self.state.lock();
+            state.saving = false;
+            let keys = std::mem::take(state.registry.unsaved()).into_iter();
             let instances: Vec<_> =
-                keys.map(|key| (live.registry.known(&key).cloned(), key)).collect();
-            (std::mem::take(&mut live.unsaved), live.events.unsaved(), instances)
+                keys.map(|key| (state.registry.known(&key).cloned(), key)).collect();
+            (std::mem::take(&mut state.unsaved), state.events.unsaved(), instances)
         };
         let mut ops = Vec::new();
         for (name, record) in &unsaved {
@@ -141,42 +144,42 @@ impl Namespace {
         }
         ops.extend(events);
         for (instance, key) in &instances {
-            ops.push(registry::stored::set(key, instance.as_deref(), self.host.clock));
+            ops.push(registry::stored::set(key, instance.as_deref(), self.context.clock));
         }
-        let saved = self.host.store().write_all(ops).await;
-        let mut live = self.live.lock();
+        let saved = self.context.store().write_all(ops).await;
+        let mut state = self.state.lock();
         if saved.is_ok() {
-            live.events.saved(stored);
+            state.events.saved(stored);
         } else {
-            let newer = std::mem::replace(&mut live.unsaved, unsaved);
-            live.unsaved.extend(newer);
-            live.registry.unsaved().extend(instances.into_iter().map(|(_, key)| key));
+            let newer = std::mem::replace(&mut state.unsaved, unsaved);
+            state.unsaved.extend(newer);
+            state.registry.unsaved().extend(instances.into_iter().map(|(_, key)| key));
         }
         saved
     }
 
     async fn save_behind(self: Arc<Self>) {
-        let turn = self.turn().await;
-        if let Err(error) = self.save_states(&turn).await {
+        let guard = self.lock_writes().await;
+        if let Err(error) = self.save_states(&guard).await {
             tracing::error!(namespace = &*self.name, %error, "breaker states and registrations are not stored");
             // Or every report would try again. The ticker's next step after the pause does.
-            self.live.lock().saving = true;
-            drop(turn);
-            self.host.stopping.run_until_cancelled(tokio::time::sleep(5 * LONGEST_SLEEP)).await;
-            self.live.lock().saving = false;
+            self.state.lock().saving = true;
+            drop(guard);
+            self.context.stopping.run_until_cancelled(tokio::time::sleep(5 * LONGEST_SLEEP)).await;
+            self.state.lock().saving = false;
         }
     }
 }
 
 async fn tick(namespace: Weak<Namespace>, sooner: Arc<Notify>) {
     while let Some(namespace) = namespace.upgrade() {
-        let wait = namespace.step(|live, now| {
-            live.tick(now);
-            live.refusing.expire(now);
-            live.roster.follow_load(namespace.host.common.seats.taken());
-            live.roster.follow_servers(&namespace.host.common.servers.borrow());
-            live.ticks_at = live.next_tick().min(now + LONGEST_SLEEP);
-            live.ticks_at.since(now)
+        let wait = namespace.with_state(|state, now| {
+            state.tick(now);
+            state.refusing.expire(now);
+            state.agents.follow_load(namespace.context.server.agent_streams.taken());
+            state.agents.follow_servers(&namespace.context.server.servers.borrow());
+            state.ticks_at = state.next_tick().min(now + LONGEST_SLEEP);
+            state.ticks_at.since(now)
         });
         drop(namespace);
         tokio::select! {

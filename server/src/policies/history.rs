@@ -28,7 +28,8 @@ pub(super) async fn page(
     let (mut page, mut bytes) = (HistoryResponse::default(), 0);
     let mut number = latest.min(first);
     while number > 0
-        && let Some(about) = Log::about(namespace.host.store(), number).await.map_err(unreadable)?
+        && let Some(about) =
+            Log::about(namespace.context.store(), number).await.map_err(unreadable)?
     {
         if page.revisions.len() == request::page_length(request.page_size) || bytes >= PAGE_BYTES {
             page.next_page_token = number.to_string();
@@ -43,7 +44,7 @@ pub(super) async fn page(
 
 /// The whole of revision `number`.
 pub(super) async fn read(namespace: &Namespace, number: u64) -> Result<Arc<Published>, Status> {
-    let (store, latest) = (namespace.host.store(), namespace.published());
+    let (store, latest) = (namespace.context.store(), namespace.published());
     let namespace = &*namespace.name;
     let head = latest.revision.number();
     match number {

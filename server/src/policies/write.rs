@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use tonic::{Code, Status};
 
 use super::{Published, changes};
-use crate::namespace::{Namespace, Turn, timeline};
+use crate::namespace::{Namespace, WriteGuard, timeline};
 use crate::request::{self, Author, store_failure, task_failure};
 use crate::store::revisions::Retention;
 use crate::store::stored;
@@ -37,7 +37,7 @@ pub(super) async fn plan(
     namespace: &Namespace,
     Write { mut edit, back_to, dry_run, .. }: Write,
 ) -> Result<(Outcome, Option<Revision>), Status> {
-    let (latest, outbox) = (namespace.published(), Arc::clone(&namespace.host.outbox));
+    let (latest, outbox) = (namespace.published(), Arc::clone(&namespace.context.outbox));
     let planned = spawn_blocking(move || {
         let (latest, target) = (&latest.revision, back_to.as_ref().map(|it| &it.revision));
         if let Some(target) = target {
@@ -76,7 +76,7 @@ pub(super) async fn commit(namespace: Arc<Namespace>, write: Write) -> Result<Ou
         let Some(next) = next else { return Ok(outcome) };
         outcome.answer.revision = next.number();
         let about = stored::Revision { owner, rolled_back_to, ..changes::record(&outcome.answer) };
-        let timeline = namespace.step(|live, _| live.extended_timeline());
+        let timeline = namespace.with_state(|state, _| state.extended_timeline());
         publish(&namespace, &mut log, next, (author, about), timeline).await?;
         Ok(outcome)
     });
@@ -90,7 +90,7 @@ pub(super) async fn accept(namespace: Arc<Namespace>, mut author: Author) -> Res
     let write = namespace.write(move |namespace, mut log| async move {
         let next = namespace.published().revision.repeated();
         let (revision, timeline) =
-            (next.number(), namespace.step(|live, _| live.restarted_timeline()));
+            (next.number(), namespace.with_state(|state, _| state.restarted_timeline()));
         publish(&namespace, &mut log, next, (author, Default::default()), timeline).await?;
         Ok(revision)
     });
@@ -99,7 +99,7 @@ pub(super) async fn accept(namespace: Arc<Namespace>, mut author: Author) -> Res
 
 async fn publish(
     namespace: &Arc<Namespace>,
-    log: &mut Turn,
+    log: &mut WriteGuard,
     next: Revision,
     (Author { who, message }, about): (Author, stored::Revision),
     timeline: Timeline,
@@ -112,11 +112,11 @@ async fn publish(
         message: message.clone(),
         ..about
     };
-    let (store, record) = (namespace.host.store(), timeline::record(&timeline));
+    let (store, record) = (namespace.context.store(), timeline::record(&timeline));
     log.append(store, about, next.content(), Some(record)).await.map_err(store_failure)?;
-    namespace.step(|live, now| {
-        live.timeline = timeline;
-        live.publish(next, now);
+    namespace.with_state(|state, now| {
+        state.timeline = timeline;
+        state.publish(next, now);
     });
 
     let namespace = &*namespace.name;

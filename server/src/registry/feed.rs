@@ -53,8 +53,8 @@ impl NamespaceState {
         for wire in request.register {
             let instance = echo(&wire.service, &wire.id);
             let registered = caller.check_service(&wire.service).and_then(|()| {
-                let own = Registration::try_from(wire).map_err(refusal)?;
-                self.registry.register(own, Some(agent), now).map_err(refusal)
+                let registration = Registration::try_from(wire).map_err(refusal)?;
+                self.registry.register(registration, Some(agent), now).map_err(refusal)
             });
             if let Err(why) = registered
                 && answers.refused.len() < MAX_ANSWERS

@@ -14,25 +14,25 @@ pub(crate) use service::RegistryService;
 use tonic::Status;
 
 use crate::clock::Clock;
-use crate::namespace::{Namespace, Turn};
+use crate::namespace::{Namespace, WriteGuard};
 use crate::request::{self, Author, store_failure};
 
 /// Sets an override, or clears it for `None`, once that is on disk.
 pub(crate) async fn set_override(
     namespace: &Arc<Namespace>,
-    _: &Turn,
+    _: &WriteGuard,
     key: &Key,
     status: Option<registry::Status>,
     Author { who, message }: Author,
 ) -> Result<Arc<Instance>, Status> {
     let missing = || not_found(key, &namespace.name);
-    let word = status.map(|status| Override { status, who, message, at: SystemTime::now() });
-    let known = namespace.step(|live, _| live.registry.known(key).cloned());
+    let overridden = status.map(|status| Override { status, who, message, at: SystemTime::now() });
+    let known = namespace.with_state(|state, _| state.registry.known(key).cloned());
     let mut instance = Arc::unwrap_or_clone(known.ok_or_else(missing)?);
-    instance.status_override = word.clone().map(Arc::new);
-    let record = stored::set(key, Some(&instance), namespace.host.clock);
-    namespace.host.store().write_all(vec![record]).await.map_err(store_failure)?;
-    let set = namespace.step(|live, now| live.registry.set_override(key, word, now));
+    instance.status_override = overridden.clone().map(Arc::new);
+    let record = stored::set(key, Some(&instance), namespace.context.clock);
+    namespace.context.store().write_all(vec![record]).await.map_err(store_failure)?;
+    let set = namespace.with_state(|state, now| state.registry.set_override(key, overridden, now));
     let (service, id, status) = (key.service(), key.id(), status.map(|it| it.as_str()));
     tracing::info!(namespace = &*namespace.name, service, id, status, "override changed");
     set.ok_or_else(missing)

@@ -19,16 +19,16 @@ use crate::namespace::Namespace;
 use crate::request::{self, Scope, fill_page, scoped};
 use crate::stream_limit::StreamLimit;
 
-/// Agents watch over their own streams, and are not counted here.
+/// Agents watch over their registration streams, and are not counted here.
 const MAX_WATCHERS: usize = 10_000;
 
 pub(crate) struct RegistryService {
-    watcher_seats: StreamLimit,
+    watch_streams: StreamLimit,
 }
 
 impl RegistryService {
     pub(crate) fn new() -> Self {
-        Self { watcher_seats: StreamLimit::new(MAX_WATCHERS, "watchers") }
+        Self { watch_streams: StreamLimit::new(MAX_WATCHERS, "watchers") }
     }
 }
 
@@ -41,11 +41,12 @@ impl Registry for RegistryService {
         request: Request<v1::RegisterRequest>,
     ) -> Result<Response<v1::RegisterResponse>, Status> {
         let (Scope { namespace, caller }, request) = scoped(request)?;
-        let own: Registration =
+        let registration: Registration =
             request.registration.unwrap_or_default().try_into().map_err(refusal)?;
-        caller.check_service(own.key.service())?;
-        let instance = namespace.step(|live, now| live.registry.register(own, None, now));
-        let instance = Some(wire(&*instance.map_err(refusal)?, namespace.host.clock));
+        caller.check_service(registration.key.service())?;
+        let instance =
+            namespace.with_state(|state, now| state.registry.register(registration, None, now));
+        let instance = Some(wire(&*instance.map_err(refusal)?, namespace.context.clock));
         Ok(Response::new(v1::RegisterResponse { instance }))
     }
 
@@ -55,7 +56,7 @@ impl Registry for RegistryService {
     ) -> Result<Response<v1::RenewResponse>, Status> {
         let (Scope { namespace, caller }, request) = scoped(request)?;
         let key = key(&caller, &request.service, &request.id)?;
-        let known = namespace.step(|live, now| live.registry.renew(&key, None, now));
+        let known = namespace.with_state(|state, now| state.registry.renew(&key, None, now));
         known
             .then(|| Response::new(v1::RenewResponse {}))
             .ok_or_else(|| not_found(&key, &namespace.name))
@@ -67,7 +68,7 @@ impl Registry for RegistryService {
     ) -> Result<Response<v1::CancelResponse>, Status> {
         let (Scope { namespace, caller }, request) = scoped(request)?;
         let key = key(&caller, &request.service, &request.id)?;
-        let known = namespace.step(|live, now| live.registry.cancel(&key, None, now));
+        let known = namespace.with_state(|state, now| state.registry.cancel(&key, None, now));
         known
             .then(|| Response::new(v1::CancelResponse {}))
             .ok_or_else(|| not_found(&key, &namespace.name))
@@ -88,10 +89,10 @@ impl Registry for RegistryService {
         };
         let key = key(&scope.caller, &request.service, &request.id)?;
         let author = scope.author(&request.who, &request.message)?;
-        let instance = Arc::clone(&scope.namespace).write(|namespace, turn| async move {
-            set_override(&namespace, &turn, &key, status, author).await
+        let instance = Arc::clone(&scope.namespace).write(|namespace, guard| async move {
+            set_override(&namespace, &guard, &key, status, author).await
         });
-        let instance = Some(wire(&*instance.await?, scope.namespace.host.clock));
+        let instance = Some(wire(&*instance.await?, scope.namespace.context.clock));
         Ok(Response::new(v1::SetOverrideResponse { instance }))
     }
 
@@ -109,13 +110,13 @@ impl Registry for RegistryService {
     ) -> Result<Response<Self::WatchStream>, Status> {
         let (Scope { namespace, .. }, request) = scoped(request)?;
         let service = request::name_or("service", &request.service, "")?;
-        let seat = self.watcher_seats.take()?;
-        let id = namespace.step(|live, _| {
-            let id = live.feeds.next_id();
-            live.registry.watch(id, service);
+        let permit = self.watch_streams.take()?;
+        let id = namespace.with_state(|state, _| {
+            let id = state.feeds.next_id();
+            state.registry.watch(id, service);
             id
         });
-        let news = stream::try_unfold(Watch { namespace, id, _seat: seat }, Watch::next);
+        let news = stream::try_unfold(Watch { namespace, id, _permit: permit }, Watch::next);
         Ok(Response::new(news.try_flatten().boxed()))
     }
 }
@@ -136,23 +137,23 @@ fn list(
     if after.is_none() && !request.page_token.is_empty() {
         return Err(Status::invalid_argument("page_token: it is not from a page of instances"));
     }
-    Ok(namespace.step(|live, _| {
+    Ok(namespace.with_state(|state, _| {
         let (mut instances, mut last) = (Vec::new(), None);
         let listed: &mut dyn Iterator<Item = _> = if request.absent {
-            &mut live.registry.absent(service, after)
+            &mut state.registry.absent(service, after)
         } else {
-            &mut live.registry.instances(service, after)
+            &mut state.registry.instances(service, after)
         };
         let mut listed = listed.peekable();
         let more = fill_page(&mut listed, request.page_size, |instance| {
             last = Some(instance.key());
-            instances.push_mut(wire(instance, live.clock)).encoded_len()
+            instances.push_mut(wire(instance, state.clock)).encoded_len()
         });
         let token = last.filter(|_| more).map(|key| format!("{}\t{}", key.service(), key.id()));
         v1::ListInstancesResponse {
             instances,
             next_page_token: token.unwrap_or_default(),
-            health: Some(live.registry.health().into()),
+            health: Some(state.registry.health().into()),
         }
     }))
 }
@@ -160,7 +161,7 @@ fn list(
 struct Watch {
     namespace: Arc<Namespace>,
     id: WatcherId,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 type Messages = BoxStream<'static, Result<WatchInstancesResponse, Status>>;
@@ -168,19 +169,24 @@ type Messages = BoxStream<'static, Result<WatchInstancesResponse, Status>>;
 impl Watch {
     async fn next(self) -> Result<Option<(Messages, Self)>, Status> {
         let Self { namespace, id, .. } = &self;
-        let news = poll_fn(|cx| namespace.step(|live, _| live.poll_news(*id, cx.waker())));
-        let news = namespace.host.stopping.run_until_cancelled(news).await;
+        let news = poll_fn(|cx| namespace.with_state(|state, _| state.poll_news(*id, cx.waker())));
+        let news = namespace.context.stopping.run_until_cancelled(news).await;
         let news = news.ok_or_else(request::stopping)?;
         let mut begins = news.snapshot_of.is_some();
-        let messages = parts(news.instances, namespace.host.clock).map(move |(instances, more)| {
-            Ok(WatchInstancesResponse { snapshot: std::mem::take(&mut begins), instances, more })
-        });
+        let messages =
+            parts(news.instances, namespace.context.clock).map(move |(instances, more)| {
+                Ok(WatchInstancesResponse {
+                    snapshot: std::mem::take(&mut begins),
+                    instances,
+                    more,
+                })
+            });
         Ok(Some((stream::iter(messages).boxed(), self)))
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.namespace.step(|live, _| live.end_feed(self.id));
+        self.namespace.with_state(|state, _| state.end_feed(self.id));
     }
 }

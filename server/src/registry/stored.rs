@@ -14,7 +14,7 @@ pub(crate) fn set(key: &Key, instance: Option<&Instance>, clock: Clock) -> Op {
     let record = instance.map(|instance| stored::Instance {
         registration: v1::Registration::from(&*instance.registration).encode_to_vec().into(),
         status_override: (instance.status_override.as_deref())
-            .map(|word| v1::InstanceOverride::from(word).encode_to_vec().into()),
+            .map(|overridden| v1::InstanceOverride::from(overridden).encode_to_vec().into()),
         eureka: instance.registration.eureka.clone(),
         suspect: instance.suspect,
         override_until: super::override_until(instance, clock),
@@ -32,12 +32,15 @@ pub(crate) fn restore(
     let mut registration = Registration::try_from(wire)
         .map_err(|why| StoreError::Damaged(format!("the instance {name:?}: {why}")))?;
     registration.eureka = record.eureka;
-    let word = record.status_override.map(|word| decode::<v1::InstanceOverride>(name, word));
-    let word = word.transpose()?.map(Into::into);
-    match (record.override_until, word) {
-        (None, word) => registry.restore(registration, word, record.suspect, clock.now()),
-        (Some(until), Some(word)) => {
-            registry.restore_absent(registration, word, clock.moment(until), clock.now());
+    let overridden =
+        record.status_override.map(|overridden| decode::<v1::InstanceOverride>(name, overridden));
+    let overridden = overridden.transpose()?.map(Into::into);
+    match (record.override_until, overridden) {
+        (None, overridden) => {
+            registry.restore(registration, overridden, record.suspect, clock.now())
+        }
+        (Some(until), Some(overridden)) => {
+            registry.restore_absent(registration, overridden, clock.moment(until), clock.now());
         }
         (Some(_), None) => {
             return Err(StoreError::Damaged(format!(

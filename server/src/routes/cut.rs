@@ -15,30 +15,30 @@ use tonic::Status;
 use crate::request::trailers;
 
 /// The request's body fails with the status, once there is one.
-pub(super) fn cut_request(
+pub(super) fn abort_request(
     request: Request,
     end: impl Future<Output = Status> + Send + 'static,
 ) -> Request {
-    request.map(|body| Body::new(Cut { body, end: Some(Box::pin(end)), last: Err }))
+    request.map(|body| Body::new(AbortableBody { body, end: Some(Box::pin(end)), last: Err }))
 }
 
 /// The gRPC response ends with the status, once there is one.
-pub(super) fn cut_response(
+pub(super) fn abort_response(
     response: Response,
     end: impl Future<Output = Status> + Send + 'static,
 ) -> Response {
     let last = |status| Ok(Frame::trailers(trailers(status)));
-    response.map(|body| Body::new(Cut { body, end: Some(Box::pin(end)), last }))
+    response.map(|body| Body::new(AbortableBody { body, end: Some(Box::pin(end)), last }))
 }
 
-struct Cut {
+struct AbortableBody {
     body: Body,
     /// `None` once the body has been cut.
     end: Option<BoxFuture<'static, Status>>,
     last: fn(Status) -> Result<Frame<Bytes>, Status>,
 }
 
-impl hyper::body::Body for Cut {
+impl hyper::body::Body for AbortableBody {
     type Data = Bytes;
     type Error = Status;
 

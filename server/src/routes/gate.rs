@@ -13,10 +13,10 @@ use http::{StatusCode, header};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use super::cut::{cut_request, cut_response};
+use super::cut::{abort_request, abort_response};
 use super::{csrf, naming};
 use crate::Options;
-use crate::access::rules::{self, Naming, Rule};
+use crate::access::rules::{self, NamespaceSource, Rule};
 use crate::access::{Authenticator, Caller, Credentials};
 use crate::cluster::{Cluster, Peer, is_forwarded};
 use crate::namespace::{Directory, Namespace};
@@ -30,7 +30,7 @@ const OWNER_POLL: Duration = Duration::from_millis(50);
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const RESTORE_WITHIN: Duration = Duration::from_mins(30);
 
-pub(crate) struct Gate {
+pub(crate) struct Auth {
     pub(crate) authenticator: Arc<Authenticator>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) cluster: Option<Arc<Cluster>>,
@@ -43,7 +43,7 @@ enum Owner {
     There(Peer),
 }
 
-pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+pub(super) async fn guard(State(gate): State<Arc<Auth>>, request: Request, next: Next) -> Response {
     if let Some(refusal) = csrf::foreign_host(&gate.options, &request) {
         return refusal.into_response();
     }
@@ -70,7 +70,7 @@ pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next:
     }
 }
 
-impl Gate {
+impl Auth {
     async fn answer(
         &self,
         rule: Rule,
@@ -78,7 +78,7 @@ impl Gate {
         mut request: Request,
         next: Next,
     ) -> Result<Response, Status> {
-        let Rule::For(roles, naming) = rule else { return Ok(next.run(request).await) };
+        let Rule::For(roles, source) = rule else { return Ok(next.run(request).await) };
         let certificate = self.client_certificate(&mut request).await?;
         let credentials =
             Credentials::new(request.headers(), certificate.as_ref().map(|it| &*it.0));
@@ -87,20 +87,20 @@ impl Gate {
         let credentials = Arc::new(credentials);
         let revocation = || self.revocation(Arc::clone(&credentials), Arc::clone(&caller));
         // Both ways, since a client that has stopped reading can still send.
-        request = cut_request(request, revocation());
-        let response = if naming == Naming::Nowhere {
+        request = abort_request(request, revocation());
+        let response = if source == NamespaceSource::Nowhere {
             request.extensions_mut().insert(Arc::clone(&caller));
             next.run(request).await
         } else {
-            let named = naming::read(naming, &mut request, self.hello_within);
-            let stopping = &self.directory.common.stopping;
+            let named = naming::read(source, &mut request, self.hello_within);
+            let stopping = &self.directory.server.stopping;
             let named =
                 stopping.run_until_cancelled(named).await.ok_or_else(request::stopping)??;
             let name = request::namespace(&named)?;
             caller.check_namespace(name)?;
             match self.owner(name, is_forwarded(&request)).await? {
                 Owner::Here(namespace) => {
-                    if rules::needs_owner(roles, naming, request.uri().path()) {
+                    if rules::needs_owner(roles, source, request.uri().path()) {
                         self.directory.require_owned(&namespace)?;
                     }
                     request
@@ -119,11 +119,11 @@ impl Gate {
                         response = peer.forward(request) => response?,
                         status = moved => return Err(status),
                     };
-                    if grpc { cut_response(response, still_moved) } else { response }
+                    if grpc { abort_response(response, still_moved) } else { response }
                 }
             }
         };
-        Ok(if grpc { cut_response(response, revocation()) } else { response })
+        Ok(if grpc { abort_response(response, revocation()) } else { response })
     }
 
     /// The certificate of whoever made the request, which is not that of a server that forwards it.
@@ -174,7 +174,7 @@ impl Gate {
                     }
                     Err(trouble) => why = Some(trouble),
                 }
-                let pause = self.directory.common.stopping.run_until_cancelled(sleep(OWNER_POLL));
+                let pause = self.directory.server.stopping.run_until_cancelled(sleep(OWNER_POLL));
                 pause.await.ok_or_else(request::stopping)?;
             }
         };

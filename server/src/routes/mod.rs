@@ -16,7 +16,7 @@ use fuseboard_proto::v1::backups_server::{self, BackupsServer};
 use fuseboard_proto::v1::policies_server::{self, PoliciesServer};
 use fuseboard_proto::v1::registry_server::{self, RegistryServer};
 use fuseboard_proto::v1::states_server::{self, StatesServer};
-pub(crate) use gate::Gate;
+pub(crate) use gate::Auth;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -42,11 +42,11 @@ const SERVICES: [&str; 7] = [
     states_server::SERVICE_NAME,
 ];
 
-pub(crate) async fn router(gate: Gate) -> Router {
+pub(crate) async fn router(gate: Auth) -> Router {
     let (reporter, health) = tonic_health::server::health_reporter();
     let (directory, cluster) = (Arc::clone(&gate.directory), gate.cluster.clone());
     let (stopping, coordinator) =
-        (directory.common.stopping.clone(), Arc::clone(&directory.coordinator));
+        (directory.server.stopping.clone(), Arc::clone(&directory.coordinator));
     let writable = move || coordinator.health().write_failure.is_none();
     let mut reported = Health { member: true, writable: writable() };
     reported.report(&reporter).await;

@@ -10,7 +10,7 @@ use prost::Message;
 use tokio::time::timeout;
 use tonic::Status;
 
-use crate::access::rules::Naming;
+use crate::access::rules::NamespaceSource;
 use crate::eureka;
 
 /// gRPC's usual cap.
@@ -27,30 +27,32 @@ struct Named {
 }
 
 #[derive(Message)]
-struct Greeting {
+struct FirstMessage {
     #[prost(message, optional, tag = "1")]
     hello: Option<Named>,
 }
 
 pub(super) async fn read(
-    naming: Naming,
+    source: NamespaceSource,
     request: &mut Request,
     hello_within: Duration,
 ) -> Result<String, Status> {
     let malformed = |why: prost::DecodeError| Status::invalid_argument(why.to_string());
-    let named = match naming {
-        Naming::Nowhere => Named::default(),
-        Naming::Message => Named::decode(peek(request.body_mut()).await?).map_err(malformed)?,
-        Naming::Hello => {
+    let named = match source {
+        NamespaceSource::Nowhere => Named::default(),
+        NamespaceSource::Message => {
+            Named::decode(peek(request.body_mut()).await?).map_err(malformed)?
+        }
+        NamespaceSource::Hello => {
             let late = |_| Status::deadline_exceeded(format!("no Hello within {hello_within:?}"));
             let first = timeout(hello_within, peek(request.body_mut())).await.map_err(late)??;
-            Greeting::decode(first).map_err(malformed)?.hello.unwrap_or_default()
+            FirstMessage::decode(first).map_err(malformed)?.hello.unwrap_or_default()
         }
-        Naming::Query => {
+        NamespaceSource::Query => {
             let query = Query::try_from_uri(request.uri());
             query.map_err(|why| Status::invalid_argument(why.body_text()))?.0
         }
-        Naming::EurekaPath => {
+        NamespaceSource::EurekaPath => {
             let (namespace, _) = eureka::split(request.uri().path()).unwrap_or_default();
             Named { namespace: namespace.into() }
         }

@@ -20,12 +20,12 @@ const MAX_FORCES: usize = 1_000;
 
 /// A namespace's forces, each with who set it and why. An expired one stays until the next is set.
 #[derive(Default)]
-pub(crate) struct ForceBook {
+pub(crate) struct ForceRecords {
     forces: Forces,
     records: BTreeMap<String, stored::Force>,
 }
 
-impl ForceBook {
+impl ForceRecords {
     pub(crate) fn forces(&self) -> &Forces {
         &self.forces
     }
@@ -53,8 +53,8 @@ impl ForceBook {
     /// The other names whose forces have expired, or an error if `name` has no room even then.
     fn make_room(&self, name: &str, now: Time) -> Result<Vec<String>, Status> {
         let others = self.forces.0.iter().filter(|&(other, _)| other != name);
-        let (live, expired): (Vec<_>, Vec<_>) = others.partition(|(_, force)| now < force.until);
-        if live.len() >= MAX_FORCES {
+        let (active, expired): (Vec<_>, Vec<_>) = others.partition(|(_, force)| now < force.until);
+        if active.len() >= MAX_FORCES {
             return Err(Status::resource_exhausted(format!(
                 "a namespace holds at most {MAX_FORCES} forces; force a name above them instead"
             )));
@@ -70,9 +70,9 @@ pub(super) async fn force(
     lasts: Option<Duration>,
     author: Author,
 ) -> Result<ResourceStatus, Status> {
-    let write = namespace.write(|namespace, turn| async move {
-        let _turn = turn;
-        let expired = namespace.step(|live, now| live.forces.make_room(&resource, now))?;
+    let write = namespace.write(|namespace, guard| async move {
+        let _guard = guard;
+        let expired = namespace.with_state(|state, now| state.forces.make_room(&resource, now))?;
         let at = SystemTime::now();
         let record = stored::Force {
             disabled: state == Forced::Disabled,
@@ -83,15 +83,15 @@ pub(super) async fn force(
         };
         let set = |name: &String, record| records::set(name, record);
         let ops = expired.iter().map(|name| set(name, None)).chain([set(&resource, Some(&record))]);
-        let timeline = namespace.step(|live, _| live.extended_timeline());
+        let timeline = namespace.with_state(|state, _| state.extended_timeline());
         let ops = ops.chain([timeline::record(&timeline)]);
-        namespace.host.store().write_all(ops.collect()).await.map_err(store_failure)?;
+        namespace.context.store().write_all(ops.collect()).await.map_err(store_failure)?;
 
-        Ok(act(&namespace, &resource, Cause::Forced, &author, |live, now| {
-            expired.iter().for_each(|name| live.forces.remove(name));
-            live.forces.insert(resource.clone(), record, live.clock);
-            live.timeline = timeline;
-            live.forces_changed(now);
+        Ok(act(&namespace, &resource, Cause::Forced, &author, |state, now| {
+            expired.iter().for_each(|name| state.forces.remove(name));
+            state.forces.insert(resource.clone(), record, state.clock);
+            state.timeline = timeline;
+            state.forces_changed(now);
         }))
     });
     write.await
@@ -102,15 +102,15 @@ pub(super) async fn reset(
     resource: String,
     author: Author,
 ) -> Result<ResourceStatus, Status> {
-    let write = namespace.write(|namespace, turn| async move {
-        let (forced, known) = namespace.step(|live, _| {
-            (live.forces.record(&resource).is_some(), !live.fleet.names(&resource).is_empty())
+    let write = namespace.write(|namespace, guard| async move {
+        let (forced, known) = namespace.with_state(|state, _| {
+            (state.forces.record(&resource).is_some(), !state.fleet.names(&resource).is_empty())
         });
-        let timeline = namespace.step(|live, _| live.extended_timeline());
+        let timeline = namespace.with_state(|state, _| state.extended_timeline());
         if forced {
             let removal = records::set::<stored::Force>(&resource, None);
             namespace
-                .host
+                .context
                 .store()
                 .write_all(vec![removal, timeline::record(&timeline)])
                 .await
@@ -121,16 +121,16 @@ pub(super) async fn reset(
                 &namespace.name,
             ));
         }
-        let status = act(&namespace, &resource, Cause::Reset, &author, |live, now| {
-            live.fleet.reset(&resource, now);
+        let status = act(&namespace, &resource, Cause::Reset, &author, |state, now| {
+            state.fleet.reset(&resource, now);
             if forced {
-                live.forces.remove(&resource);
-                live.timeline = timeline;
-                live.forces_changed(now);
+                state.forces.remove(&resource);
+                state.timeline = timeline;
+                state.forces_changed(now);
             }
         });
         // Or a restart would open the breakers again.
-        namespace.save_states(&turn).await.map_err(store_failure)?;
+        namespace.save_states(&guard).await.map_err(store_failure)?;
         Ok(status)
     });
     write.await
@@ -144,12 +144,12 @@ fn act(
     author: &Author,
     change: impl FnOnce(&mut NamespaceState, Time),
 ) -> ResourceStatus {
-    namespace.step(|live, now| {
-        live.fleet.tick(now);
-        live.settle(None);
-        change(live, now);
-        let status = live.status(resource, now);
-        live.settle(Some(&Action { resource, cause, author, state: status.state(), at: now }));
+    namespace.with_state(|state, now| {
+        state.fleet.tick(now);
+        state.propagate(None);
+        change(state, now);
+        let status = state.status(resource, now);
+        state.propagate(Some(&Action { resource, cause, author, state: status.state(), at: now }));
         status
     })
 }

@@ -60,15 +60,15 @@ impl EventLog {
         self.stored = stored;
     }
 
-    /// The events at or below `scope` with numbers under `before`, newest first.
+    /// The events at or below `prefix` with numbers under `before`, newest first.
     pub(super) fn newest(
         &self,
-        scope: &str,
+        prefix: &str,
         before: u64,
     ) -> impl Iterator<Item = &(u64, StateEvent)> {
         let older =
             self.events.range(..self.events.partition_point(|(number, _)| *number < before));
-        older.rev().filter(move |(_, event)| name::covers(scope, &event.resource))
+        older.rev().filter(move |(_, event)| name::covers(prefix, &event.resource))
     }
 }
 

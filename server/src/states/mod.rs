@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use events::Action;
-pub(crate) use forces::ForceBook;
+pub(crate) use forces::ForceRecords;
 use fuseboard_core::name;
 use fuseboard_proto::v1;
 use fuseboard_proto::v1::force_request::End;
@@ -33,12 +33,12 @@ const MAX_TRENDS: usize = 100;
 const LONGEST_FORCE: Duration = Duration::from_hours(366 * 24);
 
 pub(crate) struct StatesService {
-    watcher_seats: StreamLimit,
+    watch_streams: StreamLimit,
 }
 
 impl StatesService {
     pub(crate) fn new() -> Self {
-        Self { watcher_seats: StreamLimit::new(MAX_WATCHERS, "watchers") }
+        Self { watch_streams: StreamLimit::new(MAX_WATCHERS, "watchers") }
     }
 }
 
@@ -50,19 +50,19 @@ impl States for StatesService {
         &self,
         request: Request<v1::ListStatesRequest>,
     ) -> Result<Response<v1::ListStatesResponse>, Status> {
-        let (asked, request) = scoped(request)?;
-        let scope = request::name_or("resource", &request.resource, name::ALL)?;
-        let page = asked.namespace.step(|live, now| {
-            let names = live.fleet.names(scope).into_iter();
+        let (scope, request) = scoped(request)?;
+        let prefix = request::name_or("resource", &request.resource, name::ALL)?;
+        let page = scope.namespace.with_state(|state, now| {
+            let names = state.fleet.names(prefix).into_iter();
             let mut names = names.filter(|name| **name > *request.page_token).peekable();
             let mut resources = Vec::new();
             let more = fill_page(&mut names, request.page_size, |name| {
-                resources.push_mut(live.status(&name, now)).encoded_len()
+                resources.push_mut(state.status(&name, now)).encoded_len()
             });
             let last = resources.last().filter(|_| more);
             v1::ListStatesResponse {
                 next_page_token: last.map(|last| last.name.clone()).unwrap_or_default(),
-                revision: live.published.revision.number(),
+                revision: state.published.revision.number(),
                 resources,
             }
         });
@@ -73,37 +73,37 @@ impl States for StatesService {
         &self,
         request: Request<v1::WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let (asked, request) = scoped(request)?;
-        let scope = request::name_or("resource", &request.resource, name::ALL)?;
-        let seat = self.watcher_seats.take()?;
-        Ok(Response::new(watch::stream(asked.namespace, scope, seat)))
+        let (scope, request) = scoped(request)?;
+        let prefix = request::name_or("resource", &request.resource, name::ALL)?;
+        let permit = self.watch_streams.take()?;
+        Ok(Response::new(watch::stream(scope.namespace, prefix, permit)))
     }
 
     async fn explain(
         &self,
         request: Request<v1::ExplainRequest>,
     ) -> Result<Response<v1::ExplainResponse>, Status> {
-        let (asked, request) = scoped(request)?;
+        let (scope, request) = scoped(request)?;
         let resource = request::name("resource", &request.resource)?;
-        Ok(Response::new(asked.namespace.step(|live, now| live.explain(resource, now))))
+        Ok(Response::new(scope.namespace.with_state(|state, now| state.explain(resource, now))))
     }
 
     async fn events(
         &self,
         request: Request<v1::EventsRequest>,
     ) -> Result<Response<v1::EventsResponse>, Status> {
-        let (asked, request) = scoped(request)?;
-        let scope = request::name_or("resource", &request.resource, name::ALL)?;
+        let (scope, request) = scoped(request)?;
+        let prefix = request::name_or("resource", &request.resource, name::ALL)?;
         let before = match request.page_token.as_str() {
             "" => u64::MAX,
             token => token.parse().map_err(|_| {
                 Status::invalid_argument("page_token: it is not from a page of events")
             })?,
         };
-        let page = asked.namespace.step(|live, _| {
+        let page = scope.namespace.with_state(|state, _| {
             let (mut events, mut last) = (Vec::new(), 0);
             let more = fill_page(
-                &mut live.events.newest(scope, before).peekable(),
+                &mut state.events.newest(prefix, before).peekable(),
                 request.page_size,
                 |(number, event)| {
                     last = *number;
@@ -122,12 +122,12 @@ impl States for StatesService {
         &self,
         request: Request<v1::TrendsRequest>,
     ) -> Result<Response<v1::TrendsResponse>, Status> {
-        let (asked, v1::TrendsRequest { resources, .. }) = scoped(request)?;
+        let (scope, v1::TrendsRequest { resources, .. }) = scoped(request)?;
         if resources.len() > MAX_TRENDS {
             return Err(Status::invalid_argument(format!("resources: at most {MAX_TRENDS} names")));
         }
-        let trends = asked.namespace.step(|live, now| {
-            let each = |name: &String| Ok(live.trend(request::name("resources", name)?, now));
+        let trends = scope.namespace.with_state(|state, now| {
+            let each = |name: &String| Ok(state.trend(request::name("resources", name)?, now));
             resources.iter().map(each).collect::<Result<_, Status>>()
         })?;
         Ok(Response::new(v1::TrendsResponse { trends }))
@@ -138,10 +138,10 @@ impl States for StatesService {
         request: Request<v1::WarningsRequest>,
     ) -> Result<Response<v1::WarningsResponse>, Status> {
         let coordinator = request.extensions().get::<Arc<dyn Coordinator>>().cloned();
-        let (coordinator, (asked, _)) =
+        let (coordinator, (scope, _)) =
             (coordinator.ok_or_else(request::unchecked)?, scoped(request)?);
         Ok(Response::new(v1::WarningsResponse {
-            warnings: warnings(&*coordinator, &asked.namespace),
+            warnings: warnings(&*coordinator, &scope.namespace),
         }))
     }
 
@@ -149,14 +149,14 @@ impl States for StatesService {
         &self,
         request: Request<v1::ForceRequest>,
     ) -> Result<Response<v1::ForceResponse>, Status> {
-        let (asked, request) = scoped(request)?;
+        let (scope, request) = scoped(request)?;
         let resource = request::name("resource", &request.resource)?.to_owned();
-        let author = asked.author(&request.who, &request.message)?;
+        let author = scope.author(&request.who, &request.message)?;
         let state = request.state().forced().ok_or_else(|| {
             Status::invalid_argument("state: it must be STATE_FORCED_OPEN or STATE_DISABLED")
         })?;
         let lasts = lasts(request.end)?;
-        let status = forces::force(asked.namespace, resource, state, lasts, author).await?;
+        let status = forces::force(scope.namespace, resource, state, lasts, author).await?;
         Ok(Response::new(v1::ForceResponse { status: Some(status) }))
     }
 
@@ -164,10 +164,10 @@ impl States for StatesService {
         &self,
         request: Request<v1::ResetRequest>,
     ) -> Result<Response<v1::ResetResponse>, Status> {
-        let (asked, request) = scoped(request)?;
+        let (scope, request) = scoped(request)?;
         let resource = request::name("resource", &request.resource)?.to_owned();
-        let author = asked.author(&request.who, &request.message)?;
-        let status = forces::reset(asked.namespace, resource, author).await?;
+        let author = scope.author(&request.who, &request.message)?;
+        let status = forces::reset(scope.namespace, resource, author).await?;
         Ok(Response::new(v1::ResetResponse { status: Some(status) }))
     }
 }
@@ -175,7 +175,7 @@ impl States for StatesService {
 /// What is wrong with the store, and with agents that do not obey it.
 pub(crate) fn warnings(coordinator: &dyn Coordinator, namespace: &Arc<Namespace>) -> Vec<String> {
     let StoreHealth { write_failure, not_compacted } = coordinator.health();
-    let agents = namespace.step(|live, _| live.agent_warnings());
+    let agents = namespace.with_state(|state, _| state.agent_warnings());
     write_failure.into_iter().chain(agents).chain(not_compacted).collect()
 }
 

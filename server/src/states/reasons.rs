@@ -10,7 +10,7 @@ use fuseboard_core::{State, Time};
 /// The reasons, the most telling first. Who forced a state is not known here.
 pub(super) fn reasons(status: &Status, now: Time) -> Vec<String> {
     let beneath = if status.force.is_some() { "Beneath the force, the" } else { "The" };
-    let mut said = match (status.rules, status.breaker) {
+    let mut reasons = match (status.rules, status.breaker) {
         (None, _) if !status.covered => {
             vec!["No policy on the server covers it, so the fleet never trips.".to_owned()]
         }
@@ -21,19 +21,19 @@ pub(super) fn reasons(status: &Status, now: Time) -> Vec<String> {
         (Some(rules), _) => why_open(status, beneath, &rules, now),
     };
     if status.locally_open > 0 && status.breaker == State::Closed {
-        said.push(format!(
+        reasons.push(format!(
             "{} of {} callers have cut themselves off with their own breakers.",
             status.locally_open, status.callers
         ));
     }
-    said.extend(recent_trouble(status));
-    said
+    reasons.extend(recent_trouble(status));
+    reasons
 }
 
 fn why_closed(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Vec<String> {
     let (calls, minimum) = (status.window.calls, rules.window_minimum());
     let quorum = status.quorum(rules);
-    let mut said = vec![match status.voters {
+    let mut reasons = vec![match status.voters {
         0 => format!("{the} fleet breaker is closed, and no caller follows it."),
         1 => format!(
             "{the} fleet breaker is closed. It takes two callers to trip it, and there is one."
@@ -44,7 +44,7 @@ fn why_closed(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Ve
         ),
     }];
     if calls < minimum {
-        said.push(format!(
+        reasons.push(format!(
             "Its window holds {calls} of the {minimum} calls that it takes to judge."
         ));
     } else {
@@ -54,25 +54,25 @@ fn why_closed(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Ve
             }
             _ => String::new(),
         };
-        said.push(format!("In its window {}.{margin}", shares(status.window, rules)));
+        reasons.push(format!("In its window {}.{margin}", shares(status.window, rules)));
     }
     if let Some(until) = status.held_until {
-        said.push(format!(
+        reasons.push(format!(
             "Nothing trips for another {}, while agents reconnect.",
             seconds(until.since(now))
         ));
     }
     if let Some(until) = status.ramp_until {
-        said.push(format!(
+        reasons.push(format!(
             "It has recovered, and lets traffic back in over another {}.",
             seconds(until.since(now))
         ));
     }
-    said
+    reasons
 }
 
 fn why_open(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Vec<String> {
-    let mut said = vec![match status.trip {
+    let mut reasons = vec![match status.trip {
         Some(trip) => format!(
             "{the} fleet breaker tripped when {} of {} callers suffered and {}.",
             trip.suffering,
@@ -83,14 +83,15 @@ fn why_open(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Vec<
     }];
     if let Some(Cause::ProbesFailed(round)) = status.cause {
         let bad = round.failures.max(round.slow);
-        said.push(format!("The last round of probes failed: {bad} of {} were bad.", round.calls));
+        reasons
+            .push(format!("The last round of probes failed: {bad} of {} were bad.", round.calls));
     }
-    said.push(match status.next_probe {
+    reasons.push(match status.next_probe {
         Some(at) => format!("The next probes start in {}.", seconds(at.since(now))),
         None if status.voters == 0 => "It waits for a caller to probe with.".to_owned(),
         None => format!("It is probing: the fleet may make {} trial calls.", rules.probes),
     });
-    said
+    reasons
 }
 
 fn recent_trouble(status: &Status) -> Vec<String> {

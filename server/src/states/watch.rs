@@ -28,25 +28,25 @@ pub(crate) struct Watchers(Vec<(Arc<str>, mpsc::Sender<Arc<StateEvent>>)>);
 impl Watchers {
     pub(super) fn send(&mut self, event: StateEvent) {
         let event = Arc::new(event);
-        self.0.retain(|(scope, queue)| {
+        self.0.retain(|(prefix, queue)| {
             // A force or a reset above the watched name shows in the events of the names below it.
-            !name::covers(scope, &event.resource) || queue.try_send(Arc::clone(&event)).is_ok()
+            !name::covers(prefix, &event.resource) || queue.try_send(Arc::clone(&event)).is_ok()
         });
     }
 
-    fn subscribe(&mut self, scope: &Arc<str>) -> mpsc::Receiver<Arc<StateEvent>> {
+    fn subscribe(&mut self, prefix: &Arc<str>) -> mpsc::Receiver<Arc<StateEvent>> {
         self.0.retain(|(_, queue)| !queue.is_closed());
         let (queue, events) = mpsc::channel(QUEUED_EVENTS);
-        self.0.push((Arc::clone(scope), queue));
+        self.0.push((Arc::clone(prefix), queue));
         events
     }
 }
 
 struct Watch {
     namespace: Arc<Namespace>,
-    scope: Arc<str>,
+    prefix: Arc<str>,
     feed: Feed,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 /// One subscription: the parts of its snapshot that are not yet sent, and all that came after.
@@ -56,11 +56,11 @@ struct Feed {
 }
 
 impl Feed {
-    fn begin(namespace: &Arc<Namespace>, scope: &Arc<str>, resync: bool) -> Self {
-        let (statuses, events) = namespace.step(|live, now| {
-            let names = live.fleet.names(scope);
-            let statuses: Vec<_> = names.iter().map(|name| live.status(name, now)).collect();
-            (statuses, live.watchers.subscribe(scope))
+    fn begin(namespace: &Arc<Namespace>, prefix: &Arc<str>, resync: bool) -> Self {
+        let (statuses, events) = namespace.with_state(|state, now| {
+            let names = state.fleet.names(prefix);
+            let statuses: Vec<_> = names.iter().map(|name| state.status(name, now)).collect();
+            (statuses, state.watchers.subscribe(prefix))
         });
         let mut statuses = statuses.into_iter().peekable();
         let mut snapshot = VecDeque::new();
@@ -80,10 +80,11 @@ impl Watch {
             if let Some(part) = self.feed.snapshot.pop_front() {
                 return Ok(Kind::Snapshot(part));
             }
-            let event = self.namespace.host.stopping.run_until_cancelled(self.feed.events.recv());
+            let event =
+                self.namespace.context.stopping.run_until_cancelled(self.feed.events.recv());
             match event.await.ok_or_else(request::stopping)? {
                 Some(event) => return Ok(Kind::Event(Arc::unwrap_or_clone(event))),
-                None => self.feed = Feed::begin(&self.namespace, &self.scope, true),
+                None => self.feed = Feed::begin(&self.namespace, &self.prefix, true),
             }
         }
     }
@@ -91,12 +92,12 @@ impl Watch {
 
 pub(super) fn stream(
     namespace: Arc<Namespace>,
-    scope: &str,
-    seat: OwnedSemaphorePermit,
+    prefix: &str,
+    permit: OwnedSemaphorePermit,
 ) -> BoxStream<'static, Result<WatchResponse, Status>> {
-    let scope = scope.into();
-    let feed = Feed::begin(&namespace, &scope, false);
-    let watch = Watch { namespace, scope, feed, _seat: seat };
+    let prefix = prefix.into();
+    let feed = Feed::begin(&namespace, &prefix, false);
+    let watch = Watch { namespace, prefix, feed, _permit: permit };
     let next = |mut watch: Watch| async move {
         let kind = watch.next().await?;
         Ok(Some((WatchResponse { kind: Some(kind) }, watch)))
