@@ -16,11 +16,13 @@
 mod access;
 mod agents;
 mod alerts;
-mod backup;
+mod breakers;
 mod clock;
 mod cluster;
 mod dashboard;
 mod eureka;
+mod events;
+mod grpc;
 #[doc(hidden)]
 pub mod import;
 mod metrics;
@@ -36,9 +38,9 @@ mod server;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;
-mod states;
+
 mod store;
-mod stream_limit;
+
 mod transport;
 mod trust;
 

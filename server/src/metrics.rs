@@ -49,6 +49,10 @@ impl Page {
         self.0.register(Box::new(gauge.clone())).map(|()| gauge)
     }
 
+    fn set(&self, name: &str, help: &str, value: f64) -> prometheus::Result<()> {
+        self.gauge(name, &[], help).map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
+    }
+
     fn counter(&self, name: &str, labels: &[&str], help: &str) -> prometheus::Result<CounterVec> {
         let counter = CounterVec::new(Opts::new(name, help).namespace("fuseboard"), labels)?;
         self.0.register(Box::new(counter.clone())).map(|()| counter)
@@ -59,11 +63,9 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
     let page = Page::default();
     let version = page.gauge("build_info", &["version"], "The server's version.")?;
     version.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
-    let agents = page.gauge("agents", &[], "Connected agents.")?;
-    agents.with_label_values::<&str>(&[]).set(directory.server.agent_streams.taken() as f64);
-    let servers =
-        page.gauge("cluster_servers", &[], "The cluster's servers, or 0 for one alone.")?;
-    servers.with_label_values::<&str>(&[]).set(directory.server.servers.borrow().len() as f64);
+    page.set("agents", "Connected agents.", directory.server.agent_streams.taken() as f64)?;
+    let servers = directory.server.servers.borrow().len() as f64;
+    page.set("cluster_servers", "The cluster's servers, or 0 for one alone.", servers)?;
     add_server_health(&page, directory)?;
 
     let revision =
@@ -83,15 +85,15 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
     for namespace in &namespaces {
         let labels = [&*namespace.name];
         let (names, count) = namespace.with_state(|state, _| {
-            revision.with_label_values(&labels).set(state.published.revision.number() as f64);
-            not_following.with_label_values(&labels).set(state.agents_not_following() as f64);
-            state.fleet.foremost((MAX_RESOURCES / namespaces.len()).max(1))
+            revision.with_label_values(&labels).set(state.policies.revision().number() as f64);
+            not_following.with_label_values(&labels).set(state.agent_list().not_following() as f64);
+            state.breakers.fleet.foremost((MAX_RESOURCES / namespaces.len()).max(1))
         });
         known.with_label_values(&labels).set(count as f64);
         omitted.with_label_values(&labels).set((count - names.len()) as f64);
         // One at a time, so that reports get the lock in between.
         let status = |name: &Arc<str>| {
-            (labels[0], namespace.with_state(|state, now| state.fleet.status(name, now)))
+            (labels[0], namespace.with_state(|state, now| state.breakers.fleet.status(name, now)))
         };
         resources.extend(names.iter().map(status));
     }
@@ -103,18 +105,23 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
 }
 
 fn add_server_health(page: &Page, directory: &Directory) -> prometheus::Result<()> {
-    let set = |name, help, value: f64| {
-        page.gauge(name, &[], help).map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
-    };
     let StoreHealth { write_failure, not_compacted } = directory.coordinator.health();
-    set("store_writable", "0 while the store takes no writes.", write_failure.is_none().into())?;
-    set(
+    page.set(
+        "store_writable",
+        "0 while the store takes no writes.",
+        write_failure.is_none().into(),
+    )?;
+    page.set(
         "etcd_not_compacted",
         "1 while etcd's history grows towards its quota.",
         not_compacted.is_some().into(),
     )?;
-    set("connections", "Open connections from clients.", transport::OPEN.load(Relaxed) as f64)?;
-    set(
+    page.set(
+        "connections",
+        "Open connections from clients.",
+        transport::OPEN.load(Relaxed) as f64,
+    )?;
+    page.set(
         "connections_max",
         "The most connections that the limit on open files allows.",
         transport::max_connections() as f64,
@@ -135,8 +142,9 @@ fn add_registries(page: &Page, namespaces: &[Arc<Namespace>]) -> prometheus::Res
     let evictions = page.counter("evictions_total", &by, "Instances whose lease ran out.")?;
     for namespace in namespaces {
         let name = &*namespace.name;
-        let (counts, health): (Vec<_>, _) = namespace
-            .with_state(|state, _| (state.registry.counts().collect(), state.registry.health()));
+        let (counts, health): (Vec<_>, _) = namespace.with_state(|state, _| {
+            (state.registry.table.counts().collect(), state.registry.table.health())
+        });
         for (status, count) in registry::Status::ALL.map(|it| (it, 0)).into_iter().chain(counts) {
             instances.with_label_values(&[name, status.as_str()]).set(count as f64);
         }

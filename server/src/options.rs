@@ -10,6 +10,11 @@ use crate::transport::Timeouts;
 use crate::{Access, Etcd, Receiver, cluster};
 
 /// The settings of a [`Server`](crate::Server).
+///
+/// ```
+/// let options = fuseboard::Options::new("data").listen("127.0.0.1:7200".parse()?).max_agents(500);
+/// # Ok::<(), std::net::AddrParseError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {

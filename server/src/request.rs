@@ -1,14 +1,15 @@
-//! What the services' requests have in common: names, who and why, pages, and failures as statuses.
+//! What requests have in common: names, who and why, pages, limits, and failures as statuses.
 
+use std::iter::Peekable;
 use std::sync::Arc;
 
 use fuseboard_core::name;
 use http::{HeaderMap, StatusCode};
-use tonic::{Code, Request, Status};
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tonic::{Code, Status};
 
 use crate::StoreError;
-use crate::access::Caller;
-use crate::namespace::Namespace;
 
 pub(crate) const MAX_PAGE_SIZE: usize = 1_000;
 /// A page ends with the item that passes this, which keeps it under gRPC's usual cap of 4 MiB.
@@ -30,39 +31,6 @@ pub(crate) fn namespace(text: &str) -> Result<&str, Status> {
     name_or("namespace", text, name::DEFAULT_NAMESPACE)
 }
 
-/// What the gate found out about a request: the one namespace that it may touch, and who sent it.
-#[derive(Clone)]
-pub(crate) struct Scope {
-    pub(crate) namespace: Arc<Namespace>,
-    pub(crate) caller: Arc<Caller>,
-}
-
-pub(crate) fn scoped<T>(mut request: Request<T>) -> Result<(Scope, T), Status> {
-    Ok((request.extensions_mut().remove().ok_or_else(unchecked)?, request.into_inner()))
-}
-
-pub(crate) fn unchecked() -> Status {
-    Status::internal("the request did not pass the access check")
-}
-
-impl Scope {
-    /// A call to a service from within the server, on behalf of the same caller.
-    pub(crate) fn request<T>(&self, message: T) -> Request<T> {
-        let mut request = Request::new(message);
-        request.extensions_mut().insert(self.clone());
-        request
-    }
-
-    /// `who` is only what the client says, so the name of its token or certificate goes with it.
-    pub(crate) fn author(&self, who: &str, message: &str) -> Result<Author, Status> {
-        let mut author = Author::new(who, message)?;
-        if let Some(name) = self.caller.name() {
-            author.who = format!("{} ({name})", author.who).trim_start().to_owned();
-        }
-        Ok(author)
-    }
-}
-
 /// Who made a change, and why.
 #[derive(Clone, Debug)]
 pub(crate) struct Author {
@@ -71,7 +39,7 @@ pub(crate) struct Author {
 }
 
 impl Author {
-    fn new(who: &str, message: &str) -> Result<Self, Status> {
+    pub(crate) fn new(who: &str, message: &str) -> Result<Self, Status> {
         let refuse = |why| Err(Status::invalid_argument(format!("message: {why}")));
         let message = message.trim().replace("\r\n", "\n");
         if message.len() > MAX_MESSAGE_BYTES {
@@ -99,7 +67,7 @@ pub(crate) fn not_found(what: impl std::fmt::Display, namespace: &str) -> Status
 
 /// Fills one page. `keep` takes an item and returns its size. The result is true if any are left.
 pub(crate) fn fill_page<T>(
-    items: &mut std::iter::Peekable<impl Iterator<Item = T>>,
+    items: &mut Peekable<impl Iterator<Item = T>>,
     page_size: u32,
     mut keep: impl FnMut(T) -> usize,
 ) -> bool {
@@ -111,6 +79,32 @@ pub(crate) fn fill_page<T>(
         }
     }
     items.peek().is_some()
+}
+
+/// One page of messages. If any are left, also the key of its last, from which to make a token.
+pub(crate) fn keyed_page<K, T: Message>(
+    items: impl Iterator<Item = (K, T)>,
+    page_size: u32,
+) -> (Vec<T>, Option<K>) {
+    let (mut page, mut last) = (Vec::new(), None);
+    let more = fill_page(&mut items.peekable(), page_size, |(key, item)| {
+        last = Some(key);
+        page.push_mut(item).encoded_len()
+    });
+    (page, last.filter(|_| more))
+}
+
+/// All the messages in at least one page, each with whether more follow.
+pub(crate) fn split_pages<T: Message>(
+    items: impl IntoIterator<Item = T>,
+) -> impl Iterator<Item = (Vec<T>, bool)> {
+    let (mut items, mut more) = (items.into_iter().peekable(), true);
+    std::iter::from_fn(move || {
+        more.then_some(())?;
+        let mut page = Vec::new();
+        more = fill_page(&mut items, 0, |item| page.push_mut(item).encoded_len());
+        Some((page, more))
+    })
 }
 
 pub(crate) fn store_failure(error: StoreError) -> Status {
@@ -130,14 +124,14 @@ pub(crate) fn stopping() -> Status {
     Status::unavailable("the server is stopping, or reloading the namespace")
 }
 
-/// What ends a gRPC stream with this status.
+/// The trailers that end a gRPC stream with this status.
 pub(crate) fn trailers(status: Status) -> HeaderMap {
     let mut trailers = status.into_http::<()>().into_parts().0.headers;
     trailers.remove(http::header::CONTENT_TYPE);
     trailers
 }
 
-/// How a route that is not gRPC tells of this status.
+/// The HTTP status code for a gRPC status.
 pub(crate) fn http_status(status: &Status) -> StatusCode {
     match status.code() {
         Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
@@ -148,5 +142,31 @@ pub(crate) fn http_status(status: &Status) -> StatusCode {
         Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
         Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
+/// A bound on the streams of one kind that a server holds at a time.
+pub(crate) struct StreamLimit {
+    /// Who takes them, in the plural.
+    clients: &'static str,
+    total: usize,
+    free: Arc<Semaphore>,
+}
+
+impl StreamLimit {
+    pub(crate) fn new(total: usize, clients: &'static str) -> Self {
+        let total = total.min(Semaphore::MAX_PERMITS);
+        Self { clients, total, free: Arc::new(Semaphore::new(total)) }
+    }
+
+    pub(crate) fn take(&self) -> Result<OwnedSemaphorePermit, Status> {
+        let Self { clients, total, free } = self;
+        let full =
+            |_| Status::resource_exhausted(format!("this server takes at most {total} {clients}"));
+        Arc::clone(free).try_acquire_owned().map_err(full)
+    }
+
+    pub(crate) fn taken(&self) -> usize {
+        self.total - self.free.available_permits()
     }
 }

@@ -1,4 +1,4 @@
-//! A server's life: load everything, then serve, then put everything away.
+//! Starting and stopping a server. It loads its store before it serves.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -10,12 +10,13 @@ use futures_util::Stream;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::access::Authenticator;
 use crate::cluster::Cluster;
 use crate::namespace::{Directory, ServerContext, Standalone};
 use crate::options::Storage;
+use crate::request::StreamLimit;
 use crate::routes::{self, Auth};
 use crate::store::{SledStore, Store};
 use crate::transport::{self, Socket};
@@ -54,6 +55,8 @@ pub enum StartError {
 }
 
 /// A running server. Dropping it stops it in the background.
+///
+/// The [crate's documentation](crate) shows how to start and stop one.
 pub struct Server {
     addr: SocketAddr,
     authenticator: Arc<Authenticator>,
@@ -83,14 +86,13 @@ impl Server {
                 Self::start_on(Arc::new(SledStore::open(folder).await?), bind, &options).await
             }
             Storage::Cluster(etcd) => {
-                let (addr, incoming) = bind()?;
-                let url = options.advertised(addr).map_err(StartError::Advertise)?;
-                let context = Arc::new(ServerContext::new(&options));
+                let port = bind()?;
+                let url = options.advertised(port.0).map_err(StartError::Advertise)?;
+                let context = server_context(&options);
                 let authenticator = Arc::new(Authenticator::new(options.access.clone()));
                 let (cluster, directory) =
                     Cluster::join(etcd, url, context, &authenticator).await?;
-                Ok(Self::serve(directory, Some(cluster), authenticator, (addr, incoming), &options)
-                    .await)
+                Ok(Self::serve(directory, Some(cluster), authenticator, port, &options).await)
             }
         }
     }
@@ -101,7 +103,7 @@ impl Server {
         bind: impl FnOnce() -> Result<(SocketAddr, I), StartError>,
         options: &Options,
     ) -> Result<Self, StartError> {
-        let context = Arc::new(ServerContext::new(options));
+        let context = server_context(options);
         let directory = match Standalone::new(Arc::clone(&store), context.stopping.clone()).await {
             Ok(coordinator) => Directory::new(context, Arc::new(coordinator)),
             Err(error) => {
@@ -122,26 +124,23 @@ impl Server {
         }
     }
 
-    async fn serve(
+    async fn serve<I: Stream<Item = io::Result<impl Socket>> + Send + 'static>(
         directory: Arc<Directory>,
         cluster: Option<Arc<Cluster>>,
         authenticator: Arc<Authenticator>,
-        (addr, incoming): (
-            SocketAddr,
-            impl Stream<Item = io::Result<impl Socket>> + Send + 'static,
-        ),
+        (addr, incoming): (SocketAddr, I),
         options: &Options,
     ) -> Self {
         let stop = directory.server.stopping.clone().drop_guard();
         let receivers = directory.server.receivers.clone();
-        let gate = Auth {
+        let auth = Auth {
             authenticator: Arc::clone(&authenticator),
             directory: Arc::clone(&directory),
             cluster,
-            hello_within: options.keepalive_interval.saturating_add(options.keepalive_timeout),
+
             options: options.clone(),
         };
-        let router = routes::router(gate).await;
+        let router = routes::router(auth).await;
         tracing::info!(%addr, data = %options.storage, tls = options.access.has_tls(), "serving");
 
         let (certificates, timeouts) = (Arc::clone(&authenticator), options.timeouts());
@@ -190,6 +189,18 @@ impl Server {
             tracing::error!("the server did not stop cleanly; all that it acknowledged is stored");
         }
     }
+}
+
+fn server_context(options: &Options) -> Arc<ServerContext> {
+    // An eighth of the connections is left for operators.
+    let most = usize::try_from(transport::max_connections() / 8 * 7).unwrap_or(usize::MAX);
+    Arc::new(ServerContext {
+        agent_streams: StreamLimit::new(options.max_agents.min(most), "agents"),
+        servers: watch::Sender::default(),
+        stopping: CancellationToken::new(),
+        self_preservation: options.self_preservation,
+        receivers: watch::Sender::new(options.receivers.clone()),
+    })
 }
 
 impl fmt::Debug for Server {

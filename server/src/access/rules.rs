@@ -2,10 +2,11 @@
 //!
 //! A request without a rule reaches no handler.
 
+use std::borrow::Cow;
+
 use http::Method;
 
 use super::Role::{self, Admin, Agent, Operator, Viewer};
-use crate::eureka;
 
 const ADMINS: &[Role] = &[Admin];
 const OPERATORS: &[Role] = &[Operator, Admin];
@@ -80,20 +81,19 @@ pub(crate) fn needs_owner(roles: &[Role], source: NamespaceSource, path: &str) -
     !reads || source == NamespaceSource::EurekaPath || path == "/fuseboard.v1.Registry/Watch"
 }
 
-pub(crate) fn for_http(method: &Method, path: &str) -> Option<Rule> {
-    let reads = [Method::GET, Method::HEAD].contains(method);
-    if let Some((_, route)) = eureka::split(path) {
-        let sets_status = route.get(3).is_some_and(|segment| segment == "status");
-        let roles = if reads {
-            EVERY_ROLE
-        } else if sets_status {
-            // An agent sets an instance's own status, and an operator an override.
-            &[Agent, Operator, Admin]
-        } else {
-            AGENTS
-        };
-        return Some(Rule::For(roles, NamespaceSource::EurekaPath));
-    }
+pub(crate) fn for_eureka(method: &Method, route: &[Cow<'_, str>]) -> Rule {
+    let roles = if [Method::GET, Method::HEAD].contains(method) {
+        EVERY_ROLE
+    } else if route.get(3).is_some_and(|segment| segment == "status") {
+        // An agent sets an instance's own status, and an operator an override.
+        &[Agent, Operator, Admin]
+    } else {
+        AGENTS
+    };
+    Rule::For(roles, NamespaceSource::EurekaPath)
+}
+
+pub(crate) fn for_http(path: &str) -> Option<Rule> {
     Some(match path {
         "/" | "/metrics" | "/api/namespaces" => Rule::For(READERS, NamespaceSource::Nowhere),
         "/api/warnings" | "/api/resources" | "/api/resource" | "/api/agents" | "/api/alerts"

@@ -1,53 +1,108 @@
 //! What operators see of agents: the list, and warnings about those that do not obey.
 
+use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
-use fuseboard_core::fleet::AgentId;
-use fuseboard_core::link::{Position, Response};
+use fuseboard_core::Time;
+use fuseboard_core::fleet::{AgentId, Fleet};
+use fuseboard_core::link::{Position, RECONNECT_CAP, Response};
 use fuseboard_core::name::DEFAULT_NAMESPACE;
 use fuseboard_proto::v1::{Ack, AgentInfo, ListAgentsRequest, ListAgentsResponse};
-use prost::Message;
 
-use super::refusing::{self, RefusingAgent};
-use super::roster::Session;
-use crate::namespace::{Namespace, NamespaceState};
-use crate::request::fill_page;
+use super::{AgentSessions, Session};
+use crate::policies::PolicyState;
+use crate::request::keyed_page;
 
-/// A page takes time in proportion to its own length, since both sources are kept in order.
-pub(crate) fn list(namespace: &Arc<Namespace>, request: &ListAgentsRequest) -> ListAgentsResponse {
-    namespace.with_state(|state, _| {
+const MAX_LISTED: usize = 20_000;
+const LISTED_FOR: Duration = RECONNECT_CAP.saturating_mul(3);
+
+/// Agents that hold a later state than this server's, and so take nothing from it, by their keys in
+/// the list. They have no stream. Each stays listed for as long as it keeps trying.
+#[derive(Default)]
+pub(crate) struct Refusing(BTreeMap<String, RefusingAgent>);
+
+struct RefusingAgent {
+    info: AgentInfo,
+    held: Position,
+    until: Time,
+}
+
+impl Refusing {
+    /// True if the agent was not listed yet.
+    pub(super) fn add(&mut self, key: String, info: AgentInfo, held: Position, now: Time) -> bool {
+        (self.0.len() < MAX_LISTED || self.0.contains_key(&key))
+            && self.0.insert(key, RefusingAgent { info, held, until: now + LISTED_FOR }).is_none()
+    }
+
+    pub(super) fn remove(&mut self, key: &str) {
+        self.0.remove(key);
+    }
+
+    pub(crate) fn expire(&mut self, now: Time) {
+        self.0.retain(|_, agent| now < agent.until);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// What they hold.
+    pub(crate) fn positions(&self) -> impl Iterator<Item = &Position> {
+        self.0.values().map(|agent| &agent.held)
+    }
+}
+
+/// Why an agent at `held` refuses a server at `server`.
+pub(super) fn refusal_reason(held: &Position, server: &Position) -> String {
+    let other = held.store_id != server.store_id;
+    let what = if other { "another, older store" } else { "an earlier state of its store" };
+    let (server, held) = (describe_position(server), describe_position(held));
+    format!("the server has {what} ({server}), which lacks changes that agents hold ({held})")
+}
+
+fn describe_position(position: &Position) -> String {
+    let Position { revision, forces, changed_at, .. } = *position;
+    let mut text = format!("revision {revision}");
+    match forces {
+        0 => {}
+        1 => text += " and 1 force",
+        _ => text += &format!(" and {forces} forces"),
+    }
+    if changed_at > 0 {
+        let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(changed_at));
+        text += &format!(" of {date}");
+    }
+    text
+}
+
+/// A view of a namespace's agents, beside what they should obey.
+pub(crate) struct AgentList<'a> {
+    pub(crate) agents: &'a AgentSessions,
+    pub(crate) policies: &'a PolicyState,
+    pub(crate) fleet: &'a Fleet,
+}
+
+impl AgentList<'_> {
+    /// A page takes time in proportion to its own length, since both sources are kept in order.
+    pub(crate) fn page(&self, request: &ListAgentsRequest) -> ListAgentsResponse {
         let after = (Excluded(request.page_token.as_str()), Unbounded);
-        let refusing = state.refusing.0.range::<str, _>(after);
-        let refusing = refusing.map(|(key, agent)| (key, state.describe_refusing(agent)));
-        let connected = state.agents.after(after.0);
-        let connected = connected.map(|(key, id, session)| (key, state.describe(id, session)));
+        let refusing = self.agents.refusing.0.range::<str, _>(after);
+        let refusing = refusing.map(|(key, agent)| (key, self.describe_refusing(agent)));
+        let connected = self.agents.after(after.0);
+        let connected = connected.map(|(key, id, session)| (key, self.describe(id, session)));
 
-        let (mut agents, mut last) = (Vec::new(), "");
-        let mut all = refusing.chain(connected).peekable();
-        let more = fill_page(&mut all, request.page_size, |(key, agent)| {
-            last = key;
-            agents.push_mut(agent).encoded_len()
-        });
-        let next_page_token = if more { last.to_owned() } else { String::new() };
-        ListAgentsResponse { agents, next_page_token, revision: state.published.revision.number() }
-    })
-}
+        let (agents, last) = keyed_page(refusing.chain(connected), request.page_size);
+        let next_page_token = last.cloned().unwrap_or_default();
+        ListAgentsResponse { agents, next_page_token, revision: self.policies.revision().number() }
+    }
 
-/// An agent's place in the list. Those that refuse the server come first, and a tab sorts before
-/// all that a name can hold.
-pub(super) fn key(response: Response, agent: &AgentInfo, number: u64) -> String {
-    let group = u8::from(response != Response::Refuse);
-    format!("{group}\t{}\t{}\t{number:020}", agent.service, agent.instance)
-}
-
-impl NamespaceState {
     fn describe(&self, id: AgentId, session: &Session) -> AgentInfo {
         let mut info = session.info.clone();
         info.resources = self.fleet.named_by(id).len() as u32;
         info.unknown_keys = self.unknown_keys(id, session).map(str::to_owned).collect();
         if let Some(held) = self.kept_by(session) {
-            let refusal = format!("it keeps {}, from another store", refusing::describe(held));
+            let refusal = format!("it keeps {}, from another store", describe_position(held));
             info.refused = Some(Ack { revision: 0, refusal });
         }
         info
@@ -56,33 +111,31 @@ impl NamespaceState {
     fn describe_refusing(&self, agent: &RefusingAgent) -> AgentInfo {
         // After `accept` it is merely behind, until its next try.
         let refused = self.is_refused_by(&agent.held).then(|| Ack {
-            revision: self.published.revision.number(),
-            refusal: refusing::reason(&agent.held, &self.position()),
+            revision: self.policies.revision().number(),
+            refusal: refusal_reason(&agent.held, &self.policies.position()),
         });
         AgentInfo { refused, ..agent.info.clone() }
     }
 
     fn is_refused_by(&self, held: &Position) -> bool {
-        self.timeline.response(held, &self.position()) == Response::Refuse
+        self.policies.timeline.response(held, &self.policies.position()) == Response::Refuse
     }
 
     fn kept_by<'a>(&self, session: &'a Session) -> Option<&'a Position> {
-        session.kept.as_deref().filter(|_| self.published.revision.number() == 0)
+        session.kept.as_deref().filter(|_| self.policies.revision().number() == 0)
     }
 
     /// The keys that are set for an agent's calls, and that it is too old to obey.
     fn unknown_keys(&self, id: AgentId, session: &Session) -> impl Iterator<Item = &'static str> {
         session.unknown_keys.iter().copied().filter(move |key| {
-            let uses = self.published.key_uses();
-            self.fleet
-                .named_by(id)
-                .iter()
-                .any(|name| uses.applies(key, &session.info.service, name))
+            let uses = self.policies.published.key_uses();
+            let names = self.fleet.named_by(id);
+            names.iter().any(|name| uses.applies(key, &session.info.service, name))
         })
     }
 
     fn refusing_agents(&self) -> impl Iterator<Item = &Position> {
-        self.refusing.positions().filter(|held| self.is_refused_by(held))
+        self.agents.refusing.positions().filter(|held| self.is_refused_by(held))
     }
 
     fn keeping_agents(&self) -> impl Iterator<Item = &Position> {
@@ -90,13 +143,13 @@ impl NamespaceState {
     }
 
     /// How many agents refuse this server, or keep another store's policies.
-    pub(crate) fn agents_not_following(&self) -> usize {
+    pub(crate) fn not_following(&self) -> usize {
         self.refusing_agents().chain(self.keeping_agents()).count()
     }
 
     /// What the operator must know about agents that do not obey this server, and what to do.
-    pub(crate) fn agent_warnings(&self) -> Vec<String> {
-        let accept = match &*self.name {
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let accept = match &*self.agents.namespace {
             DEFAULT_NAMESPACE => "fuseboard accept".to_owned(),
             name => format!("fuseboard accept --namespace {name}"),
         };
@@ -107,7 +160,7 @@ impl NamespaceState {
                 "This server is refused by {count}, because {}. No change or force reaches \
                  such an agent. Start the server on its current data, or run `{accept}` to make \
                  every agent take this state and drop its own.",
-                refusing::reason(held, &self.position())
+                refusal_reason(held, &self.policies.position())
             ));
         }
         if let Some((count, held)) = count_and_latest(self.keeping_agents()) {
@@ -117,13 +170,11 @@ impl NamespaceState {
                  but a new force overrules them. If the server has the wrong data folder or etcd prefix, start it \
                  on the right one. Otherwise run `fuseboard restore` or `fuseboard apply`, which \
                  replace what is kept, or `{accept}`, which drops it.",
-                refusing::describe(held)
+                describe_position(held)
             ));
         }
-        let too_old = self
-            .agents
-            .after(Unbounded)
-            .filter(|(_, id, session)| self.unknown_keys(*id, session).next().is_some());
+        let all = self.agents.after(Unbounded);
+        let too_old = all.filter(|(_, id, it)| self.unknown_keys(*id, it).next().is_some());
         if let count @ 1.. = too_old.count() {
             warnings.push(format!(
                 "Some policy keys are ignored by {} too old to know them. `fuseboard agents` shows \

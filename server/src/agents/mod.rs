@@ -1,41 +1,345 @@
-//! The `Agents` service.
+//! A namespace's connected agents, and what each has yet to be sent.
 //!
-//! It is routed by hand because the generated server would encode every update anew for each
-//! agent, and keep a buffer of that size on each stream.
+//! Nothing is queued for an agent. A change marks it as behind, and its message is made from the
+//! latest state when its connection can take one. So a slow agent costs a few flags and one name
+//! for each of its guards.
 
-mod gap;
-mod inbound;
 mod list;
-mod outbound;
-mod refusing;
-mod roster;
 
-use axum::body::Body;
-use axum::extract::Request;
-use axum::routing::post;
-use axum::{Extension, Router};
-pub(crate) use list::list;
-pub(crate) use refusing::Refusing;
-pub(crate) use roster::AgentSessions;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, SystemTime};
+
+use fuseboard_core::fleet::{AgentId, Fleet};
+use fuseboard_core::link::{MIN_REPORT_GAP, Position, REPORT_TICK, Response};
+use fuseboard_core::policy::keys;
+use fuseboard_core::registry::News;
+use fuseboard_core::{Time, name};
+use fuseboard_proto::convert::duration;
+use fuseboard_proto::v1::{self, Ack, AgentInfo, Hello, RegistryUpdate, ServerMessage, Welcome};
+pub(crate) use list::AgentList;
+use list::{Refusing, refusal_reason};
+use tokio::sync::oneshot;
 use tonic::Status;
-use tonic::server::Grpc;
-use tonic_prost::ProstCodec;
 
-use crate::request::{Scope, scoped};
+use crate::policies::{PolicyState, Published};
+use crate::request::MAX_MESSAGE_BYTES;
 
-pub(crate) fn router() -> Router {
-    let attach = |Extension(scope): Extension<Scope>, body: Body| async move {
-        let accepted = inbound::accept(scope, body).await;
-        accepted.map_or_else(Status::into_http, outbound::Outbound::into_response)
-    };
-    let list = |request: Request| async move {
-        let service = tower::service_fn(async |request| {
-            let (scope, request) = scoped(request)?;
-            Ok(tonic::Response::new(list(&scope.namespace, &request)))
+/// At the least gap this many agents send 50,000 reports a second, the most that a server asks for.
+const AGENTS_AT_LEAST_GAP: usize = 500;
+
+/// What an agent has yet to be sent.
+pub(crate) enum Update {
+    /// A message, and perhaps a revision to add, with the number of the one that the agent holds.
+    Message(Box<ServerMessage>, Option<(Arc<Published>, Option<u64>)>),
+    Instances(News),
+}
+
+#[derive(Default)]
+pub(crate) struct AgentSessions {
+    namespace: Arc<str>,
+
+    pub(crate) refusing: Refusing,
+    sessions: HashMap<AgentId, Session>,
+    /// By their keys in the list of agents.
+    ordered: BTreeMap<String, AgentId>,
+    by_process: HashMap<u64, AgentId>,
+    last_id: u64,
+    gap: Duration,
+    servers: Arc<[String]>,
+    /// Streams to wake once the namespace's lock is released.
+    wakers: Vec<Waker>,
+}
+
+struct Session {
+    info: AgentInfo,
+    /// The policy keys that it is too old to obey.
+    unknown_keys: Vec<&'static str>,
+    /// What it holds from another store, and keeps for as long as this one has no revision.
+    kept: Option<Box<Position>>,
+    process_id: u64,
+    connection: u64,
+    /// Dropping it tells the stream that it was replaced.
+    _current: oneshot::Sender<()>,
+    /// Present while the stream waits for a change.
+    waker: Option<Waker>,
+    /// The last revision sent, and what became of it.
+    sent: u64,
+    ack: AckState,
+    stale: Stale,
+}
+
+/// What has changed since an agent's last update.
+#[derive(Default)]
+struct Stale {
+    verdicts: HashSet<Arc<str>>,
+    forces: bool,
+    gap: bool,
+    servers: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum AckState {
+    /// No other revision is sent meanwhile, since a diff against a refused one would be wrong.
+    Awaited,
+    Accepted,
+    Refused,
+}
+
+impl AgentSessions {
+    pub(crate) fn new(namespace: Arc<str>) -> Self {
+        Self { namespace, gap: MIN_REPORT_GAP, ..Self::default() }
+    }
+
+    pub(crate) fn contains(&self, id: AgentId) -> bool {
+        self.sessions.contains_key(&id)
+    }
+
+    pub(crate) fn wake(&mut self, id: AgentId) {
+        self.wakers.extend(self.sessions.get_mut(&id).and_then(|session| session.waker.take()));
+    }
+
+    /// The agents in the order of their list, each with its key there.
+    fn after(
+        &self,
+        key: Bound<&str>,
+    ) -> impl Iterator<Item = (&String, AgentId, &Session)> + use<'_> {
+        let keys = self.ordered.range::<str, _>((key, Bound::Unbounded));
+        keys.filter_map(|(key, id)| Some((key, *id, self.sessions.get(id)?)))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.sessions.is_empty()
+    }
+
+    pub(crate) fn take_wakers(&mut self) -> Vec<Waker> {
+        std::mem::take(&mut self.wakers)
+    }
+
+    pub(crate) fn policies_changed(&mut self) {
+        self.mark_all(|_| {});
+    }
+
+    pub(crate) fn forces_changed(&mut self) {
+        self.mark_all(|session| session.stale.forces = true);
+    }
+
+    pub(crate) fn verdict_changed(&mut self, agent: AgentId, resource: &Arc<str>) {
+        if let Some(session) = self.sessions.get_mut(&agent) {
+            session.stale.verdicts.insert(Arc::clone(resource));
+            self.wakers.extend(session.waker.take());
+        }
+    }
+
+    /// Sets the gap between reports from the number of agents on the whole server.
+    pub(crate) fn follow_load(&mut self, agents: usize) {
+        let gap = report_gap(self.gap, agents);
+        if std::mem::replace(&mut self.gap, gap) != gap {
+            self.mark_all(|session| session.stale.gap = true);
+        }
+    }
+
+    pub(crate) fn follow_servers(&mut self, servers: &Arc<[String]>) {
+        if self.servers != *servers {
+            self.servers = Arc::clone(servers);
+            self.mark_all(|session| session.stale.servers = true);
+        }
+    }
+
+    fn mark_all(&mut self, mark: impl Fn(&mut Session)) {
+        for session in self.sessions.values_mut() {
+            mark(session);
+            self.wakers.extend(session.waker.take());
+        }
+    }
+
+    /// The stream of the same process that this hello replaces. Fails if that one is the newer.
+    pub(crate) fn replaced_by(&self, hello: &Hello) -> Result<Option<AgentId>, Status> {
+        let other = self.by_process.get(&hello.process_id).copied();
+        match other.and_then(|id| self.sessions.get(&id)) {
+            Some(session) if session.connection > hello.connection => Err(replaced()),
+            _ => Ok(other),
+        }
+    }
+
+    /// Adds an agent and returns its snapshot, unless it holds a later state than this server's.
+    pub(crate) fn connect(
+        &mut self,
+        hello: &Hello,
+        current: oneshot::Sender<()>,
+        policies: &PolicyState,
+        fleet: &mut Fleet,
+        now: Time,
+    ) -> Result<(AgentId, Update), Status> {
+        let mut info = AgentInfo {
+            service: hello.service.clone(),
+            instance: hello.instance.clone(),
+            version: hello.version.clone(),
+            ..AgentInfo::default()
+        };
+        let (held, position) = (hello.held.clone().map(Position::from), policies.position());
+        let response = held
+            .as_ref()
+            .map_or(Response::Follow, |held| policies.timeline.response(held, &position));
+        let refusing_key = list_key(Response::Refuse, &info, hello.process_id);
+        if let Some(held) = held.as_ref().filter(|_| response == Response::Refuse) {
+            let why = refusal_reason(held, &position);
+            if self.refusing.add(refusing_key, info, held.clone(), now) {
+                let (namespace, Hello { service, instance, .. }) = (&*self.namespace, hello);
+                tracing::warn!(namespace, service, instance, why, "an agent refuses this server");
+            }
+            return Err(Status::failed_precondition(format!("{why}; see `fuseboard status`")));
+        }
+        self.refusing.remove(&refusing_key);
+        let welcome = Welcome {
+            replaced: held.as_ref().is_some_and(|held| held.changed_at < policies.timeline.start()),
+            store_id: position.store_id,
+            epoch: position.epoch,
+        };
+
+        self.last_id += 1;
+        let id = AgentId(self.last_id);
+        fleet.connect(id, &hello.service, &hello.instance, now);
+        hello.resources.iter().for_each(|resource| fleet.name(id, resource, now));
+
+        info.connected_at = Some(SystemTime::now().into());
+        self.ordered.insert(list_key(Response::Follow, &info, id.0), id);
+        let session = Session {
+            info,
+            unknown_keys: keys::unknown_to(&hello.capabilities),
+            kept: held.filter(|_| response == Response::Keep).map(Box::new),
+            process_id: hello.process_id,
+            connection: hello.connection,
+            _current: current,
+            waker: None,
+            sent: policies.revision().number(),
+            ack: AckState::Awaited,
+            stale: Stale::default(),
+        };
+        self.sessions.insert(id, session);
+        // Clients that leave the id out are not one process.
+        self.by_process.extend((hello.process_id != 0).then_some((hello.process_id, id)));
+
+        let verdicts = fleet.snapshot(id, now).into_iter();
+        let message = ServerMessage {
+            welcome: Some(welcome),
+            changed_at: position.changed_at,
+            forces: Some(v1::ForceList::new(policies.forces.forces(), now)),
+            verdicts: verdicts.map(|(name, it)| v1::Verdict::new(name.to_string(), it)).collect(),
+            report_gap: Some(duration(self.gap)),
+            servers: self.servers.to_vec(),
+            ..ServerMessage::default()
+        };
+        Ok((id, Update::Message(Box::new(message), Some((Arc::clone(&policies.published), None)))))
+    }
+
+    pub(crate) fn disconnect(&mut self, id: AgentId, fleet: &mut Fleet, now: Time) {
+        if let Some(session) = self.sessions.remove(&id) {
+            self.by_process.remove(&session.process_id);
+            self.ordered.remove(&list_key(Response::Follow, &session.info, id.0));
+            fleet.disconnect(id, now);
+        }
+    }
+
+    /// Takes an agent's answer to the revision that it was last sent.
+    pub(crate) fn acknowledge(&mut self, id: AgentId, Ack { revision, refusal }: Ack, latest: u64) {
+        let awaited = |it: &&mut Session| it.ack == AckState::Awaited && it.sent == revision;
+        let Some(session) = self.sessions.get_mut(&id).filter(awaited) else { return };
+        if refusal.is_empty() {
+            (session.ack, session.info.revision, session.info.refused) =
+                (AckState::Accepted, revision, None);
+        } else {
+            let refusal = refusal[..refusal.floor_char_boundary(MAX_MESSAGE_BYTES)]
+                .replace(|c| !name::is_printable(c), " ");
+            let AgentInfo { service, instance, .. } = &session.info;
+            let namespace = &*self.namespace;
+            tracing::warn!(namespace, service, instance, revision, refusal, "revision refused");
+            (session.ack, session.info.refused) =
+                (AckState::Refused, Some(Ack { revision, refusal }));
+        }
+        // A later revision was held back while this one was unanswered.
+        if revision != latest {
+            self.wakers.extend(session.waker.take());
+        }
+    }
+
+    /// All that the agent has yet to be sent. If that is nothing, `waker` is woken when it changes.
+    pub(crate) fn poll_update(
+        &mut self,
+        id: AgentId,
+        registry: Option<RegistryUpdate>,
+        policies: &PolicyState,
+        fleet: &mut Fleet,
+        waker: &Waker,
+        now: Time,
+    ) -> Poll<Update> {
+        let Some(session) = self.sessions.get_mut(&id) else { return Poll::Pending };
+        let latest = policies.revision().number();
+        let revision = (session.ack != AckState::Awaited && session.sent != latest).then(|| {
+            let held = (session.ack == AckState::Accepted).then_some(session.sent);
+            (session.sent, session.ack) = (latest, AckState::Awaited);
+            (Arc::clone(&policies.published), held)
         });
-        Grpc::new(ProstCodec::default()).unary(service, request).await
+        let stale = std::mem::take(&mut session.stale);
+        let verdicts = stale.verdicts.into_iter().map(|name| {
+            let verdict = v1::Verdict::new(name.to_string(), fleet.verdict(id, &name, now));
+            verdict.with_shares(fleet.shares(id, &name))
+        });
+        let changed = revision.is_some() || stale.forces;
+        let message = ServerMessage {
+            changed_at: if changed { policies.timeline.latest() } else { 0 },
+            forces: stale.forces.then(|| v1::ForceList::new(policies.forces.forces(), now)),
+            verdicts: verdicts.collect(),
+            report_gap: stale.gap.then(|| duration(self.gap)),
+            servers: if stale.servers { self.servers.to_vec() } else { Vec::new() },
+            registry,
+            ..ServerMessage::default()
+        };
+        if revision.is_some() || message != ServerMessage::default() {
+            return Poll::Ready(Update::Message(Box::new(message), revision));
+        }
+        session.waker = Some(waker.clone());
+        Poll::Pending
+    }
+}
+
+pub(crate) fn replaced() -> Status {
+    Status::aborted("this process has a newer stream")
+}
+
+/// An agent's sort key in the list. Those that refuse the server come first, and a tab sorts before
+/// all that a name can hold.
+fn list_key(response: Response, agent: &AgentInfo, number: u64) -> String {
+    let group = u8::from(response != Response::Refuse);
+    format!("{group}\t{}\t{}\t{number:020}", agent.service, agent.instance)
+}
+
+/// The gap between reports for a server with so many agents.
+///
+/// It follows the number of agents, because an outage makes them all report at once, so a
+/// measured rate would be known too late. Every agent is told of a change, so the gap moves in
+/// doublings, and falls only when the load is well below the step (hysteresis).
+fn report_gap(current: Duration, agents: usize) -> Duration {
+    let needed = |agents: usize| {
+        let steps = agents.div_ceil(AGENTS_AT_LEAST_GAP).next_power_of_two();
+        MIN_REPORT_GAP.saturating_mul(steps.try_into().unwrap_or(u32::MAX)).min(REPORT_TICK)
     };
-    Router::new()
-        .route("/fuseboard.v1.Agents/Attach", post(attach))
-        .route("/fuseboard.v1.Agents/List", post(list))
+    current.clamp(needed(agents), needed(agents + agents / 4))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gap_rises_with_the_agents_and_does_not_flap_at_a_step() {
+        let mut gap = Duration::ZERO;
+        let gaps = [0, 500, 501, 499, 400, 10_000, 1_000_000, 1].map(|agents| {
+            gap = report_gap(gap, agents);
+            gap.as_millis()
+        });
+        assert_eq!(gaps, [10, 10, 20, 20, 10, 320, 1_000, 10]);
+    }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fuseboard_core::name::DEFAULT_NAMESPACE;
+use fuseboard_proto::v1::Incident;
 use fuseboard_proto::v1::incident::Tally;
 use prost_types::Timestamp;
 use serde_json::{Value, json};
 
-use super::outbox::Notification;
 use super::receiver::Kind;
 use crate::store::stored::notice::Event;
 
@@ -23,6 +23,18 @@ const FIRES_FOR: Duration = Duration::from_hours(1);
 /// Longer than Alertmanager's default `group_wait`, before which it tells nobody.
 const TEST_FIRES_FOR: Duration = Duration::from_mins(2);
 const TEST: &str = "This is a test from Fuseboard. Alerts will arrive here.";
+
+/// The server's epoch and a count, so that the order outlives a restart.
+pub(super) type Id = (u64, u64);
+
+/// The start or the end of an incident.
+pub(super) struct Notification {
+    pub(super) id: Id,
+    pub(super) namespace: String,
+    pub(super) event: Event,
+    pub(super) at: Timestamp,
+    pub(super) incident: Incident,
+}
 
 impl Event {
     pub(super) fn as_str(self) -> &'static str {
@@ -203,7 +215,6 @@ fn date(at: Timestamp) -> SystemTime {
 
 #[cfg(test)]
 mod tests {
-    use fuseboard_proto::v1::Incident;
 
     use super::*;
 

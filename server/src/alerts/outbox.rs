@@ -1,4 +1,4 @@
-//! What each receiver has yet to take, and what the store has yet to hear. Nothing here waits.
+//! The notifications that wait for each receiver, and those that are not yet stored.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -11,8 +11,11 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
+use tonic::Status;
 
 use super::Receiver;
+use super::message::{self, Id, Notification};
+use super::receiver::Failure;
 use crate::store::stored::{self, notice::Event};
 use crate::store::{Op, Store, StoreError, decode, records};
 
@@ -23,24 +26,12 @@ const MAX_PENDING: usize = 20_000;
 const REPEAT_ENDS_FOR: Duration = Duration::from_mins(15);
 const MAX_REPEATED_ENDS: usize = 1_000;
 
-/// The server's epoch and a count, so that the order outlives a restart.
-pub(super) type Id = (u64, u64);
-
-/// The start or the end of an incident.
-pub(super) struct Notification {
-    pub(super) id: Id,
-    pub(super) namespace: String,
-    pub(super) event: Event,
-    pub(super) at: prost_types::Timestamp,
-    pub(super) incident: v1::Incident,
-}
-
 pub(crate) struct Outbox {
     namespace: String,
     pub(super) receivers: watch::Receiver<BTreeMap<String, Receiver>>,
-    /// Tells the couriers that there may be something to send.
+    /// Tells the sender that there may be something to send.
     pub(super) ready: watch::Sender<()>,
-    /// Tells the couriers that there is something to store.
+    /// Tells the sender that there is something to store.
     pub(super) changed: Notify,
     state: Mutex<State>,
 }
@@ -48,7 +39,7 @@ pub(crate) struct Outbox {
 #[derive(Default)]
 struct State {
     latest: Id,
-    /// Notification up to here has been through the store, and may be sent.
+    /// Notifications up to here have been through the store, and may be sent.
     released: Id,
     queues: BTreeMap<String, Queue>,
     unsaved: BTreeMap<Record, Op>,
@@ -88,6 +79,15 @@ impl Outbox {
         }
     }
 
+    /// Posts a test message to a receiver, at once.
+    pub(crate) async fn send_test(&self, name: &str) -> Result<(), Status> {
+        let receiver = self.receiver(name).map_err(Status::not_found)?;
+        let posted = receiver.post(&message::test(receiver.kind, &self.namespace)).await;
+        posted.map_err(|Failure { why, .. }| {
+            Status::failed_precondition(format!("`{name}` did not take the message: {why}"))
+        })
+    }
+
     /// Refuses a rule that names a receiver which this server lacks.
     pub(crate) fn check(&self, name: &str, rule: &AlertRule) -> Result<(), PolicyError> {
         let found = rule.notify.iter().try_for_each(|receiver| self.receiver(receiver).map(drop));
@@ -106,7 +106,7 @@ impl Outbox {
         })
     }
 
-    /// Takes up what earlier servers left. That of a receiver which is gone waits for its return.
+    /// Loads what earlier servers left unsent. Those for a removed receiver await its return.
     pub(crate) async fn load(&self, store: &dyn Store) -> Result<(), StoreError> {
         for (key, notice) in records::load::<stored::Notice>(store).await? {
             let news = Notification {
@@ -124,13 +124,13 @@ impl Outbox {
             queue.pending.insert(news.id, Arc::new(news));
         }
         for incident in records::load::<v1::Incident>(store).await?.into_values() {
-            let news = self.news(Id::default(), Event::Firing, &incident);
+            let news = self.notification(Id::default(), Event::Firing, &incident);
             self.state.lock().firing.insert(record_name(&incident), news);
         }
         Ok(())
     }
 
-    fn news(&self, id: Id, event: Event, incident: &v1::Incident) -> Arc<Notification> {
+    fn notification(&self, id: Id, event: Event, incident: &v1::Incident) -> Arc<Notification> {
         let (namespace, at) = (self.namespace.clone(), SystemTime::now().into());
         Arc::new(Notification { id, namespace, event, at, incident: incident.clone() })
     }
@@ -143,7 +143,9 @@ impl Outbox {
         let lasts = matches!(step, Step::Started | Step::Grew);
         let op = records::set(&name, lasts.then_some(incident));
         if lasts {
-            state.firing.insert(name.clone(), self.news(Id::default(), Event::Firing, incident));
+            state
+                .firing
+                .insert(name.clone(), self.notification(Id::default(), Event::Firing, incident));
         } else {
             state.firing.remove(&name);
         }
@@ -157,7 +159,7 @@ impl Outbox {
         };
         tracing::info!(namespace, rule, resource, errors, "alert {}", event.as_str());
         state.latest.1 = state.latest.1.wrapping_add(1);
-        let news = self.news(state.latest, event, incident);
+        let news = self.notification(state.latest, event, incident);
         if !lasts {
             state.ended.push_back((Instant::now(), Arc::clone(&news)));
             if state.ended.len() > MAX_REPEATED_ENDS {
@@ -210,7 +212,7 @@ impl Outbox {
         alike.take(most).cloned().collect()
     }
 
-    /// How every incident stands that this receiver has been told of, and that lasts or has just ended.
+    /// The current state of each firing or recently ended incident that this receiver was told of.
     pub(super) fn repeats(&self, receiver: &str) -> Vec<Arc<Notification>> {
         let state = self.state.lock();
         let recent = state.ended.iter().rev().filter(|(at, _)| at.elapsed() < REPEAT_ENDS_FOR);

@@ -16,7 +16,15 @@ use reqwest::{Client, Response, StatusCode, Url, redirect};
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
 const ALERTMANAGER_PATH: &str = "/api/v2/alerts";
 
-/// A place that alerts are posted to.
+/// A place that alerts are posted to. Alert rules name it in `notify`.
+///
+/// ```
+/// use fuseboard::{Options, Receiver};
+///
+/// let pager = Receiver::webhook("https://pager.example/hook")?.header("X-Api-Key", "secret")?;
+/// let options = Options::new("data").receiver("pager", pager);
+/// # Ok::<(), fuseboard::ReceiverError>(())
+/// ```
 #[derive(Clone)]
 pub struct Receiver {
     pub(super) kind: Kind,
@@ -127,10 +135,10 @@ impl Receiver {
         }
         // A secret that is being rotated is refused until the reload that brings the new one.
         let stale_secret = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-        let passes = status.is_server_error()
+        let retryable = status.is_server_error()
             || stale_secret
             || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
-        let retry_after = passes.then(|| retry_after(&response).unwrap_or_default());
+        let retry_after = retryable.then(|| retry_after(&response).unwrap_or_default());
         let code = self.error_code(response).await.map(|code| format!(" ({code})"));
         Err(Failure {
             why: format!("it answered {status}{}", code.unwrap_or_default()),

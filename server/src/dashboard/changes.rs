@@ -9,8 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Answer, Api};
-use crate::registry::RegistryService;
-use crate::states::StatesService;
+use crate::grpc::{RegistryService, StatesService};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -52,9 +51,8 @@ pub(super) async fn force(api: Api, Json(force): Json<Force>) -> Answer {
 
 pub(super) async fn reset(api: Api, Json(change): Json<Change>) -> Answer {
     let Change { resource, who, message } = change;
-    StatesService::new()
-        .reset(api.request(ResetRequest { resource, who, message, ..Default::default() }))
-        .await?;
+    let request = ResetRequest { resource, who, message, ..Default::default() };
+    StatesService::new().reset(api.request(request)).await?;
     Ok(Json(json!({})))
 }
 
@@ -83,14 +81,8 @@ pub(super) async fn set_override(api: Api, Json(query): Json<Override>) -> Answe
         Overridden::Down => InstanceStatus::Down,
         Overridden::Up => InstanceStatus::Up,
     });
-    let request = SetOverrideRequest {
-        service,
-        id,
-        change: Some(status.into()),
-        who,
-        message,
-        ..Default::default()
-    };
+    let change = Some(status.into());
+    let request = SetOverrideRequest { service, id, change, who, message, ..Default::default() };
     RegistryService::new().set_override(api.request(request)).await?;
     Ok(Json(json!({})))
 }

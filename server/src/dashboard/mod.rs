@@ -3,13 +3,10 @@
 //! Each change is a call of a gRPC service, so the page can do nothing that the API
 //! cannot. The JSON is the page's own, and no contract.
 
-mod agents;
-mod alerts;
-mod assets;
 mod changes;
-mod instances;
+
 mod listing;
-mod resource;
+mod lists;
 mod resources;
 mod view;
 
@@ -17,15 +14,16 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::middleware::map_response;
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use http::header;
 use tonic::Status;
 
 use crate::access::Caller;
+use crate::grpc::{self, Scope};
 use crate::namespace::Directory;
-use crate::request::{self, Scope};
+use crate::request;
 
 /// Nothing from elsewhere, nothing inline, no string parsed as markup, and no frame around it.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -37,14 +35,14 @@ type Api = Extension<Scope>;
 type Answer = Result<Json<serde_json::Value>, Refusal>;
 
 pub(crate) fn router(directory: Arc<Directory>) -> Router {
-    assets::router()
+    assets()
         .route("/api/namespaces", get(namespaces))
         .route("/api/warnings", get(warnings))
         .route("/api/resources", get(resources::list))
-        .route("/api/resource", get(resource::explain))
-        .route("/api/agents", get(agents::list))
-        .route("/api/alerts", get(alerts::list))
-        .route("/api/instances", get(instances::list))
+        .route("/api/resource", get(resources::explain))
+        .route("/api/agents", get(lists::agents))
+        .route("/api/alerts", get(lists::alerts))
+        .route("/api/instances", get(lists::instances))
         .route("/api/override", post(changes::set_override))
         .route("/api/force", post(changes::force))
         .route("/api/reset", post(changes::reset))
@@ -52,12 +50,35 @@ pub(crate) fn router(directory: Arc<Directory>) -> Router {
         .with_state(directory)
 }
 
+macro_rules! files {
+    ($($kind:literal: $($name:literal),+;)+) => {
+        [$($((concat!("/assets/", $name), $kind, include_str!(concat!("web/", $name)))),+),+]
+    };
+}
+
+/// The page's files, built into the binary as they are written.
+fn assets<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    let files = files! {
+        "image/svg+xml": "icon.svg";
+        "text/css": "frame.css", "parts.css";
+        "text/javascript":
+            "api.js", "chart.js", "confirm.js", "dom.js", "format.js", "keys.js", "main.js",
+            "parts.js", "route.js",
+            "pages/agents.js", "pages/alerts.js", "pages/instances.js",
+            "pages/resource.js", "pages/resources.js";
+    };
+    let index = Router::new().route("/", get(Html(include_str!("web/index.html"))));
+    files.into_iter().fold(index, |router, (path, kind, text)| {
+        router.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
+    })
+}
+
 async fn namespaces(directory: State<Arc<Directory>>, caller: Extension<Arc<Caller>>) -> Answer {
     Ok(Json(directory.names().await?.into_iter().filter(|name| caller.may_enter(name)).collect()))
 }
 
 async fn warnings(directory: State<Arc<Directory>>, api: Api) -> Answer {
-    Ok(Json(crate::states::warnings(&*directory.coordinator, &api.namespace).into()))
+    Ok(Json(grpc::warnings(&*directory.coordinator, &api.namespace).into()))
 }
 
 async fn add_security_headers(response: Response) -> impl IntoResponse {

@@ -1,15 +1,21 @@
-//! The list of resources, worst first.
+//! The list of resources, worst first, and one resource's explanation, trend and latest events.
 
 use axum::Json;
 use axum::extract::Query;
+use fuseboard_core::State;
 use fuseboard_core::fleet::Concern;
+use fuseboard_core::policy::Policy;
 use fuseboard_proto::v1::states_server::States;
-use fuseboard_proto::v1::{ListStatesRequest, TrendsRequest};
-use serde_json::json;
+use fuseboard_proto::v1::{self, EventsRequest, ExplainRequest, ListStatesRequest, TrendsRequest};
+use serde_json::{Value, json};
+use tonic::Status;
 
 use super::listing::{ListQuery, ROWS, all_pages};
 use super::{Answer, Api, view};
-use crate::states::StatesService;
+use crate::grpc::StatesService;
+
+const EVENTS: u32 = 12;
+const CALLERS: usize = 12;
 
 pub(super) async fn list(api: Api, query: Query<ListQuery>) -> Answer {
     let (states, api) = (&StatesService::new(), &api);
@@ -29,7 +35,7 @@ pub(super) async fn list(api: Api, query: Query<ListQuery>) -> Answer {
     let request = TrendsRequest { resources, ..Default::default() };
     let mut trends = states.trends(api.request(request)).await?.into_inner().trends.into_iter();
     let list = shown.map(|(_, status)| view::resource(&status, &trends.next().unwrap_or_default()));
-    let health = api.namespace.with_state(|state, _| state.registry.health());
+    let health = api.namespace.with_state(|state, _| state.registry.table.health());
     Ok(Json(json!({
         "list": list,
         "not_closed": not_closed,
@@ -37,4 +43,70 @@ pub(super) async fn list(api: Api, query: Query<ListQuery>) -> Answer {
         "revision": revision,
         "preservation": view::preservation(health),
     })))
+}
+
+pub(super) async fn explain(api: Api, query: Query<ListQuery>) -> Answer {
+    let (states, name) = (StatesService::new(), || query.name.clone());
+    let request = ExplainRequest { resource: name(), ..Default::default() };
+    let explained = states.explain(api.request(request)).await?.into_inner();
+    let request = TrendsRequest { resources: vec![name()], ..Default::default() };
+    let trend = states.trends(api.request(request)).await?.into_inner().trends.pop();
+    let request = EventsRequest { resource: name(), page_size: EVENTS, ..Default::default() };
+    let events = states.events(api.request(request)).await?.into_inner().events;
+    Ok(Json(json!({
+        "status": view::resource(&explained.status.unwrap_or_default(), &trend.unwrap_or_default()),
+        "reasons": explained.reasons,
+        "callers": query.page(explained.callers, CALLERS, |c| c.instance.clone()).map(caller),
+        "services": explained.services.iter().map(service).collect::<Value>(),
+        "policy": explained.policy.map(yaml).transpose().map_err(|e| Status::internal(e.to_string()))?,
+        "revision": explained.revision,
+        "events": events.iter().map(event).collect::<Value>(),
+    })))
+}
+
+fn yaml(policy: v1::Policy) -> anyhow::Result<String> {
+    Ok(serde_saphyr::to_string(&Policy::try_from(policy)?)?)
+}
+
+fn counts(counts: Option<v1::Counts>) -> Value {
+    let v1::Counts { calls, failures, slow } = counts.unwrap_or_default();
+    json!({"calls": calls, "failures": failures, "slow": slow})
+}
+
+fn caller(caller: v1::CallerInfo) -> Value {
+    json!({
+        "service": caller.service,
+        "instance": caller.instance,
+        "state": State::from(caller.local_state()),
+        "suffering": caller.suffering,
+        "votes": caller.votes,
+        "window": counts(caller.window),
+    })
+}
+
+fn service(traffic: &v1::ServiceTraffic) -> Value {
+    json!({
+        "service": traffic.service,
+        "callers": traffic.callers,
+        "successes": traffic.successes,
+        "failures": traffic.failures,
+        "refused": traffic.refused,
+        "shadowed": traffic.shadowed,
+    })
+}
+
+fn event(event: &v1::StateEvent) -> Value {
+    json!({
+        "resource": event.resource,
+        "at": event.at.unwrap_or_default().seconds,
+        "state": State::from(event.state()),
+        "cause": event.cause().as_str_name(),
+        "trip": event.evidence.map(|trip| json!({
+            "callers": trip.callers,
+            "suffering": trip.suffering,
+            "window": counts(trip.window),
+        })),
+        "who": event.who,
+        "message": event.message,
+    })
 }

@@ -86,14 +86,14 @@ impl Cache {
         view: View,
         encoding: Encoding,
     ) -> Result<Option<Arc<Bytes>>, Status> {
-        let wanted = namespace.with_state(|state, _| state.registry.version());
+        let wanted = namespace.with_state(|state, _| state.registry.table.version());
         let name = (Arc::clone(&namespace.name), view, encoding);
         let mut latest = self.slot(&name).lock_owned().await;
         if let Some(last) = latest.as_ref().filter(|it| it.from.as_ptr() == &raw const *namespace) {
             if (last.version >= wanted && last.at.elapsed() < MAX_AGE) || last.must_be_shared() {
                 return Ok(last.document.clone());
             }
-            // This rest holds a list that never stops changing to half of a core.
+            // Waiting as long as the last rendering took limits a busy list to half of a core.
             sleep_until(last.at + last.took).await;
         }
         let permit = Arc::clone(&self.renderers).acquire_owned().await;
@@ -104,7 +104,7 @@ impl Cache {
             let snapshot = Snapshot::take(&namespace, &name.1);
             let (from, version) = (Arc::downgrade(&namespace), snapshot.version);
             let document = render(snapshot, &name.1, encoding)?;
-            cache.weigh(&name, document.as_ref().map_or(0, Bytes::len));
+            cache.set_size(&name, document.as_ref().map_or(0, Bytes::len));
             let document = document.map(Arc::new);
             let earlier = latest.as_ref().map(Rendered::held).unwrap_or_default();
             let (at, took) = (Instant::now(), began.elapsed());
@@ -127,7 +127,7 @@ impl Cache {
         latest
     }
 
-    fn weigh(&self, name: &Name, bytes: usize) {
+    fn set_size(&self, name: &Name, bytes: usize) {
         let mut slots = self.slots.lock();
         if let Some(slot) = slots.get_mut(name) {
             slot.bytes = bytes;
@@ -190,8 +190,8 @@ mod tests {
         }
         let kept = |n| cache.slots.lock().contains_key(&name(n));
         assert!(kept(0) && !kept(1) && kept(2) && kept(MAX_LISTS));
-        cache.weigh(&name(2), MAX_BYTES);
-        cache.weigh(&name(0), 1);
+        cache.set_size(&name(2), MAX_BYTES);
+        cache.set_size(&name(0), 1);
         assert!(kept(0) && !kept(2) && kept(3));
     }
 }

@@ -11,18 +11,19 @@ use super::incoming::{Sent, timestamp};
 use super::record::{Record, ZONE, status_name, status_named};
 use super::{Refusal, path};
 use crate::Role;
+use crate::grpc::{Scope, set_override};
 use crate::namespace::{Namespace, WriteGuard};
-use crate::registry::{refusal, set_override};
-use crate::request::{Scope, store_failure};
+use crate::registry::refusal;
+use crate::request::store_failure;
 
 pub(super) fn register(scope: &Scope, sent: Sent) -> Result<(), Refusal> {
     let Sent { registration: mut new, dirty } = sent;
     scope.caller.check_service(new.key.service())?;
     scope.namespace.with_state(|state, now| {
-        if let (Some(old), Some(dirty)) = (state.registry.get(&new.key), dirty) {
+        if let (Some(old), Some(dirty)) = (state.registry.table.get(&new.key), dirty) {
             new = newest(&old.registration, new, dirty);
         }
-        state.registry.register(new, None, now).map_err(refusal)?;
+        state.registry.table.register(new, None, now).map_err(refusal)?;
         Ok(())
     })
 }
@@ -83,7 +84,8 @@ impl StatusCall {
 impl Target {
     pub(super) fn new(scope: &Scope, app: &str, id: &str) -> Result<Self, Refusal> {
         scope.caller.check_service(app)?;
-        let key = scope.namespace.with_state(|state, _| path::resolve(&state.registry, app, id));
+        let key =
+            scope.namespace.with_state(|state, _| path::resolve(&state.registry.table, app, id));
         Ok(Self { scope: scope.clone(), key })
     }
 
@@ -91,9 +93,9 @@ impl Target {
     pub(super) fn renew(&self, dirty: Option<&str>) -> Result<(), Refusal> {
         let dirty = timestamp(dirty)?;
         let renewed = self.scope.namespace.with_state(|state, now| {
-            let known = state.registry.get(&self.key);
+            let known = state.registry.table.get(&self.key);
             let known = known.filter(|it| it.registration.status != Status::Unknown);
-            known.cloned().filter(|_| state.registry.renew(&self.key, None, now))
+            known.cloned().filter(|_| state.registry.table.renew(&self.key, None, now))
         });
         let stored = last_dirty(&renewed.ok_or(Refusal::Unknown)?.registration);
         found(stored.is_none() || dirty <= stored)
@@ -101,7 +103,7 @@ impl Target {
 
     pub(super) fn cancel(&self) -> Result<(), Refusal> {
         let Self { scope, key } = self;
-        found(scope.namespace.with_state(|state, now| state.registry.cancel(key, None, now)))
+        found(scope.namespace.with_state(|state, now| state.registry.table.cancel(key, None, now)))
     }
 
     pub(super) fn add_metadata(&self, entries: &[(String, String)]) -> Result<(), Refusal> {
@@ -125,7 +127,7 @@ impl Target {
             (_, None, None) => StatusCaller::Anonymous,
         };
         let dirty = timestamp(dirty)?;
-        // In one turn, so that no override is set between the decision and the write.
+        // Under the write lock, so that no override is set between the decision and the write.
         let namespace = Arc::clone(&self.scope.namespace);
         let write = |namespace: Arc<Namespace>, guard| async move {
             let changed = self.write_status(&guard, call, caller, dirty).await;
@@ -146,7 +148,7 @@ impl Target {
         dirty: Option<u64>,
     ) -> Result<(), Refusal> {
         let Self { scope, key } = self;
-        let known = scope.namespace.with_state(|state, _| state.registry.known(key).cloned());
+        let known = scope.namespace.with_state(|state, _| state.registry.table.known(key).cloned());
         let instance = known.ok_or(Refusal::Unknown)?;
         let author = scope.author(ANONYMOUS, "")?;
         let write = |status| set_override(&scope.namespace, guard, key, status, author);
@@ -202,7 +204,8 @@ impl Target {
 
     fn amend(&self, amend: impl FnOnce(&mut Registration)) -> Result<(), Refusal> {
         let Self { scope, key } = self;
-        let known = scope.namespace.with_state(|state, now| state.registry.amend(key, amend, now));
+        let known =
+            scope.namespace.with_state(|state, now| state.registry.table.amend(key, amend, now));
         found(known.map_err(refusal)?)
     }
 }

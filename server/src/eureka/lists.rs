@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use fuseboard_core::registry::Instance;
+use fuseboard_core::registry::{Instance, Registry};
 
 use super::outgoing::{Application, Document, Listed, hash_code};
 use super::path;
 use super::record::{Record, SECURE_VIP, VIP};
-use crate::namespace::{Namespace, NamespaceState};
+use crate::clock::Clock;
+use crate::namespace::Namespace;
 
 const VERSIONS_OF_AN_EPOCH: u64 = 1_000_000_000;
 const EPOCHS: u64 = 9_000_000;
@@ -33,7 +34,8 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub(super) fn take(namespace: &Arc<Namespace>, view: &View) -> Self {
         namespace.with_state(|state, _| {
-            let (registry, listed) = (&state.registry, |instance| listed(state, instance));
+            let registry = &state.registry.table;
+            let listed = |instance| listed(registry, namespace.context.clock, instance);
             let instances = match view {
                 View::Delta => registry.recent().map(listed).collect(),
                 View::App(service) => registry.instances(service, None).map(listed).collect(),
@@ -75,14 +77,14 @@ fn versions_delta(epoch: u64, version: u64) -> u64 {
 }
 
 /// The instance with this id in the application, or in any for `""`.
-pub(super) fn find(state: &NamespaceState, app: &str, id: &str) -> Option<Document> {
-    let instance = state.registry.get(&path::resolve(&state.registry, app, id))?;
-    Some(Document::Instance(listed(state, instance)))
+pub(super) fn find(registry: &Registry, clock: Clock, app: &str, id: &str) -> Option<Document> {
+    let instance = registry.get(&path::resolve(registry, app, id))?;
+    Some(Document::Instance(listed(registry, clock, instance)))
 }
 
-fn listed(state: &NamespaceState, instance: &Arc<Instance>) -> Listed {
-    let renewed_at = state.registry.renewed_at(instance.key()).unwrap_or(instance.changed_at);
-    Listed { instance: Arc::clone(instance), renewed_at, clock: state.clock }
+fn listed(registry: &Registry, clock: Clock, instance: &Arc<Instance>) -> Listed {
+    let renewed_at = registry.renewed_at(instance.key()).unwrap_or(instance.changed_at);
+    Listed { instance: Arc::clone(instance), renewed_at, clock }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Who lets a server hold a namespace: nobody but itself, or a cluster.
+//! Decides which server owns a namespace. A standalone server owns all, and a cluster divides them.
 
 use std::sync::Arc;
 
@@ -26,10 +26,10 @@ pub(crate) trait Coordinator: Send + Sync + 'static {
     /// `None` means that another server holds it.
     async fn claim(&self, namespace: &str) -> Result<Option<Ownership>, StoreError>;
 
-    /// Gives up the ownership of this epoch.
+    /// Gives up the ownership that began with this epoch.
     async fn release(&self, _namespace: &str, _epoch: u64) {}
 
-    /// Makes sure that later tasks have a higher epoch than any so far.
+    /// Makes sure that later owners have a higher epoch than any so far.
     async fn raise_epoch(&self) -> Result<(), StoreError> {
         Ok(())
     }
@@ -39,7 +39,7 @@ pub(crate) trait Coordinator: Send + Sync + 'static {
         StoreHealth::default()
     }
 
-    /// Lets go of the store, once every ownership has ended.
+    /// Lets go of the store, once every namespace is released.
     async fn close(&self);
 }
 

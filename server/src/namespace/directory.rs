@@ -1,5 +1,5 @@
 //! The namespaces that this server holds. Any request opens one, and one that holds nothing and is
-//! not in use is closed again. So is a read-only copy, which a coordinator gives when it can give no more.
+//! not in use is closed again. So is a read-only copy, which is served while etcd is full.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::{Coordinator, Namespace, NamespaceContext, ServerContext, load};
+use super::{Coordinator, Namespace, NamespaceContext, NamespaceState, ServerContext};
 use crate::alerts::AlertSender;
 use crate::store::Store;
 use crate::{StoreError, request};
@@ -45,7 +45,7 @@ impl Phase {
 }
 
 impl Directory {
-    /// The epoch of a ownership that only reads. Other servers may have one too, so it sends no alert.
+    /// The epoch of a read-only copy. Other servers may have one too, so it sends no alert.
     pub(crate) const READ_ONLY: u64 = 0;
 
     pub(crate) fn new(server: Arc<ServerContext>, coordinator: Arc<dyn Coordinator>) -> Arc<Self> {
@@ -84,7 +84,7 @@ impl Directory {
         drop(self.slot(name));
     }
 
-    /// Ends a namespace's ownership, and loads it again as soon as its writes are done.
+    /// Stops a namespace, and loads it again as soon as its writes are done.
     pub(crate) fn reload(&self, namespace: &Arc<Namespace>) {
         if let Some(slot) = self.slots.lock().get(&*namespace.name) {
             slot.send_modify(|phase| {
@@ -166,12 +166,15 @@ impl Directory {
         let loaded = async {
             let context =
                 Arc::new(NamespaceContext::new(Arc::clone(&self.server), name, ownership).await?);
-            let sender = AlertSender::load(Arc::clone(&context)).await?;
-            let (log, state) = load::read(&context, name, context.store()).await?;
+            context.outbox.load(context.store()).await?;
+            let name = name.into();
+            let (log, state) = NamespaceState::load(&context, &name, context.store()).await?;
             if epoch != Self::READ_ONLY {
-                context.writes.spawn(sender.run());
+                let (outbox, stopping) = (Arc::clone(&context.outbox), context.stopping.clone());
+                let store = context.store.clone();
+                context.writes.spawn(AlertSender { outbox, store, stopping }.run());
             }
-            Ok(Some(Namespace::start(&context, log, state)))
+            Ok(Some(Namespace::start(&context, name, log, state)))
         };
         let loaded = loaded.await;
         if loaded.is_err() {
@@ -180,7 +183,7 @@ impl Directory {
         loaded
     }
 
-    /// Serves what was loaded until its ownership ends, then frees its slot.
+    /// Serves what was loaded until it stops, then frees its slot.
     async fn hold(
         self: Arc<Self>,
         name: String,

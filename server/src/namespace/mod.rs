@@ -1,14 +1,12 @@
-//! A namespace at run time: its fleet, agents and watchers under one lock, and its writes in turn.
+//! A namespace at run time: its state under one lock, and its writes to the store, one at a time.
 //!
-//! The lock is never held across I/O. Every change goes through [`Namespace::with_state`], which passes
-//! on what the change caused before anybody else can look, so all see the same order.
+//! The lock is never held across I/O. Every change goes through [`Namespace::with_state`], which
+//! propagates its effects before it unlocks, so agents and watchers all see the same order.
 
 mod context;
 mod coordinator;
 mod directory;
-mod live;
-pub(crate) mod load;
-pub(crate) mod timeline;
+mod state;
 
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -18,8 +16,8 @@ pub(crate) use context::{NamespaceContext, ServerContext};
 pub(crate) use coordinator::{Coordinator, Ownership, Standalone};
 pub(crate) use directory::Directory;
 use fuseboard_core::Time;
-pub(crate) use live::NamespaceState;
 use parking_lot::Mutex;
+pub(crate) use state::NamespaceState;
 use tokio::sync::{Notify, OwnedMutexGuard};
 use tonic::Status;
 
@@ -32,7 +30,7 @@ use crate::{StoreError, registry};
 /// The longest that the ticker sleeps, which is how soon agents hear of a change in load.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// The sole right to write a namespace's records.
+/// Holds the lock on writing a namespace's records.
 pub(crate) type WriteGuard = OwnedMutexGuard<Log>;
 
 pub(crate) struct Namespace {
@@ -40,7 +38,7 @@ pub(crate) struct Namespace {
     pub(crate) context: Arc<NamespaceContext>,
     /// The same, under the name that `cluster` uses.
     pub(crate) host: Arc<NamespaceContext>,
-    state: Mutex<NamespaceState>,
+    state: Mutex<(NamespaceState, Schedule)>,
     log: Arc<tokio::sync::Mutex<Log>>,
     /// Held for the whole of a restore.
     pub(crate) restoring: tokio::sync::Mutex<()>,
@@ -48,13 +46,26 @@ pub(crate) struct Namespace {
     sooner: Arc<Notify>,
 }
 
+/// The background work that is already arranged.
+struct Schedule {
+    /// Whether a task is about to write the unsaved changes.
+    saving: bool,
+    /// When the ticker means to wake.
+    ticks_at: Time,
+}
+
 impl Namespace {
-    fn start(context: &Arc<NamespaceContext>, log: Log, state: NamespaceState) -> Arc<Self> {
+    fn start(
+        context: &Arc<NamespaceContext>,
+        name: Arc<str>,
+        log: Log,
+        state: NamespaceState,
+    ) -> Arc<Self> {
         let namespace = Arc::new(Self {
-            name: Arc::clone(&state.name),
+            name,
             context: Arc::clone(context),
             host: Arc::clone(context),
-            state: Mutex::new(state),
+            state: Mutex::new((state, Schedule { saving: false, ticks_at: Time::ZERO })),
             log: Arc::new(log.into()),
             restoring: Default::default(),
             sooner: Arc::default(),
@@ -66,17 +77,16 @@ impl Namespace {
 
     /// The latest revision.
     pub(crate) fn published(&self) -> Arc<Published> {
-        Arc::clone(&self.state.lock().published)
+        Arc::clone(&self.state.lock().0.policies.published)
     }
 
-    /// Whether forgetting it would lose nothing.
     fn is_vacant(&self) -> bool {
-        self.state.lock().is_vacant()
+        self.state.lock().0.is_vacant()
     }
 
     /// Whether it is more than a name that some request has looked at.
     fn is_in_use(&self) -> bool {
-        let state = self.state.lock();
+        let (state, _) = &*self.state.lock();
         self.context.store.is_listed() || !state.is_vacant() || !state.agents.is_empty()
     }
 
@@ -89,32 +99,32 @@ impl Namespace {
         self: &Arc<Self>,
         change: impl FnOnce(&mut NamespaceState, Time) -> T,
     ) -> T {
-        let mut state = self.state.lock();
-        let now = self.context.clock.now();
-        let result = change(&mut state, now);
+        let mut locked = self.state.lock();
+        let (state, schedule) = &mut *locked;
+        let result = change(state, self.context.clock.now());
         state.propagate(None);
         let mut wakers = state.agents.take_wakers();
-        wakers.extend(state.woken_feeds());
+        wakers.extend(state.registry.take_wakers());
         let due = state.next_tick();
-        if due < state.ticks_at {
-            state.ticks_at = due;
+        if due < schedule.ticks_at {
+            schedule.ticks_at = due;
             self.sooner.notify_one();
         }
-        let behind = !state.unsaved.is_empty()
-            || !state.events.is_saved()
-            || !state.registry.unsaved().is_empty();
-        let save = behind && !std::mem::replace(&mut state.saving, true);
-        drop(state);
+        let dirty = !state.breakers.unsaved.is_empty()
+            || !state.events.log.is_saved()
+            || !state.registry.table.unsaved().is_empty();
+        let save = dirty && !std::mem::replace(&mut schedule.saving, true);
+        drop(locked);
 
         wakers.into_iter().for_each(Waker::wake);
         if save {
-            self.context.writes.spawn(Arc::clone(self).save_behind());
+            self.context.writes.spawn(Arc::clone(self).save_in_background());
         }
         result
     }
 
-    /// Runs a write in its turn, and to its end even if the client hangs up. Stopped halfway, it
-    /// could leave on disk what memory lacks.
+    /// Runs a write under the write lock, and to its end even if the client hangs up. Stopped
+    /// halfway, it could leave on disk what memory lacks.
     pub(crate) async fn write<T, F>(
         self: Arc<Self>,
         write: impl FnOnce(Arc<Self>, WriteGuard) -> F,
@@ -131,56 +141,52 @@ impl Namespace {
     /// Stores which breakers have opened or closed, the events so far, and the changed instances.
     pub(crate) async fn save_states(&self, _: &WriteGuard) -> Result<(), StoreError> {
         let (unsaved, (events, stored), instances) = {
-            let mut state = self.state.lock();
-            state.saving = false;
-            let keys = std::mem::take(state.registry.unsaved()).into_iter();
+            let (state, schedule) = &mut *self.state.lock();
+            schedule.saving = false;
+            let keys = std::mem::take(state.registry.table.unsaved()).into_iter();
             let instances: Vec<_> =
-                keys.map(|key| (state.registry.known(&key).cloned(), key)).collect();
-            (std::mem::take(&mut state.unsaved), state.events.unsaved(), instances)
+                keys.map(|key| (state.registry.table.known(&key).cloned(), key)).collect();
+            (std::mem::take(&mut state.breakers.unsaved), state.events.log.unsaved(), instances)
         };
-        let mut ops = Vec::new();
-        for (name, record) in &unsaved {
-            ops.push(records::set(name, record.as_ref()));
-        }
+        let mut ops: Vec<_> =
+            unsaved.iter().map(|(name, it)| records::set(name, it.as_ref())).collect();
         ops.extend(events);
-        for (instance, key) in &instances {
-            ops.push(registry::stored::set(key, instance.as_deref(), self.context.clock));
-        }
+        let clock = self.context.clock;
+        ops.extend(instances.iter().map(|(it, key)| registry::record(key, it.as_deref(), clock)));
         let saved = self.context.store().write_all(ops).await;
-        let mut state = self.state.lock();
+        let (state, _) = &mut *self.state.lock();
         if saved.is_ok() {
-            state.events.saved(stored);
+            state.events.log.saved(stored);
         } else {
-            let newer = std::mem::replace(&mut state.unsaved, unsaved);
-            state.unsaved.extend(newer);
-            state.registry.unsaved().extend(instances.into_iter().map(|(_, key)| key));
+            let newer = std::mem::replace(&mut state.breakers.unsaved, unsaved);
+            state.breakers.unsaved.extend(newer);
+            state.registry.table.unsaved().extend(instances.into_iter().map(|(_, key)| key));
         }
         saved
     }
 
-    async fn save_behind(self: Arc<Self>) {
+    async fn save_in_background(self: Arc<Self>) {
         let guard = self.lock_writes().await;
         if let Err(error) = self.save_states(&guard).await {
             tracing::error!(namespace = &*self.name, %error, "breaker states and registrations are not stored");
-            // Or every report would try again. The ticker's next step after the pause does.
-            self.state.lock().saving = true;
+            // Pause, or every report would retry. The ticker's first step after the pause does.
+            self.state.lock().1.saving = true;
             drop(guard);
             self.context.stopping.run_until_cancelled(tokio::time::sleep(5 * LONGEST_SLEEP)).await;
-            self.state.lock().saving = false;
+            self.state.lock().1.saving = false;
         }
     }
 }
 
 async fn tick(namespace: Weak<Namespace>, sooner: Arc<Notify>) {
     while let Some(namespace) = namespace.upgrade() {
-        let wait = namespace.with_state(|state, now| {
-            state.tick(now);
-            state.refusing.expire(now);
-            state.agents.follow_load(namespace.context.server.agent_streams.taken());
-            state.agents.follow_servers(&namespace.context.server.servers.borrow());
-            state.ticks_at = state.next_tick().min(now + LONGEST_SLEEP);
-            state.ticks_at.since(now)
-        });
+        namespace.with_state(|state, now| state.tick(&namespace.name, now));
+        let wait = {
+            let (state, schedule) = &mut *namespace.state.lock();
+            let now = namespace.context.clock.now();
+            schedule.ticks_at = state.next_tick().min(now + LONGEST_SLEEP);
+            schedule.ticks_at.since(now)
+        };
         drop(namespace);
         tokio::select! {
             () = tokio::time::sleep(wait) => {}

@@ -1,154 +1,130 @@
-//! The `Policies` service. A write is planned by `core`, stored, and only then published.
+//! What operators have set in a namespace: the latest revision of its policies, and its forces.
+//!
+//! Each change is stored with the timeline, by which agents tell an older state from a newer.
 
-mod changes;
-mod get;
-mod history;
 mod published;
-mod write;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use fuseboard_core::policy::PolicyError;
-use fuseboard_core::revision::{DEFAULT_OWNER, Edit, Edits, Entry};
-use fuseboard_proto::v1;
-use fuseboard_proto::v1::policies_server::Policies;
-pub(crate) use published::Published;
-use tonic::{Request, Response, Status};
-use write::{Outcome, Write};
+use fuseboard_core::Time;
+use fuseboard_core::link::{Force, Forced, Forces, Position, Timeline};
+use fuseboard_core::revision::Revision;
+use prost_types::Timestamp;
+pub(crate) use published::{Published, entry};
+use tonic::Status;
 
-use crate::access::rules;
-use crate::request::{self, Scope, scoped};
+use crate::StoreError;
+use crate::clock::Clock;
+use crate::store::stored::{self, Meta};
+use crate::store::{Op, Store, decode};
 
-pub(crate) struct PoliciesService;
+const TIMELINE_KEY: &str = "timeline";
+/// Every agent gets all of a namespace's forces in one message.
+const MAX_FORCES: usize = 1_000;
 
-async fn write(scope: Scope, write: Write) -> Result<Outcome, Status> {
-    let Scope { namespace, .. } = scope;
-    if write.dry_run {
-        Ok(write::plan(&namespace, write).await?.0)
-    } else {
-        write::commit(namespace, write).await
-    }
+pub(crate) struct PolicyState {
+    pub(crate) published: Arc<Published>,
+    pub(crate) forces: ForceRecords,
+    pub(crate) timeline: Timeline,
+    meta: Meta,
 }
 
-#[tonic::async_trait]
-impl Policies for PoliciesService {
-    async fn apply(
-        &self,
-        request: Request<v1::ApplyRequest>,
-    ) -> Result<Response<v1::ApplyResponse>, Status> {
-        let (scope, request) = scoped(request)?;
-        if !request.dry_run {
-            scope.caller.check_role(rules::APPLY)?;
+impl PolicyState {
+    pub(crate) fn new(meta: Meta) -> Self {
+        let (published, forces, timeline) = Default::default();
+        Self { published, forces, timeline, meta }
+    }
+
+    pub(crate) fn revision(&self) -> &Revision {
+        &self.published.revision
+    }
+
+    /// The state that agents get from this server.
+    pub(crate) fn position(&self) -> Position {
+        Position {
+            store_id: self.meta.store_id.clone(),
+            epoch: self.meta.epoch,
+            revision: self.revision().number(),
+            forces: self.forces.forces().0.len() as u32,
+            changed_at: self.timeline.latest(),
         }
-        let owner = request::name_or("owner", &request.owner, DEFAULT_OWNER)?.into();
-        let author = scope.author(&request.who, &request.message)?;
-        let edit = Edit {
-            expected: request.expected_revision,
-            policies: edits("policies", request.policies, &owner)?,
-            alerts: edits("alerts", request.alerts, &owner)?,
-            owner,
-            take_over: request.take_over,
-            prune: request.prune,
-        };
-        let write = Write { edit, back_to: None, dry_run: request.dry_run, author };
-        Ok(Response::new(self::write(scope, write).await?.answer))
     }
 
-    async fn accept(
-        &self,
-        request: Request<v1::AcceptRequest>,
-    ) -> Result<Response<v1::AcceptResponse>, Status> {
-        let (scope, request) = scoped(request)?;
-        let author = scope.author(&request.who, &request.message)?;
-        let revision = write::accept(scope.namespace, author).await?;
-        Ok(Response::new(v1::AcceptResponse { revision }))
+    /// The timeline to store with the next change of policies or forces.
+    pub(crate) fn extended_timeline(&self) -> Timeline {
+        self.timeline.extended(unix_nanos(SystemTime::now()))
     }
 
-    async fn get(
-        &self,
-        request: Request<v1::GetRequest>,
-    ) -> Result<Response<v1::GetResponse>, Status> {
-        let (scope, request) = scoped(request)?;
-        let published = match request.revision {
-            Some(number) => history::read(&scope.namespace, number).await?,
-            None => scope.namespace.published(),
-        };
-        get::page(&published.revision, &request).map(Response::new)
+    /// The timeline to store with a state that every agent must take, even those that have
+    /// `seen` changes at these times.
+    pub(crate) fn restarted_timeline(&self, seen: impl Iterator<Item = u64>) -> Timeline {
+        Timeline::restarted(unix_nanos(SystemTime::now()), seen.chain([self.timeline.latest()]))
+    }
+}
+
+/// A namespace's forces, each with who set it and why. An expired one stays until the next is set.
+#[derive(Default)]
+pub(crate) struct ForceRecords {
+    forces: Forces,
+    records: BTreeMap<String, stored::Force>,
+}
+
+impl ForceRecords {
+    pub(crate) fn forces(&self) -> &Forces {
+        &self.forces
     }
 
-    async fn delete(
-        &self,
-        request: Request<v1::DeleteRequest>,
-    ) -> Result<Response<v1::DeleteResponse>, Status> {
-        let (scope, request) = scoped(request)?;
-        let name = request::name("name", &request.name)?.to_owned();
-        let author = scope.author(&request.who, &request.message)?;
-        let mut edit = blank_edit(&request.owner, request.take_over, request.expected_revision)?;
-        if request.alert {
-            edit.alerts.push((name, None));
-        } else {
-            edit.policies.push((name, None));
+    pub(crate) fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub(crate) fn record(&self, name: &str) -> Option<&stored::Force> {
+        self.records.get(name)
+    }
+
+    pub(crate) fn insert(&mut self, name: String, record: stored::Force, clock: Clock) {
+        let state = if record.disabled { Forced::Disabled } else { Forced::Open };
+        let until = record.until.map_or(Time::NEVER, |date| clock.moment(date));
+        self.forces.0.insert(name.clone(), Force { state, until });
+        self.records.insert(name, record);
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.forces.0.remove(name);
+        self.records.remove(name);
+    }
+
+    /// The other names whose forces have expired, or an error if `name` has no room even then.
+    pub(crate) fn make_room(&self, name: &str, now: Time) -> Result<Vec<String>, Status> {
+        let others = self.forces.0.iter().filter(|&(other, _)| other != name);
+        let (active, expired): (Vec<_>, Vec<_>) = others.partition(|(_, force)| now < force.until);
+        if active.len() >= MAX_FORCES {
+            return Err(Status::resource_exhausted(format!(
+                "a namespace holds at most {MAX_FORCES} forces; force a name above them instead"
+            )));
         }
-        let write = Write { edit, back_to: None, dry_run: false, author };
-        let revision = self::write(scope, write).await?.answer.revision;
-        Ok(Response::new(v1::DeleteResponse { revision }))
-    }
-
-    async fn history(
-        &self,
-        request: Request<v1::HistoryRequest>,
-    ) -> Result<Response<v1::HistoryResponse>, Status> {
-        let (scope, request) = scoped(request)?;
-        history::page(&scope.namespace, &request).await.map(Response::new)
-    }
-
-    async fn rollback(
-        &self,
-        request: Request<v1::RollbackRequest>,
-    ) -> Result<Response<v1::RollbackResponse>, Status> {
-        let (scope, request) = scoped(request)?;
-        if !request.dry_run {
-            scope.caller.check_role(rules::ROLL_BACK)?;
-        }
-        // Left out, it would read as 0 and delete all that the owner has.
-        let target =
-            request.revision.ok_or_else(|| Status::invalid_argument("revision: it is required"))?;
-        let write = Write {
-            edit: blank_edit(&request.owner, request.take_over, request.expected_revision)?,
-            author: scope.author(&request.who, &request.message)?,
-            back_to: Some(history::read(&scope.namespace, target).await?),
-            dry_run: request.dry_run,
-        };
-        let Outcome { answer, other_owners } = self::write(scope, write).await?;
-        Ok(Response::new(v1::RollbackResponse { result: Some(answer), other_owners }))
+        Ok(expired.into_iter().map(|(name, _)| name.clone()).collect())
     }
 }
 
-fn blank_edit(owner: &str, take_over: bool, expected: Option<u64>) -> Result<Edit, Status> {
-    let owner = request::name_or("owner", owner, DEFAULT_OWNER)?.into();
-    Ok(Edit { owner, take_over, expected, ..Edit::default() })
-}
-
-/// A policy or an alert rule from its wire form, whose size is what counts towards the limit.
-fn entry<W, T>(wire: W, owner: Arc<str>) -> Result<Entry<T>, PolicyError>
-where
-    W: prost::Message + TryInto<T, Error = PolicyError>,
-{
-    let bytes = wire.encoded_len();
-    Ok(Entry::new(wire.try_into()?, owner, bytes))
-}
-
-fn edits<W, T>(
-    section: &str,
-    wire: impl IntoIterator<Item = (String, W)>,
-    owner: &Arc<str>,
-) -> Result<Edits<T>, Status>
-where
-    W: prost::Message + TryInto<T, Error = PolicyError>,
-{
-    let read = |(name, wire): (String, W)| match entry(wire, Arc::clone(owner)) {
-        Ok(entry) => Ok((name, Some(entry))),
-        Err(error) => Err(write::refusal(error.within(&name).within(section).into())),
+/// A namespace without a stored timeline starts one at the latest of the `dates` of its changes.
+pub(crate) async fn load_timeline(
+    store: &dyn Store,
+    dates: Vec<Timestamp>,
+) -> Result<Timeline, StoreError> {
+    let Some(value) = store.get(TIMELINE_KEY).await? else {
+        let dates = dates.into_iter().filter_map(|date| SystemTime::try_from(date).ok());
+        return Ok(Timeline::new(dates.max().map(unix_nanos).into_iter().collect()));
     };
-    wire.into_iter().map(read).collect()
+    Ok(Timeline::new(decode::<stored::Timeline>(TIMELINE_KEY, value)?.changes))
+}
+
+pub(crate) fn timeline_record(timeline: &Timeline) -> Op {
+    Op::put(TIMELINE_KEY.to_owned(), &stored::Timeline { changes: timeline.changes().to_vec() })
+}
+
+fn unix_nanos(date: SystemTime) -> u64 {
+    date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }

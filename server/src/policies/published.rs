@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use fuseboard_core::policy::PolicyError;
 use fuseboard_core::policy::keys::KeyUses;
-use fuseboard_core::revision::{Entries, Revision};
+use fuseboard_core::revision::{Entries, Entry, Revision};
 use fuseboard_proto::v1;
 use parking_lot::Mutex;
 use prost::Message;
@@ -32,7 +32,7 @@ pub(crate) struct Published {
 }
 
 impl Published {
-    pub(super) fn new(revision: Revision) -> Self {
+    pub(crate) fn new(revision: Revision) -> Self {
         Self { revision, ..Self::default() }
     }
 
@@ -94,6 +94,15 @@ impl Published {
     }
 }
 
+/// A policy or an alert rule from its wire form, whose size is what counts towards the limit.
+pub(crate) fn entry<W, T>(wire: W, owner: Arc<str>) -> Result<Entry<T>, PolicyError>
+where
+    W: prost::Message + TryInto<T, Error = PolicyError>,
+{
+    let bytes = wire.encoded_len();
+    Ok(Entry::new(wire.try_into()?, owner, bytes))
+}
+
 fn read<W, T>(
     stored: Vec<content::Entry>,
     damaged: impl Fn(PolicyError) -> StoreError,
@@ -102,7 +111,7 @@ where
     W: Message + Default + TryInto<T, Error = PolicyError>,
 {
     let one = |content::Entry { name, owner, value }| {
-        let entry = super::entry(decode::<W>(&name, value)?, owner.into());
+        let entry = entry(decode::<W>(&name, value)?, owner.into());
         let entry = entry.map_err(|error| damaged(error.within(&name)))?;
         Ok((name, entry))
     };

@@ -1,4 +1,4 @@
-//! Keeps other sites' web pages away from a server that trusts whoever can reach its port.
+//! CSRF protection: keeps other sites' pages away from a server that trusts whoever can reach it.
 //!
 //! A page can send a request to any port, and by pointing its own name at 127.0.0.1 it can even
 //! be that port's origin. It cannot choose its `Origin` or `Host`, or speak HTTP/2 without TLS.
@@ -16,7 +16,7 @@ use crate::Options;
 const GRPC: &str = "application/grpc";
 
 /// The checks of `Origin` and `Content-Type`.
-pub(super) async fn admit(request: Request, next: Next) -> Response {
+pub(super) async fn check(request: Request, next: Next) -> Response {
     match refusal(&request) {
         Some(refusal) => refusal.into_response(),
         None => next.run(request).await,
@@ -67,7 +67,8 @@ fn refusal(request: &Request) -> Option<(StatusCode, &'static str)> {
     if request.headers().contains_key(header::ORIGIN) && !own_page {
         return Some((StatusCode::FORBIDDEN, "Origin: only the server's own pages may call it.\n"));
     }
-    // A form can post none of these, and a script must first ask for a leave that it never gets.
+    // A form can post none of these, and a cross-origin script needs a CORS preflight, which we
+    // never grant.
     let media_type = content_type.split(';').next().unwrap_or_default().trim();
     let is = |name| media_type.eq_ignore_ascii_case(name);
     let json = (for_dashboard || for_eureka) && is("application/json");

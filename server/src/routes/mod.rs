@@ -1,32 +1,23 @@
 //! Everything that the port answers.
 
+mod auth;
+mod body;
 mod csrf;
-mod cut;
-mod gate;
-mod naming;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use auth::Auth;
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state};
-use fuseboard_proto::v1::agents_server;
-use fuseboard_proto::v1::alerts_server::{self, AlertsServer};
-use fuseboard_proto::v1::backups_server::{self, BackupsServer};
-use fuseboard_proto::v1::policies_server::{self, PoliciesServer};
-use fuseboard_proto::v1::registry_server::{self, RegistryServer};
-use fuseboard_proto::v1::states_server::{self, StatesServer};
-pub(crate) use gate::Auth;
+use fuseboard_proto::v1::{
+    agents_server, alerts_server, backups_server, policies_server, registry_server, states_server,
+};
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::alerts::AlertsService;
-use crate::backup::BackupsService;
-use crate::policies::PoliciesService;
-use crate::registry::RegistryService;
-use crate::states::StatesService;
-use crate::{agents, dashboard, eureka, metrics};
+use crate::{dashboard, eureka, grpc, metrics};
 
 /// How soon health checks follow the store.
 const STORE_HEALTH_INTERVAL: Duration = Duration::from_millis(500);
@@ -42,9 +33,9 @@ const SERVICES: [&str; 7] = [
     states_server::SERVICE_NAME,
 ];
 
-pub(crate) async fn router(gate: Auth) -> Router {
+pub(crate) async fn router(auth: Auth) -> Router {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let (directory, cluster) = (Arc::clone(&gate.directory), gate.cluster.clone());
+    let (directory, cluster) = (Arc::clone(&auth.directory), auth.cluster.clone());
     let (stopping, coordinator) =
         (directory.server.stopping.clone(), Arc::clone(&directory.coordinator));
     let writable = move || coordinator.health().write_failure.is_none();
@@ -77,22 +68,15 @@ pub(crate) async fn router(gate: Auth) -> Router {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     // Anybody may ask, so nobody may send much.
-    Routes::new(health.max_decoding_message_size(1_024))
+    let routes = Routes::new(health.max_decoding_message_size(1_024))
         .add_service(reflection().build_v1().expect("the build made the descriptors"))
-        .add_service(reflection().build_v1alpha().expect("the build made the descriptors"))
-        .add_service(PoliciesServer::new(PoliciesService))
-        .add_service(StatesServer::new(StatesService::new()))
-        .add_service(AlertsServer::new(AlertsService))
-        .add_service(RegistryServer::new(RegistryService::new()))
-        .add_service(BackupsServer::new(BackupsService(Arc::clone(&directory))))
-        .into_axum_router()
-        .layer(axum::Extension(Arc::clone(&directory.coordinator)))
-        .merge(agents::router())
+        .add_service(reflection().build_v1alpha().expect("the build made the descriptors"));
+    grpc::router(routes, &directory)
         .merge(dashboard::router(Arc::clone(&directory)))
         .merge(eureka::router())
         .merge(metrics::router(directory))
-        .layer(from_fn_with_state(Arc::new(gate), gate::guard))
-        .layer(from_fn(csrf::admit))
+        .layer(from_fn_with_state(Arc::new(auth), auth::check))
+        .layer(from_fn(csrf::check))
         .with_state(())
 }
 

@@ -1,4 +1,5 @@
-//! The one place where a request is let in: who it is from, whether they may, and who answers it.
+//! The token check. Every request is authenticated by its token or certificate, checked against
+//! `access::rules`, and then handled here or forwarded to the server that owns its namespace.
 //!
 //! Handlers get their namespace from here and never from the request, so they can touch only the
 //! one that was checked.
@@ -13,14 +14,15 @@ use http::{StatusCode, header};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use super::cut::{abort_request, abort_response};
-use super::{csrf, naming};
-use crate::Options;
+use super::body::{self, abort_request, abort_response};
+use super::csrf;
 use crate::access::rules::{self, NamespaceSource, Rule};
 use crate::access::{Authenticator, Caller, Credentials};
 use crate::cluster::{Cluster, Peer, is_forwarded};
+use crate::grpc::Scope;
 use crate::namespace::{Directory, Namespace};
-use crate::request::{self, Scope};
+use crate::{Options, eureka, request};
+
 use crate::transport::PeerCertificate;
 
 /// How long a request waits for its namespace to have an owner, which spans a failover.
@@ -34,25 +36,29 @@ pub(crate) struct Auth {
     pub(crate) authenticator: Arc<Authenticator>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) cluster: Option<Arc<Cluster>>,
-    pub(crate) hello_within: Duration,
+
     pub(crate) options: Options,
 }
 
 enum Owner {
-    Here(Arc<Namespace>),
-    There(Peer),
+    Local(Arc<Namespace>),
+    Remote(Peer),
 }
 
-pub(super) async fn guard(State(gate): State<Arc<Auth>>, request: Request, next: Next) -> Response {
-    if let Some(refusal) = csrf::foreign_host(&gate.options, &request) {
+pub(super) async fn check(State(auth): State<Arc<Auth>>, request: Request, next: Next) -> Response {
+    if let Some(refusal) = csrf::foreign_host(&auth.options, &request) {
         return refusal.into_response();
     }
     let (grpc, path) = (csrf::is_grpc(&request), request.uri().path());
-    let rule = if grpc { rules::for_grpc(path) } else { rules::for_http(request.method(), path) };
+    let rule = match eureka::split(path) {
+        _ if grpc => rules::for_grpc(path),
+        Some((_, route)) => Some(rules::for_eureka(request.method(), &route)),
+        None => rules::for_http(path),
+    };
     let limit =
         if path == "/fuseboard.v1.Backups/Restore" { RESTORE_WITHIN } else { ANSWER_WITHIN };
     let answer = match rule {
-        Some(rule) => timeout(limit, gate.answer(rule, grpc, request, next)).await,
+        Some(rule) => timeout(limit, auth.answer(rule, grpc, request, next)).await,
         None if grpc => Ok(Err(Status::unimplemented("this server has no such call"))),
         None => Ok(Err(Status::not_found("This is a Fuseboard server. Its dashboard is at /."))),
     };
@@ -60,13 +66,12 @@ pub(super) async fn guard(State(gate): State<Arc<Auth>>, request: Request, next:
     match answer.unwrap_or_else(late) {
         Ok(response) => response,
         Err(status) if grpc => status.into_http(),
-        Err(status) => match request::http_status(&status) {
-            code @ StatusCode::UNAUTHORIZED => {
-                let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Fuseboard\"")];
-                (code, challenge, format!("{}\n", status.message())).into_response()
-            }
-            code => (code, format!("{}\n", status.message())).into_response(),
-        },
+        Err(status) => {
+            let code = request::http_status(&status);
+            let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Fuseboard\"")];
+            let challenge = (code == StatusCode::UNAUTHORIZED).then_some(challenge);
+            (code, challenge, format!("{}\n", status.message())).into_response()
+        }
     }
 }
 
@@ -92,23 +97,24 @@ impl Auth {
             request.extensions_mut().insert(Arc::clone(&caller));
             next.run(request).await
         } else {
-            let named = naming::read(source, &mut request, self.hello_within);
+            let Options { keepalive_interval, keepalive_timeout, .. } = self.options;
+            let hello_within = keepalive_interval.saturating_add(keepalive_timeout);
+            let named = body::read_namespace(source, &mut request, hello_within);
             let stopping = &self.directory.server.stopping;
             let named =
                 stopping.run_until_cancelled(named).await.ok_or_else(request::stopping)??;
             let name = request::namespace(&named)?;
             caller.check_namespace(name)?;
             match self.owner(name, is_forwarded(&request)).await? {
-                Owner::Here(namespace) => {
+                Owner::Local(namespace) => {
                     if rules::needs_owner(roles, source, request.uri().path()) {
                         self.directory.require_owned(&namespace)?;
                     }
-                    request
-                        .extensions_mut()
-                        .insert(Scope { namespace, caller: Arc::clone(&caller) });
+                    let scope = Scope { namespace, caller: Arc::clone(&caller) };
+                    request.extensions_mut().insert(scope);
                     next.run(request).await
                 }
-                Owner::There(peer) => {
+                Owner::Remote(peer) => {
                     if let (Some(cluster), Some(certificate)) = (&self.cluster, &certificate)
                         && caller.is_known_by_certificate()
                     {
@@ -152,7 +158,7 @@ impl Auth {
 
     async fn owner(&self, name: &str, forwarded: bool) -> Result<Owner, Status> {
         if let Some(namespace) = self.directory.find(name) {
-            return Ok(Owner::Here(namespace));
+            return Ok(Owner::Local(namespace));
         }
         let mut why = None;
         let search = async {
@@ -162,14 +168,15 @@ impl Auth {
                     None => Ok(None),
                 };
                 match elsewhere {
+                    // A second hop could loop while servers disagree about the owner.
                     Ok(Some(_)) if forwarded => {
                         return Err(Status::unavailable(format!("`{name}` has moved; try again")));
                     }
-                    Ok(Some(peer)) => return Ok(Owner::There(peer)),
+                    Ok(Some(peer)) => return Ok(Owner::Remote(peer)),
                     Ok(None) => {
                         why = None;
                         if let Some(namespace) = self.directory.open(name).await? {
-                            return Ok(Owner::Here(namespace));
+                            return Ok(Owner::Local(namespace));
                         }
                     }
                     Err(trouble) => why = Some(trouble),

@@ -3,12 +3,12 @@
 use std::ops::Bound;
 
 use fuseboard_core::alerts::Subject;
-use fuseboard_proto::v1::{self, alerts_server::Alerts};
-use prost::Message;
+use fuseboard_proto::v1;
+use fuseboard_proto::v1::alerts_server::Alerts;
 use tonic::{Request, Response, Status};
 
-use super::message;
-use crate::request::{self, Scope, scoped};
+use crate::grpc::{Scope, scoped};
+use crate::request::{self, keyed_page};
 
 pub(crate) struct AlertsService;
 
@@ -29,18 +29,12 @@ impl Alerts for AlertsService {
         let receivers = namespace.context.outbox.statuses();
         let mut page = v1::ListAlertsResponse { receivers, ..Default::default() };
         namespace.with_state(|state, _| {
-            page.rules = state.published.revision.alerts().len() as u32;
-            let mut rest =
-                state.alerts.monitor.incidents().range((after, Bound::Unbounded)).peekable();
-            let more = request::fill_page(&mut rest, request.page_size, |(subject, incident)| {
-                let incident = state.alerts.describe(subject, incident);
-                let bytes = incident.encoded_len();
-                page.incidents.push(incident);
-                bytes
-            });
-            if let Some(last) = page.incidents.last().filter(|_| more) {
-                page.next_page_token = format!("{}\0{}", last.rule, last.resource);
-            }
+            page.rules = state.policies.revision().alerts().len() as u32;
+            let rest = state.alerts.monitor.incidents().range((after, Bound::Unbounded));
+            let rest = rest.map(|(subject, it)| (subject, state.alerts.describe(subject, it)));
+            let (incidents, last) = keyed_page(rest, request.page_size);
+            let token = last.map(|last| format!("{}\0{}", last.rule, last.resource));
+            (page.incidents, page.next_page_token) = (incidents, token.unwrap_or_default());
         });
         Ok(Response::new(page))
     }
@@ -51,13 +45,7 @@ impl Alerts for AlertsService {
     ) -> Result<Response<v1::TestReceiverResponse>, Status> {
         let (Scope { namespace, .. }, request) = scoped(request)?;
         let name = request::name("receiver", &request.receiver)?;
-        let receiver = namespace.context.outbox.receiver(name).map_err(Status::not_found)?;
-        receiver.post(&message::test(receiver.kind, &namespace.name)).await.map_err(|failure| {
-            Status::failed_precondition(format!(
-                "`{name}` did not take the message: {}",
-                failure.why
-            ))
-        })?;
+        namespace.context.outbox.send_test(name).await?;
         Ok(Response::new(v1::TestReceiverResponse {}))
     }
 }

@@ -1,17 +1,25 @@
-//! Reads which namespace a request names, and leaves the request as it came.
+//! What the token check does to bodies: it peeks at the first message for the namespace, and aborts
+//! a stream when its token is revoked or its namespace moves.
 
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Query, Request};
+use axum::response::Response;
 use bytes::{Buf, Bytes, BytesMut};
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
+use http_body_util::BodyExt;
+use hyper::body::{Frame, SizeHint};
 use prost::Message;
 use tokio::time::timeout;
 use tonic::Status;
 
 use crate::access::rules::NamespaceSource;
 use crate::eureka;
+use crate::request::trailers;
 
 /// gRPC's usual cap.
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -32,7 +40,8 @@ struct FirstMessage {
     hello: Option<Named>,
 }
 
-pub(super) async fn read(
+/// The namespace that a request names. The request is left as it came.
+pub(super) async fn read_namespace(
     source: NamespaceSource,
     request: &mut Request,
     hello_within: Duration,
@@ -87,4 +96,57 @@ async fn peek(body: &mut Body) -> Result<Bytes, Status> {
     let first = seen.slice(HEAD_BYTES..end);
     *body = Body::from_stream(stream::iter([Ok(seen)]).chain(rest));
     Ok(first)
+}
+
+/// The request's body fails with the status, once there is one.
+pub(super) fn abort_request(
+    request: Request,
+    end: impl Future<Output = Status> + Send + 'static,
+) -> Request {
+    request.map(|body| Body::new(AbortableBody { body, end: Some(Box::pin(end)), last: Err }))
+}
+
+/// The gRPC response ends with the status, once there is one.
+pub(super) fn abort_response(
+    response: Response,
+    end: impl Future<Output = Status> + Send + 'static,
+) -> Response {
+    let last = |status| Ok(Frame::trailers(trailers(status)));
+    response.map(|body| Body::new(AbortableBody { body, end: Some(Box::pin(end)), last }))
+}
+
+struct AbortableBody {
+    body: Body,
+    /// `None` once the body has been aborted.
+    end: Option<BoxFuture<'static, Status>>,
+    last: fn(Status) -> Result<Frame<Bytes>, Status>,
+}
+
+impl hyper::body::Body for AbortableBody {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Some(end) = &mut self.end else { return Poll::Ready(None) };
+        let status = match end.as_mut().poll(cx) {
+            Poll::Ready(status) => status,
+            Poll::Pending => match ready!(std::pin::pin!(self.body.frame()).poll(cx)).transpose() {
+                Ok(frame) => return Poll::Ready(frame.map(Ok)),
+                Err(error) => Status::unavailable(format!("the stream broke: {error}")),
+            },
+        };
+        (self.end, self.body) = (None, Body::empty());
+        Poll::Ready(Some((self.last)(status)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
 }

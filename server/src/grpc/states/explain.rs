@@ -1,14 +1,97 @@
-//! Why a resource is in its state, in sentences for the person on call.
+//! `States.Explain`: all that bears on one resource's state, with sentences for the person on call.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fuseboard_core::fleet::{Cause, RECENT, Status};
+use fuseboard_core::fleet::{Cause, RECENT, Status, Tally};
 use fuseboard_core::link::{ByGuard, Counts, GuardKind};
-use fuseboard_core::policy::BreakerRules;
+use fuseboard_core::policy::{BreakerRules, Mode, Policy};
 use fuseboard_core::{State, Time};
+use fuseboard_proto::convert::remaining;
+use fuseboard_proto::v1::{self, CallerInfo, ExplainResponse, ForceInfo, ServiceTraffic};
 
-/// The reasons, the most telling first. Who forced a state is not known here.
-pub(super) fn reasons(status: &Status, now: Time) -> Vec<String> {
+use crate::namespace::NamespaceState;
+
+/// The most callers, and the most services, in one answer.
+const MAX_LISTED: usize = 200;
+
+pub(super) fn explain(state: &mut NamespaceState, resource: &str, now: Time) -> ExplainResponse {
+    let status = state.status(resource, now);
+    let rules = state.policies.revision().set().resolve(resource);
+    let mut reasons: Vec<_> =
+        status.force.iter().map(|force| why_forced(resource, force)).collect();
+    if rules.mode == Mode::Shadow {
+        reasons.push("Its policy is in shadow mode, so no call is refused.".to_owned());
+    }
+    reasons.extend(breaker_reasons(&state.breakers.fleet.status(resource, now), now));
+
+    let mut callers = state.breakers.fleet.callers(resource, now);
+    let mut services = BTreeMap::<_, (u32, Tally)>::new();
+    for caller in &callers {
+        let (count, tally) = services.entry(caller.service.to_string()).or_default();
+        (*count, *tally) = (*count + 1, tally.plus(caller.lately));
+    }
+    let mut services: Vec<_> = services.into_iter().collect();
+    services.sort_by_key(|(_, (_, tally))| {
+        std::cmp::Reverse((tally.refused, tally.failures, tally.shadowed))
+    });
+    callers.sort_by_key(|caller| {
+        (caller.suffering_since.unwrap_or(Time::NEVER), caller.local_state == State::Closed)
+    });
+
+    let services =
+        services.into_iter().take(MAX_LISTED).map(|(service, (callers, tally))| ServiceTraffic {
+            service,
+            callers,
+            successes: tally.successes.into(),
+            failures: tally.failures.into(),
+            refused: tally.refused.into(),
+            shadowed: tally.shadowed.into(),
+        });
+    let callers = callers.into_iter().take(MAX_LISTED).map(|caller| CallerInfo {
+        service: caller.service.to_string(),
+        instance: caller.instance.to_string(),
+        local_state: v1::State::from(caller.local_state).into(),
+        suffering: caller.suffering_since.is_some(),
+        votes: caller.votes,
+        window: Some(caller.window.into()),
+    });
+    ExplainResponse {
+        status: Some(status),
+        reasons,
+        callers: callers.collect(),
+        services: services.collect(),
+        policy: rules.covered.then(|| (&Policy::from(&rules)).into()),
+        revision: state.policies.revision().number(),
+    }
+}
+
+fn why_forced(resource: &str, force: &ForceInfo) -> String {
+    let who = if force.who.is_empty() { "An operator" } else { &force.who };
+    let what = if force.name == resource {
+        "it".to_owned()
+    } else {
+        format!("`{}`, which covers it,", force.name)
+    };
+    let did = match force.state() {
+        v1::State::Disabled => {
+            format!("disabled the breaker of {what} and so lets every call through")
+        }
+        _ => format!("forced {what} open"),
+    };
+    let end = force.remaining.map_or("until a reset".to_owned(), |left| {
+        format!(
+            "for another {}",
+            humantime::format_duration(Duration::from_secs(remaining(Some(left)).as_secs() + 1))
+        )
+    });
+    let why =
+        if force.message.is_empty() { ".".to_owned() } else { format!(": {}", force.message) };
+    format!("{who} {did} {end}{why}")
+}
+
+/// The reasons, the most important first. Who forced a state is not known here.
+fn breaker_reasons(status: &Status, now: Time) -> Vec<String> {
     let beneath = if status.force.is_some() { "Beneath the force, the" } else { "The" };
     let mut reasons = match (status.rules, status.breaker) {
         (None, _) if !status.covered => {
@@ -54,7 +137,7 @@ fn why_closed(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Ve
             }
             _ => String::new(),
         };
-        reasons.push(format!("In its window {}.{margin}", shares(status.window, rules)));
+        reasons.push(format!("In its window {}.{margin}", rates(status.window, rules)));
     }
     if let Some(until) = status.held_until {
         reasons.push(format!(
@@ -77,7 +160,7 @@ fn why_open(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Vec<
             "{the} fleet breaker tripped when {} of {} callers suffered and {}.",
             trip.suffering,
             trip.callers,
-            shares(trip.window, rules)
+            rates(trip.window, rules)
         ),
         None => format!("{the} fleet breaker was open when the server last stopped."),
     }];
@@ -114,8 +197,8 @@ fn recent_trouble(status: &Status) -> Vec<String> {
         .collect()
 }
 
-/// What was seen against the thresholds.
-fn shares(window: Counts, rules: &BreakerRules) -> String {
+/// The window's failure and slow-call rates, beside their thresholds.
+fn rates(window: Counts, rules: &BreakerRules) -> String {
     let percent = |bad: u64| 100.0 * bad as f64 / window.calls.max(1) as f64;
     let slow = rules.slow_call.map_or_else(String::new, |limit| {
         format!(

@@ -1,25 +1,92 @@
-//! A restore fills the namespace's spare side, proves that it loads, and only then turns to it.
+//! The `Backups` service: a namespace's records as they are stored, out and in.
+//!
+//! A restore fills the namespace's spare slot, checks that it loads, and only then switches to it.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use fuseboard_proto::v1::{BackupPart, RestoreRequest};
+use fuseboard_proto::v1::backup_part::Record;
+use fuseboard_proto::v1::backups_server::Backups;
+use fuseboard_proto::v1::{self, BackupPart, RestoreRequest};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use tokio::time::timeout;
-use tonic::{Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
-use crate::StoreError;
+use crate::access::Caller;
 use crate::alerts::Outbox;
-use crate::namespace::{Directory, Namespace, NamespaceContext, load, timeline};
-use crate::request::{self, Author, Scope, store_failure};
+use crate::grpc::{Scope, scoped, unchecked};
+use crate::namespace::{Directory, Namespace, NamespaceContext, NamespaceState};
+use crate::request::{self, Author, split_pages, store_failure};
 use crate::store::{Batch, FORMAT, Op, Store, stored};
+use crate::{StoreError, policies};
 
 /// More than a namespace holds at all its limits.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_KEY_BYTES: usize = 1_024;
 const NEXT_PART_WITHIN: Duration = Duration::from_secs(60);
 
+pub(crate) struct BackupsService(pub(crate) Arc<Directory>);
+
+#[tonic::async_trait]
+impl Backups for BackupsService {
+    type ExportStream = BoxStream<'static, Result<BackupPart, Status>>;
+
+    async fn list(
+        &self,
+        request: Request<v1::ListNamespacesRequest>,
+    ) -> Result<Response<v1::ListNamespacesResponse>, Status> {
+        let caller = request.extensions().get::<Arc<Caller>>().ok_or_else(unchecked)?;
+        let mut namespaces = self.0.coordinator.namespaces().await.map_err(request::unreadable)?;
+        namespaces.retain(|name| caller.may_enter(name));
+        Ok(Response::new(v1::ListNamespacesResponse { namespaces }))
+    }
+
+    async fn export(
+        &self,
+        request: Request<v1::ExportRequest>,
+    ) -> Result<Response<Self::ExportStream>, Status> {
+        // It is read whole, so that a slow client holds up no write.
+        let records = scoped(request)?.0.namespace.write(|namespace, guard| async move {
+            // A store that is full needs its backup most, and holds all that was acknowledged.
+            if let Err(error) = namespace.save_states(&guard).await {
+                let namespace = &*namespace.name;
+                tracing::warn!(namespace, %error, "a backup lacks the latest states and instances");
+            }
+            let records =
+                namespace.context.store().entries("").await.map_err(request::unreadable)?;
+            // After a restore or under a new owner, these are no longer the namespace's records.
+            if namespace.context.stopping.is_cancelled() {
+                Err(request::stopping())
+            } else {
+                Ok(records)
+            }
+        });
+        let records =
+            records.await?.into_iter().map(|(key, value)| Record { key, value: value.into() });
+        let parts = split_pages(records)
+            .map(|(records, more)| Ok(BackupPart { format: FORMAT, records, last: !more }));
+        Ok(Response::new(stream::iter(parts).boxed()))
+    }
+
+    async fn restore(
+        &self,
+        request: Request<Streaming<v1::RestoreRequest>>,
+    ) -> Result<Response<v1::RestoreResponse>, Status> {
+        let (scope, messages) = scoped(request)?;
+        let (name, writes) =
+            (Arc::clone(&scope.namespace.name), scope.namespace.context.writes.clone());
+        // It finishes even if the client hangs up, or the spare slot would stay filled.
+        let restored = writes.spawn(restore(scope, Arc::clone(&self.0), messages));
+        let revision = restored.await.map_err(request::task_failure)??;
+        // The answer waits until the namespace is served. It is restored even if that fails.
+        let _ = self.0.open(&name).await;
+        Ok(Response::new(v1::RestoreResponse { revision }))
+    }
+}
+
 /// Returns the new revision.
-pub(super) async fn run(
+async fn restore(
     scope: Scope,
     directory: Arc<Directory>,
     mut messages: Streaming<RestoreRequest>,
@@ -28,7 +95,7 @@ pub(super) async fn run(
     let _only = namespace.restoring.try_lock().map_err(|_| {
         Status::aborted(format!("another restore of `{}` is under way", namespace.name))
     })?;
-    let first = next(context, &mut messages).await?;
+    let first = next_part(context, &mut messages).await?;
     let author = scope.author(&first.who, &first.message)?;
     let spare = context.store.spare();
     let prepared = async {
@@ -61,7 +128,7 @@ pub(super) async fn run(
     Ok(revision)
 }
 
-async fn next(
+async fn next_part(
     context: &NamespaceContext,
     messages: &mut Streaming<RestoreRequest>,
 ) -> Result<RestoreRequest, Status> {
@@ -106,19 +173,19 @@ async fn fill(
         if part.last {
             return Ok(());
         }
-        part = next(context, messages).await?.part.unwrap_or_default();
+        part = next_part(context, messages).await?.part.unwrap_or_default();
     }
 }
 
-/// Loads what was filled in, and makes its policies a revision above both its own and today's.
+/// Loads the spare slot, and makes its policies a revision above both its own and today's.
 async fn append_revision(
     namespace: &Arc<Namespace>,
     spare: &dyn Store,
     author: Author,
 ) -> Result<u64, StoreError> {
     Outbox::new(&namespace.name, &Default::default(), 0).load(spare).await?;
-    let (mut log, state) = load::read(&namespace.context, &namespace.name, spare).await?;
-    let restored = state.published.revision.number();
+    let (mut log, state) = NamespaceState::load(&namespace.context, &namespace.name, spare).await?;
+    let restored = state.policies.revision().number();
     let number = restored.max(namespace.published().revision.number());
     let number = (number < u64::MAX / 2).then(|| number + 1);
     let number = number.ok_or_else(|| StoreError::Damaged("its revision is absurd".into()))?;
@@ -135,8 +202,9 @@ async fn append_revision(
         follows: Some(restored),
         ..stored::Revision::default()
     };
-    let timeline = timeline::record(&namespace.with_state(|state, _| state.restarted_timeline()));
-    log.append(spare, about, state.published.content(), Some(timeline)).await?;
+    let timeline =
+        policies::timeline_record(&namespace.with_state(|state, _| state.restarted_timeline()));
+    log.append(spare, about, state.policies.published.content(), Some(timeline)).await?;
     Ok(number)
 }
 

@@ -1,32 +1,26 @@
 //! The `States` service: what the breakers are doing, and an operator's forces and resets.
 
-mod events;
 mod explain;
 mod forces;
-mod log;
-mod reasons;
-mod status;
-mod watch;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use events::Action;
-pub(crate) use forces::ForceRecords;
 use fuseboard_core::name;
-use fuseboard_proto::v1;
 use fuseboard_proto::v1::force_request::End;
 use fuseboard_proto::v1::states_server::States;
-use futures_util::stream::BoxStream;
-pub(crate) use log::EventLog;
-use prost::Message;
+use fuseboard_proto::v1::watch_response::{Kind, Snapshot};
+use fuseboard_proto::v1::{self, StateEvent, WatchResponse};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tonic::{Request, Response, Status};
-pub(crate) use watch::Watchers;
 
+use crate::grpc::{scoped, unchecked};
 use crate::namespace::{Coordinator, Namespace};
-use crate::request::{self, fill_page, scoped};
+use crate::request::{self, StreamLimit, keyed_page, split_pages};
 use crate::store::StoreHealth;
-use crate::stream_limit::StreamLimit;
 
 const MAX_WATCHERS: usize = 1_000;
 const MAX_TRENDS: usize = 100;
@@ -53,16 +47,14 @@ impl States for StatesService {
         let (scope, request) = scoped(request)?;
         let prefix = request::name_or("resource", &request.resource, name::ALL)?;
         let page = scope.namespace.with_state(|state, now| {
-            let names = state.fleet.names(prefix).into_iter();
-            let mut names = names.filter(|name| **name > *request.page_token).peekable();
-            let mut resources = Vec::new();
-            let more = fill_page(&mut names, request.page_size, |name| {
-                resources.push_mut(state.status(&name, now)).encoded_len()
-            });
-            let last = resources.last().filter(|_| more);
+            let names = state.breakers.fleet.names(prefix).into_iter();
+            let names = names.filter(|name| **name > *request.page_token);
+            let statuses = names.map(|name| (name.to_string(), state.status(&name, now)));
+            let (resources, last) = keyed_page(statuses, request.page_size);
+            let revision = state.policies.revision().number();
             v1::ListStatesResponse {
-                next_page_token: last.map(|last| last.name.clone()).unwrap_or_default(),
-                revision: state.published.revision.number(),
+                next_page_token: last.unwrap_or_default(),
+                revision,
                 resources,
             }
         });
@@ -76,7 +68,7 @@ impl States for StatesService {
         let (scope, request) = scoped(request)?;
         let prefix = request::name_or("resource", &request.resource, name::ALL)?;
         let permit = self.watch_streams.take()?;
-        Ok(Response::new(watch::stream(scope.namespace, prefix, permit)))
+        Ok(Response::new(watch_stream(scope.namespace, prefix, permit)))
     }
 
     async fn explain(
@@ -85,7 +77,9 @@ impl States for StatesService {
     ) -> Result<Response<v1::ExplainResponse>, Status> {
         let (scope, request) = scoped(request)?;
         let resource = request::name("resource", &request.resource)?;
-        Ok(Response::new(scope.namespace.with_state(|state, now| state.explain(resource, now))))
+        Ok(Response::new(
+            scope.namespace.with_state(|state, now| explain::explain(state, resource, now)),
+        ))
     }
 
     async fn events(
@@ -100,22 +94,11 @@ impl States for StatesService {
                 Status::invalid_argument("page_token: it is not from a page of events")
             })?,
         };
-        let page = scope.namespace.with_state(|state, _| {
-            let (mut events, mut last) = (Vec::new(), 0);
-            let more = fill_page(
-                &mut state.events.newest(prefix, before).peekable(),
-                request.page_size,
-                |(number, event)| {
-                    last = *number;
-                    events.push_mut(event.clone()).encoded_len()
-                },
-            );
-            v1::EventsResponse {
-                events,
-                next_page_token: if more { last.to_string() } else { String::new() },
-            }
+        let (events, last) = scope.namespace.with_state(|state, _| {
+            keyed_page(state.events.log.newest(prefix, before).cloned(), request.page_size)
         });
-        Ok(Response::new(page))
+        let next_page_token = last.map(|number| number.to_string()).unwrap_or_default();
+        Ok(Response::new(v1::EventsResponse { events, next_page_token }))
     }
 
     async fn trends(
@@ -127,7 +110,8 @@ impl States for StatesService {
             return Err(Status::invalid_argument(format!("resources: at most {MAX_TRENDS} names")));
         }
         let trends = scope.namespace.with_state(|state, now| {
-            let each = |name: &String| Ok(state.trend(request::name("resources", name)?, now));
+            let each =
+                |name: &String| Ok(state.breakers.trend(request::name("resources", name)?, now));
             resources.iter().map(each).collect::<Result<_, Status>>()
         })?;
         Ok(Response::new(v1::TrendsResponse { trends }))
@@ -138,11 +122,9 @@ impl States for StatesService {
         request: Request<v1::WarningsRequest>,
     ) -> Result<Response<v1::WarningsResponse>, Status> {
         let coordinator = request.extensions().get::<Arc<dyn Coordinator>>().cloned();
-        let (coordinator, (scope, _)) =
-            (coordinator.ok_or_else(request::unchecked)?, scoped(request)?);
-        Ok(Response::new(v1::WarningsResponse {
-            warnings: warnings(&*coordinator, &scope.namespace),
-        }))
+        let coordinator = coordinator.ok_or_else(unchecked)?;
+        let warnings = warnings(&*coordinator, &scoped(request)?.0.namespace);
+        Ok(Response::new(v1::WarningsResponse { warnings }))
     }
 
     async fn force(
@@ -155,7 +137,7 @@ impl States for StatesService {
         let state = request.state().forced().ok_or_else(|| {
             Status::invalid_argument("state: it must be STATE_FORCED_OPEN or STATE_DISABLED")
         })?;
-        let lasts = lasts(request.end)?;
+        let lasts = force_duration(request.end)?;
         let status = forces::force(scope.namespace, resource, state, lasts, author).await?;
         Ok(Response::new(v1::ForceResponse { status: Some(status) }))
     }
@@ -175,12 +157,12 @@ impl States for StatesService {
 /// What is wrong with the store, and with agents that do not obey it.
 pub(crate) fn warnings(coordinator: &dyn Coordinator, namespace: &Arc<Namespace>) -> Vec<String> {
     let StoreHealth { write_failure, not_compacted } = coordinator.health();
-    let agents = namespace.with_state(|state, _| state.agent_warnings());
+    let agents = namespace.with_state(|state, _| state.agent_list().warnings());
     write_failure.into_iter().chain(agents).chain(not_compacted).collect()
 }
 
 /// How long a force lasts. `None` is until a reset.
-fn lasts(end: Option<End>) -> Result<Option<Duration>, Status> {
+fn force_duration(end: Option<End>) -> Result<Option<Duration>, Status> {
     match end {
         Some(End::Forever(true)) => Ok(None),
         Some(End::Duration(wire)) => match fuseboard_proto::convert::from_duration(wire) {
@@ -193,4 +175,66 @@ fn lasts(end: Option<End>) -> Result<Option<Duration>, Status> {
             Err(Status::invalid_argument("a force needs a `duration`, or `forever: true`"))
         }
     }
+}
+
+/// One subscription of a `Watch` stream: the unsent parts of its snapshot, and the events after it.
+struct Subscription {
+    snapshot: VecDeque<Snapshot>,
+    events: mpsc::Receiver<Arc<StateEvent>>,
+}
+
+impl Subscription {
+    /// Subscribes and takes the snapshot under one hold of the lock, so no event falls between them.
+    fn new(namespace: &Arc<Namespace>, prefix: &Arc<str>, resync: bool) -> Self {
+        let (statuses, events) = namespace.with_state(|state, now| {
+            let names = state.breakers.fleet.names(prefix);
+            let statuses: Vec<_> = names.iter().map(|name| state.status(name, now)).collect();
+            (statuses, state.events.subscribe(prefix))
+        });
+        let parts =
+            split_pages(statuses).map(|(resources, more)| Snapshot { resources, more, resync });
+        Self { snapshot: parts.collect(), events }
+    }
+}
+
+struct Watch {
+    namespace: Arc<Namespace>,
+    prefix: Arc<str>,
+    subscription: Subscription,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Watch {
+    async fn next(&mut self) -> Result<Kind, Status> {
+        loop {
+            if let Some(part) = self.subscription.snapshot.pop_front() {
+                return Ok(Kind::Snapshot(part));
+            }
+            let event = self
+                .namespace
+                .context
+                .stopping
+                .run_until_cancelled(self.subscription.events.recv());
+            match event.await.ok_or_else(request::stopping)? {
+                Some(event) => return Ok(Kind::Event(Arc::unwrap_or_clone(event))),
+                // It fell behind and was unsubscribed, so it starts again from a snapshot.
+                None => self.subscription = Subscription::new(&self.namespace, &self.prefix, true),
+            }
+        }
+    }
+}
+
+fn watch_stream(
+    namespace: Arc<Namespace>,
+    prefix: &str,
+    permit: OwnedSemaphorePermit,
+) -> BoxStream<'static, Result<WatchResponse, Status>> {
+    let prefix = prefix.into();
+    let subscription = Subscription::new(&namespace, &prefix, false);
+    let watch = Watch { namespace, prefix, subscription, _permit: permit };
+    let next = |mut watch: Watch| async move {
+        let kind = watch.next().await?;
+        Ok(Some((WatchResponse { kind: Some(kind) }, watch)))
+    };
+    stream::try_unfold(watch, next).boxed()
 }

@@ -2,24 +2,24 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use fuseboard_core::registry::{Key, Registration, WatcherId};
+use fuseboard_core::registry::{Instance, Key, Override, Registration, WatcherId};
 use fuseboard_proto::v1::registry_server::Registry;
 use fuseboard_proto::v1::set_override_request::Change;
 use fuseboard_proto::v1::{self, InstanceStatus, WatchInstancesResponse};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use prost::Message;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Request, Response, Status};
 
-use super::{not_found, parts, refusal, set_override, wire};
 use crate::access::Caller;
-use crate::namespace::Namespace;
-use crate::request::{self, Scope, fill_page, scoped};
-use crate::stream_limit::StreamLimit;
+use crate::grpc::{Scope, scoped};
+use crate::namespace::{Namespace, WriteGuard};
+use crate::registry::{self, refusal, wire};
+use crate::request::{self, Author, StreamLimit, keyed_page, split_pages, store_failure};
 
-/// Agents watch over their registration streams, and are not counted here.
+/// Agents watch over their own streams, and are not counted here.
 const MAX_WATCHERS: usize = 10_000;
 
 pub(crate) struct RegistryService {
@@ -44,8 +44,8 @@ impl Registry for RegistryService {
         let registration: Registration =
             request.registration.unwrap_or_default().try_into().map_err(refusal)?;
         caller.check_service(registration.key.service())?;
-        let instance =
-            namespace.with_state(|state, now| state.registry.register(registration, None, now));
+        let instance = namespace
+            .with_state(|state, now| state.registry.table.register(registration, None, now));
         let instance = Some(wire(&*instance.map_err(refusal)?, namespace.context.clock));
         Ok(Response::new(v1::RegisterResponse { instance }))
     }
@@ -56,7 +56,7 @@ impl Registry for RegistryService {
     ) -> Result<Response<v1::RenewResponse>, Status> {
         let (Scope { namespace, caller }, request) = scoped(request)?;
         let key = key(&caller, &request.service, &request.id)?;
-        let known = namespace.with_state(|state, now| state.registry.renew(&key, None, now));
+        let known = namespace.with_state(|state, now| state.registry.table.renew(&key, None, now));
         known
             .then(|| Response::new(v1::RenewResponse {}))
             .ok_or_else(|| not_found(&key, &namespace.name))
@@ -68,7 +68,7 @@ impl Registry for RegistryService {
     ) -> Result<Response<v1::CancelResponse>, Status> {
         let (Scope { namespace, caller }, request) = scoped(request)?;
         let key = key(&caller, &request.service, &request.id)?;
-        let known = namespace.with_state(|state, now| state.registry.cancel(&key, None, now));
+        let known = namespace.with_state(|state, now| state.registry.table.cancel(&key, None, now));
         known
             .then(|| Response::new(v1::CancelResponse {}))
             .ok_or_else(|| not_found(&key, &namespace.name))
@@ -112,13 +112,39 @@ impl Registry for RegistryService {
         let service = request::name_or("service", &request.service, "")?;
         let permit = self.watch_streams.take()?;
         let id = namespace.with_state(|state, _| {
-            let id = state.feeds.next_id();
-            state.registry.watch(id, service);
+            let id = state.registry.new_watcher();
+            state.registry.table.watch(id, service);
             id
         });
         let news = stream::try_unfold(Watch { namespace, id, _permit: permit }, Watch::next);
         Ok(Response::new(news.try_flatten().boxed()))
     }
+}
+
+/// Sets an override, or clears it for `None`, once that is on disk.
+pub(crate) async fn set_override(
+    namespace: &Arc<Namespace>,
+    _: &WriteGuard,
+    key: &Key,
+    status: Option<fuseboard_core::registry::Status>,
+    Author { who, message }: Author,
+) -> Result<Arc<Instance>, Status> {
+    let missing = || not_found(key, &namespace.name);
+    let overridden = status.map(|status| Override { status, who, message, at: SystemTime::now() });
+    let known = namespace.with_state(|state, _| state.registry.table.known(key).cloned());
+    let mut instance = Arc::unwrap_or_clone(known.ok_or_else(missing)?);
+    instance.status_override = overridden.clone().map(Arc::new);
+    let record = registry::record(key, Some(&instance), namespace.context.clock);
+    namespace.context.store().write_all(vec![record]).await.map_err(store_failure)?;
+    let set =
+        namespace.with_state(|state, now| state.registry.table.set_override(key, overridden, now));
+    let (service, id, status) = (key.service(), key.id(), status.map(|it| it.as_str()));
+    tracing::info!(namespace = &*namespace.name, service, id, status, "override changed");
+    set.ok_or_else(missing)
+}
+
+fn not_found(key: &Key, namespace: &str) -> Status {
+    request::not_found(format!("`{}` has no instance `{}`", key.service(), key.id()), namespace)
 }
 
 /// The instance that a request would change, if its caller may.
@@ -138,22 +164,18 @@ fn list(
         return Err(Status::invalid_argument("page_token: it is not from a page of instances"));
     }
     Ok(namespace.with_state(|state, _| {
-        let (mut instances, mut last) = (Vec::new(), None);
         let listed: &mut dyn Iterator<Item = _> = if request.absent {
-            &mut state.registry.absent(service, after)
+            &mut state.registry.table.absent(service, after)
         } else {
-            &mut state.registry.instances(service, after)
+            &mut state.registry.table.instances(service, after)
         };
-        let mut listed = listed.peekable();
-        let more = fill_page(&mut listed, request.page_size, |instance| {
-            last = Some(instance.key());
-            instances.push_mut(wire(instance, state.clock)).encoded_len()
-        });
-        let token = last.filter(|_| more).map(|key| format!("{}\t{}", key.service(), key.id()));
+        let listed = listed.map(|it| (it.key(), wire(it, namespace.context.clock)));
+        let (instances, last) = keyed_page(listed, request.page_size);
+        let token = last.map(|key| format!("{}\t{}", key.service(), key.id()));
         v1::ListInstancesResponse {
             instances,
             next_page_token: token.unwrap_or_default(),
-            health: Some(state.registry.health().into()),
+            health: Some(state.registry.table.health().into()),
         }
     }))
 }
@@ -169,24 +191,23 @@ type Messages = BoxStream<'static, Result<WatchInstancesResponse, Status>>;
 impl Watch {
     async fn next(self) -> Result<Option<(Messages, Self)>, Status> {
         let Self { namespace, id, .. } = &self;
-        let news = poll_fn(|cx| namespace.with_state(|state, _| state.poll_news(*id, cx.waker())));
+        let news = poll_fn(|cx| {
+            namespace.with_state(|state, _| state.registry.poll_news(*id, cx.waker()))
+        });
         let news = namespace.context.stopping.run_until_cancelled(news).await;
         let news = news.ok_or_else(request::stopping)?;
         let mut begins = news.snapshot_of.is_some();
-        let messages =
-            parts(news.instances, namespace.context.clock).map(move |(instances, more)| {
-                Ok(WatchInstancesResponse {
-                    snapshot: std::mem::take(&mut begins),
-                    instances,
-                    more,
-                })
-            });
+        let clock = namespace.context.clock;
+        let instances = news.instances.into_iter().map(move |it| wire(&it, clock));
+        let messages = split_pages(instances).map(move |(instances, more)| {
+            Ok(WatchInstancesResponse { snapshot: std::mem::take(&mut begins), instances, more })
+        });
         Ok(Some((stream::iter(messages).boxed(), self)))
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.namespace.with_state(|state, _| state.end_feed(self.id));
+        self.namespace.with_state(|state, _| state.registry.remove_watcher(self.id));
     }
 }

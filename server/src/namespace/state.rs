@@ -1,0 +1,213 @@
+//! A namespace's state in memory: one part for each feature, and the changes that span several.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use fuseboard_core::fleet::{AgentId, Fleet, Transition};
+use fuseboard_core::link::{Report, Timeline};
+use fuseboard_core::registry::Registry;
+use fuseboard_core::{State, Time};
+use fuseboard_proto::v1::{Hello, Incident, RegistryRequest, ResourceStatus, StateEvent};
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use super::NamespaceContext;
+use crate::StoreError;
+use crate::access::Caller;
+use crate::agents::{AgentList, AgentSessions, Update};
+use crate::alerts::Incidents;
+use crate::breakers::Breakers;
+use crate::events::{Action, EventLog, Events};
+use crate::policies::{self, PolicyState, Published};
+use crate::registry::{self, RegistryState};
+use crate::store::revisions::Log;
+use crate::store::{Store, records, stored};
+
+pub(crate) struct NamespaceState {
+    pub(crate) policies: PolicyState,
+    pub(crate) breakers: Breakers,
+    pub(crate) events: Events,
+    pub(crate) agents: AgentSessions,
+    pub(crate) alerts: Incidents,
+    pub(crate) registry: RegistryState,
+    context: Arc<NamespaceContext>,
+}
+
+impl NamespaceState {
+    /// Reads all the records before it returns, so that no agent is served a part of a namespace.
+    pub(crate) async fn load(
+        context: &Arc<NamespaceContext>,
+        name: &Arc<str>,
+        store: &dyn Store,
+    ) -> Result<(Log, Self), StoreError> {
+        let (clock, mut log) = (context.clock, Log::default());
+        let mut state = Self {
+            policies: PolicyState::new(context.meta.clone()),
+            breakers: Breakers::new(Fleet::new(context.meta.epoch, context.restarted_at), clock),
+            events: Events::new(Arc::clone(name), clock),
+            agents: AgentSessions::new(Arc::clone(name)),
+            alerts: Incidents::new(Arc::clone(&context.outbox)),
+            registry: RegistryState::new(Registry::new(context.server.self_preservation)),
+            context: Arc::clone(context),
+        };
+        let mut changes = Vec::new();
+        if let Some(number) = Log::head(store).await? {
+            let content;
+            (log, content) = Log::read(store, number).await?;
+            changes.extend(log.written_at());
+            state.publish(Arc::new(Published::load(name, number, content)?), clock.now());
+        }
+        for incident in records::load::<Incident>(store).await?.into_values() {
+            state.alerts.restore(incident, clock.now());
+        }
+        for (alert, rule) in state.policies.revision().alerts() {
+            if let Err(error) = context.outbox.check(alert, &rule.value) {
+                tracing::warn!(namespace = &**name, %error, "a stored alert rule cannot notify");
+            }
+        }
+        for resource in records::load::<stored::Breaker>(store).await?.keys() {
+            if state.breakers.restore(resource, clock.now()) {
+                state.alerts.monitor.set_open(resource, true, clock.now());
+            }
+        }
+        for (resource, record) in records::load::<stored::Force>(store).await? {
+            changes.extend(record.at);
+            state.policies.forces.insert(resource, record, clock);
+        }
+        state.policies.timeline = policies::load_timeline(store, changes).await?;
+        state.forces_changed(clock.now());
+        state.events.log = EventLog::load(records::load::<StateEvent>(store).await?);
+        for (key, record) in records::load::<stored::Instance>(store).await? {
+            registry::restore(&mut state.registry.table, &key, record, clock)?;
+        }
+        // Restoring a breaker is not an event.
+        state.breakers.fleet.take_transitions();
+        Ok((log, state))
+    }
+
+    /// Puts a revision into effect.
+    pub(crate) fn publish(&mut self, published: Arc<Published>, now: Time) {
+        self.breakers.fleet.set_policies(Arc::new(published.revision.set().clone()), now);
+        let rules = published.revision.alerts().iter();
+        self.alerts.monitor.set_rules(rules.map(|(name, rule)| (&**name, &*rule.value)), now);
+        self.policies.published = published;
+        self.agents.policies_changed();
+    }
+
+    /// Puts the forces in `policies` into effect.
+    pub(crate) fn forces_changed(&mut self, now: Time) {
+        self.breakers.fleet.set_forces(self.policies.forces.forces().clone(), now);
+        self.agents.forces_changed();
+    }
+
+    /// The timeline to store with a state that every agent must take.
+    pub(crate) fn restarted_timeline(&self) -> Timeline {
+        let seen = self.agents.refusing.positions().map(|held| held.changed_at);
+        self.policies.restarted_timeline(seen)
+    }
+
+    pub(crate) fn status(&mut self, resource: &str, now: Time) -> ResourceStatus {
+        self.breakers.status(resource, &self.policies.forces, now)
+    }
+
+    pub(crate) fn agent_list(&self) -> AgentList<'_> {
+        AgentList { agents: &self.agents, policies: &self.policies, fleet: &self.breakers.fleet }
+    }
+
+    /// Adds an agent in place of its process's older stream, and returns its snapshot.
+    pub(crate) fn connect(
+        &mut self,
+        hello: &Hello,
+        current: oneshot::Sender<()>,
+        now: Time,
+    ) -> Result<(AgentId, Update), Status> {
+        if let Some(older) = self.agents.replaced_by(hello)? {
+            self.disconnect(older, now);
+        }
+        self.agents.connect(hello, current, &self.policies, &mut self.breakers.fleet, now)
+    }
+
+    pub(crate) fn disconnect(&mut self, id: AgentId, now: Time) {
+        self.agents.disconnect(id, &mut self.breakers.fleet, now);
+        // A stream that ends because the server or the namespace stops says nothing of its agent.
+        self.registry.disconnect(id, !self.context.stopping.is_cancelled(), now);
+    }
+
+    /// Counts an agent's reports towards the fleet breakers and the alert rules.
+    pub(crate) fn report(
+        &mut self,
+        id: AgentId,
+        service: &str,
+        reports: &[(String, Report)],
+        now: Time,
+    ) {
+        for (resource, report) in reports {
+            let errors = self.breakers.fleet.report(id, resource, report, now);
+            self.alerts.monitor.count(resource, service, &report.traffic, &errors, now);
+        }
+    }
+
+    pub(crate) fn use_registry(
+        &mut self,
+        id: AgentId,
+        caller: &Caller,
+        request: RegistryRequest,
+        now: Time,
+    ) {
+        if self.agents.contains(id) && self.registry.serve(id, caller, request, now) {
+            self.agents.wake(id);
+        }
+    }
+
+    /// An agent's next update. Instances come last, so that they never delay a verdict.
+    pub(crate) fn poll_update(&mut self, id: AgentId, waker: &Waker, now: Time) -> Poll<Update> {
+        let (answers, fleet) = (self.registry.take_answers(id), &mut self.breakers.fleet);
+        let update = self.agents.poll_update(id, answers, &self.policies, fleet, waker, now);
+        match self.registry.watcher_of(id) {
+            Some(watcher) if update.is_pending() => {
+                self.registry.poll_news(watcher, waker).map(Update::Instances)
+            }
+            _ => update,
+        }
+    }
+
+    /// When the fleet, the alerts or the registry next have work.
+    pub(super) fn next_tick(&self) -> Time {
+        let fleet = self.breakers.fleet.next_tick();
+        fleet.min(self.alerts.monitor.next_tick()).min(self.registry.table.next_tick())
+    }
+
+    /// Does the work that is due.
+    pub(super) fn tick(&mut self, namespace: &str, now: Time) {
+        self.breakers.fleet.tick(now);
+        self.alerts.tick(now);
+        self.registry.tick(namespace, now);
+        self.agents.refusing.expire(now);
+        self.agents.follow_load(self.context.server.agent_streams.taken());
+        self.agents.follow_servers(&self.context.server.servers.borrow());
+    }
+
+    /// Whether forgetting the namespace would lose nothing.
+    pub(super) fn is_vacant(&self) -> bool {
+        self.policies.revision().number() == 0
+            && self.policies.forces.is_empty()
+            && self.agents.refusing.is_empty()
+            && self.events.log.is_empty()
+            && self.registry.table.is_empty()
+    }
+
+    /// Passes the fleet's changes on to the other parts. `action` is what an operator just did.
+    pub(crate) fn propagate(&mut self, action: Option<&Action<'_>>) {
+        let fleet = &mut self.breakers.fleet;
+        fleet.drain_stale(|agent, resource| self.agents.verdict_changed(agent, resource));
+        for (resource, from) in fleet.take_cut_offs() {
+            self.alerts.monitor.set_cut_off(&resource, from, self.context.clock.now());
+        }
+        let transitions = fleet.take_transitions();
+        for transition @ Transition { resource, breaker, at, .. } in &transitions {
+            self.alerts.monitor.set_open(resource, *breaker != State::Closed, *at);
+            self.breakers.record(transition);
+        }
+        self.events.announce(&transitions, action, &self.policies);
+    }
+}
