@@ -6,12 +6,11 @@ use std::time::Duration;
 use fuseboard_core::name::DEFAULT_NAMESPACE;
 use tokio::runtime::Handle;
 
+use crate::Agent;
 use crate::clock::Clock;
 use crate::credentials::{Credentials, Token};
 use crate::error::{Problem, SetupError, check_name};
-use crate::link::{Cache, CacheLocation, Link, Servers};
-use crate::registry::Directory;
-use crate::{Agent, runtime};
+use crate::link::{CacheLocation, LinkConfig, Servers};
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:7117";
 
@@ -34,10 +33,11 @@ pub struct Builder {
     connector: Option<crate::simulation::Connector>,
 }
 
-impl Builder {
-    pub(crate) fn new(service: String) -> Self {
-        Self {
-            service,
+impl Agent {
+    /// Starts setting up an agent for the service of this name.
+    pub fn builder(service: impl Into<String>) -> Builder {
+        Builder {
+            service: service.into(),
             servers: Vec::new(),
             credentials: Credentials::default(),
             only_these_credentials: false,
@@ -52,7 +52,9 @@ impl Builder {
             connector: None,
         }
     }
+}
 
+impl Builder {
     /// Adds a server, or several with commas between them. They are tried in turn, and after them
     /// the others of their cluster. An `https` server needs the feature `tls`.
     ///
@@ -75,7 +77,7 @@ impl Builder {
         self
     }
 
-    /// A PEM file of the authorities that vouch for an `https` server, read for each connection.
+    /// A PEM file of the CA certificates that verify an `https` server, read for each connection.
     /// The default is `FUSEBOARD_CA_FILE`, or else the system's authorities.
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.credentials.ca_file = Some(path.into());
@@ -173,11 +175,8 @@ impl Builder {
         let namespace = self.namespace.clone().or_else(|| variable("FUSEBOARD_NAMESPACE"));
         let namespace = namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned());
         let instance = self.instance.clone().or_else(|| variable("FUSEBOARD_INSTANCE"));
-        let instance = instance.unwrap_or_else(|| {
-            format!("{}:{}", gethostname::gethostname().display(), std::process::id())
-        });
         check_name("namespace", &namespace)?;
-        check_name("instance", &instance)?;
+        instance.iter().try_for_each(|instance| check_name("instance", instance))?;
         let zone = self.zone.clone().or_else(|| variable("FUSEBOARD_ZONE"));
         zone.iter().try_for_each(|zone| check_name("zone", zone))?;
         let (servers, clock) = (self.servers()?, Clock::counter as fn() -> Clock);
@@ -186,18 +185,12 @@ impl Builder {
             Some(connector) => (servers.through(connector), Clock::tokio as _),
             None => (servers, clock),
         };
-        let runtime = match self.runtime {
-            Some(runtime) => runtime,
-            None => runtime::background().map_err(Problem::Thread)?.clone(),
-        };
-
-        let directory = Directory::new(zone, runtime.clone());
-        let (agent, remote) =
-            Agent::new(self.service, self.defaults.as_deref(), clock(), directory)?;
         let location = self.cache.unwrap_or_else(cache_location);
-        let path = location.path(&servers, &namespace, remote.table.service());
-        let cache = path.map(|path| Cache::open(path, &namespace, &remote, &runtime));
-        runtime.spawn(Link::new(remote, namespace, instance, cache, servers).run());
+        let cache_file = location.path(&servers, &namespace, &self.service);
+        let agent = Agent::new(self.service, self.defaults.as_deref(), clock(), zone)?;
+        let agent_state = std::sync::Arc::clone(agent.state());
+        let config = LinkConfig { agent: agent_state, namespace, instance, servers, cache_file };
+        config.start(self.runtime).map_err(Problem::Thread)?;
         Ok(agent)
     }
 

@@ -1,8 +1,6 @@
 //! Monotonic time for guards. The wall clock never decides anything.
 
-use std::cell::Cell;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fuseboard_core::Time;
 
@@ -42,38 +40,20 @@ fn since(origin: tokio::time::Instant) -> Time {
     Time::ZERO + origin.elapsed()
 }
 
-impl fuseboard_core::breaker::Clock for Clock {
+impl fuseboard_core::Clock for Clock {
     #[inline(always)]
     fn now(&self) -> Time {
         self.now()
     }
 
     #[inline(always)]
-    fn lane(&self) -> usize {
-        lane()
+    fn thread(&self) -> usize {
+        crate::runtime::thread_number()
     }
 }
 
-thread_local!(static LANE: Cell<usize> = const { Cell::new(0) });
-
-/// This thread's number.
-#[inline(always)]
-pub(crate) fn lane() -> usize {
-    match LANE.get() {
-        0 => take_lane(),
-        lane => lane,
-    }
-}
-
-#[cold]
-fn take_lane() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(1);
-    LANE.set(THREADS.fetch_add(1, Ordering::Relaxed));
-    LANE.get()
-}
-
-/// Lanes for each guard: twice the cores, since not every thread that takes one is a busy one.
-pub(crate) fn lanes() -> usize {
+/// How many threads to stripe counters for: twice the cores, since not every thread is a busy one.
+pub(crate) fn threads() -> usize {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
     2 * *CORES

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fuseboard_core::breaker::Refused;
 use fuseboard_core::link::GuardKind;
+use fuseboard_core::mechanism::Refused;
 use fuseboard_core::name::NameError;
 
-use crate::guard::Label;
+use crate::copies::Label;
 
 /// Why a guarded call did not give its result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,16 +36,13 @@ impl<E> Error<E> {
     }
 }
 
-/// A guard's no. The attempt never ran.
+/// A guard refused the attempt, which never ran.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub(crate) resource: Label,
     pub(crate) guard: GuardKind,
-    pub(crate) no: Refused,
+    pub(crate) refused: Refused,
 }
-
-/// A resource's name, shared so that an error allocates nothing.
-pub(crate) type Name = Arc<str>;
 
 impl Refusal {
     /// The resource that the call was for.
@@ -60,7 +57,7 @@ impl Refusal {
 
     /// When to try again, if the guard knows.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.no.retry_after()
+        self.refused.retry_after()
     }
 }
 
@@ -85,7 +82,7 @@ impl std::error::Error for Refusal {}
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the call to `{resource}` passed its {} of {limit:?}", if *.deadline { "deadline" } else { "timeout" })]
 pub struct Timeout {
-    pub(crate) resource: Name,
+    pub(crate) resource: Arc<str>,
     pub(crate) limit: Duration,
     pub(crate) deadline: bool,
 }
@@ -144,7 +141,7 @@ pub(crate) enum Problem {
     #[error("an agent keeps at most {most} {what} at a time")]
     Full { what: &'static str, most: usize },
     #[error("the agent's background thread cannot start: {0}")]
-    Thread(&'static std::io::Error),
+    Thread(std::io::Error),
 }
 
 impl From<Problem> for SetupError {

@@ -26,23 +26,22 @@ pub mod batch;
 mod builder;
 pub mod call;
 mod clock;
+mod copies;
 #[doc(hidden)]
 pub mod credentials;
+mod directory;
 mod error;
 mod events;
-#[cfg(feature = "metrics")]
-mod figures;
 mod guard;
+mod guards;
 #[cfg(feature = "tower")]
 pub mod layer;
 mod link;
 pub mod registry;
 mod runtime;
-mod sealed;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;
-mod table;
 
 pub use agent::Agent;
 pub use builder::Builder;

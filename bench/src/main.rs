@@ -1,13 +1,13 @@
 //! Fuseboard's benchmarks. They read `/proc`, so they need Linux.
 
+mod deliveries;
 mod guards;
-mod hearings;
+mod process;
 mod proxy;
 mod registry;
 mod samples;
 mod server;
 mod soak;
-mod subject;
 
 use clap::Parser;
 

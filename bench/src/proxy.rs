@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use tokio::process::Command;
 
+use crate::process::{ServerProcess, free_address, fuseboard};
 use crate::samples::Samples;
-use crate::subject::{Subject, free_address, fuseboard};
 
 const PROXY_CORE: &str = "1";
 const OTHER_CORE: &str = "0";
@@ -29,13 +29,13 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     let pass = "proxy_pass http://shop; proxy_http_version 1.1; proxy_set_header Connection '';";
     let (peer, _) = nginx(folder.path(), PROXY_CORE, &pool, pass).await?;
 
-    let server = Subject::server()?;
+    let server = ServerProcess::server()?;
     server.apply(POLICY).await?;
     let mut program = pinned(PROXY_CORE);
     program.arg(fuseboard()?).args(["proxy", "--listen", "127.0.0.1:0", "--resource", "shop"]);
     program.args(["--to", &format!("http://{upstream}"), "--server", &server.url]);
     program.args(["--log-level", "warn"]);
-    let ours = Subject::start(program)?;
+    let ours = ServerProcess::start(program)?;
 
     // For each, the time from one answer to the next, and the proxy's processor time for one.
     let mut figures: [[Samples; 2]; 2] = Default::default();
@@ -67,7 +67,7 @@ async fn nginx(
     core: &str,
     upstreams: &str,
     location: &str,
-) -> anyhow::Result<(Subject, SocketAddr)> {
+) -> anyhow::Result<(ServerProcess, SocketAddr)> {
     let address = free_address()?;
     let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|module| format!("{module}_temp_path {module};"))
@@ -84,7 +84,7 @@ async fn nginx(
     fs::write(&file, text)?;
     let mut program = pinned(core);
     program.args(["nginx", "-e", "stderr", "-p", ".", "-c"]).arg(file);
-    Ok((Subject::start_at(program, address).await?, address))
+    Ok((ServerProcess::start_at(program, address).await?, address))
 }
 
 /// How many requests were answered, and how many a second. All must succeed.

@@ -9,8 +9,8 @@ use fuseboard_proto::v1::{RegisterRequest, Registration, WatchInstancesRequest};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use crate::process::ServerProcess;
 use crate::samples::Samples;
-use crate::subject::Subject;
 
 const SERVICES: usize = 500;
 const CHANGES: u32 = 300;
@@ -28,12 +28,12 @@ pub(crate) async fn run() -> anyhow::Result<()> {
 
 /// The times to the last watcher, and the server's processor time for one change.
 async fn measure(instances: usize, watchers: usize) -> anyhow::Result<(Samples, Duration)> {
-    let server = Subject::server()?;
+    let server = ServerProcess::server()?;
     let mut registry = RegistryClient::new(server.connect().await?);
     for number in 0..instances {
         registry.register(instance(number, 0)).await?;
     }
-    let (heard, mut hearings) = mpsc::unbounded_channel();
+    let (heard, mut deliveries) = mpsc::unbounded_channel();
     let mut tasks = JoinSet::new();
     for _ in 0..watchers {
         let request = WatchInstancesRequest { service: "service-0".into(), ..Default::default() };
@@ -54,7 +54,7 @@ async fn measure(instances: usize, watchers: usize) -> anyhow::Result<(Samples, 
         registry.register(instance(0, change)).await?;
         let mut last = began;
         for _ in 0..watchers {
-            last = last.max(hearings.recv().await.context("the watchers have gone")?);
+            last = last.max(deliveries.recv().await.context("the watchers have gone")?);
         }
         times.add(last - began);
         // Each change then has a disk write of its own, and none waits behind the last.

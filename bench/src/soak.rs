@@ -10,7 +10,7 @@ use fuseboard_proto::v1::policies_client::PoliciesClient;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tonic::transport::Channel;
 
-use crate::subject::{Subject, apply_request};
+use crate::process::{ServerProcess, apply_request};
 
 const TICK: Duration = Duration::from_millis(200);
 const TICKS_PER_CHANGE: usize = 50;
@@ -59,7 +59,7 @@ impl Member {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let server = Subject::server()?;
+    let server = ServerProcess::server()?;
     let mut policies = PoliciesClient::new(server.connect().await?);
     let mut revision = 0;
     for _ in 0..HISTORY {

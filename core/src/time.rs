@@ -42,6 +42,24 @@ impl Time {
     }
 }
 
+/// Tells a guard the time, only when it asks: most healthy calls never need it.
+pub trait Clock {
+    /// The time now.
+    fn now(&self) -> Time;
+
+    /// A number that differs between threads, so that they count on different cache lines.
+    fn thread(&self) -> usize {
+        0
+    }
+}
+
+/// A clock that stands still.
+impl Clock for Time {
+    fn now(&self) -> Time {
+        *self
+    }
+}
+
 /// A duration in nanoseconds, saturating at about 584 years.
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {

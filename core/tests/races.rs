@@ -6,23 +6,16 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use fuseboard_core::breaker::{Change, Circuit, Clock, Observer, Outcome};
-use fuseboard_core::bulkhead::{Bulkhead, Entry, Slot};
+use fuseboard_core::guard::{Call, Guard, Outcome, Permits, Step};
 use fuseboard_core::link::{Counts, Generation, Phase, Verdict};
 use fuseboard_core::policy::{BreakerRules, BulkheadRules, Resolved, Window};
-use fuseboard_core::{State, Time};
+use fuseboard_core::{Clock, State, Time};
 use loom::sync::Arc;
 use loom::thread;
 
 const FAILURE: Outcome<'_> = Outcome::Error("error");
 
-struct Deaf;
-
-impl Observer for Deaf {
-    fn changed(&self, _: Change) {}
-}
-
-/// A time in seconds, and a lane.
+/// A time in seconds, and a thread.
 struct At(u64, usize);
 
 impl Clock for At {
@@ -30,21 +23,21 @@ impl Clock for At {
         Time::from_millis(self.0 * 1_000)
     }
 
-    fn lane(&self) -> usize {
+    fn thread(&self) -> usize {
         self.1
     }
 }
 
-fn circuit(window: u32) -> Arc<Circuit<Deaf>> {
+fn breaker(window: u32) -> Arc<Guard> {
     let rules =
         BreakerRules { window: Window::Calls(window), probes: 1, ..BreakerRules::default() };
-    let circuit = Circuit::new(Deaf, 2, 0);
-    circuit.configure(&Resolved { breaker: Some(rules), ..Resolved::default() }, Time::ZERO);
-    Arc::new(circuit)
+    let guard = Guard::new(2, 0);
+    guard.configure(Resolved { breaker: Some(rules), ..Resolved::default() }, Time::ZERO);
+    Arc::new(guard)
 }
 
-fn call(circuit: &Circuit<Deaf>, at: &At, outcome: Outcome<'_>) -> bool {
-    circuit.admit(at).map(|ticket| circuit.finish(ticket, outcome, at)).is_ok()
+fn call(guard: &Guard, at: &At, outcome: Outcome<'_>) -> bool {
+    guard.try_acquire(at).map(|permits| guard.finish(permits, outcome, at)).is_ok()
 }
 
 /// Runs `other` beside `this`, and returns both results.
@@ -62,27 +55,27 @@ fn race<T: 'static, A: 'static, B>(
 #[test]
 fn a_success_that_fills_the_window_beside_a_failure_still_trips() {
     loom::model(|| {
-        let circuit = circuit(2);
+        let guard = breaker(2);
         race(
-            &circuit,
+            &guard,
             |it| call(it, &At(0, 0), Outcome::Success),
-            || call(&circuit, &At(0, 1), FAILURE),
+            || call(&guard, &At(0, 1), FAILURE),
         );
-        assert!(circuit.admit(&At(0, 0)).is_err());
+        assert!(guard.try_acquire(&At(0, 0)).is_err());
     });
 }
 
 #[test]
 fn a_success_is_reported_exactly_once() {
     loom::model(|| {
-        let circuit = circuit(10);
+        let guard = breaker(10);
         let reported =
-            || circuit.take_report(Time::ZERO).map_or(0, |report| report.traffic.successes);
+            || guard.take_report(Time::ZERO).map_or(0, |report| report.traffic.successes);
         let (_, early) = race(
-            &circuit,
+            &guard,
             |it| call(it, &At(0, 0), Outcome::Success),
             || {
-                call(&circuit, &At(0, 0), Outcome::Success);
+                call(&guard, &At(0, 0), Outcome::Success);
                 reported()
             },
         );
@@ -93,19 +86,19 @@ fn a_success_is_reported_exactly_once() {
 #[test]
 fn a_late_success_never_lands_in_a_newer_generation() {
     loom::model(|| {
-        let circuit = circuit(10);
-        let old = circuit.admit(&At(0, 0)).unwrap();
+        let guard = breaker(10);
+        let old = guard.try_acquire(&At(0, 0)).unwrap();
         let reset = Verdict {
             generation: Generation { epoch: 1, counter: 1 },
             reset_at: 1,
             phase: Phase::Closed,
         };
         race(
-            &circuit,
+            &guard,
             |it| it.finish(old, Outcome::Success, &At(0, 0)),
-            || circuit.follow(reset, Time::ZERO),
+            || guard.follow(reset, Default::default(), Time::ZERO),
         );
-        let report = circuit.take_report(Time::ZERO).unwrap();
+        let report = guard.take_report(Time::ZERO).unwrap();
         assert_eq!((report.evidence, report.traffic.successes), (Counts::default(), 1));
     });
 }
@@ -113,57 +106,58 @@ fn a_late_success_never_lands_in_a_newer_generation() {
 #[test]
 fn one_probe_is_admitted_once() {
     loom::model(|| {
-        let circuit = circuit(1);
-        call(&circuit, &At(0, 0), FAILURE);
-        let (one, other) =
-            race(&circuit, |it| it.admit(&At(6, 0)).is_ok(), || circuit.admit(&At(6, 1)).is_ok());
+        let guard = breaker(1);
+        call(&guard, &At(0, 0), FAILURE);
+        let (one, other) = race(
+            &guard,
+            |it| it.try_acquire(&At(6, 0)).is_ok(),
+            || guard.try_acquire(&At(6, 1)).is_ok(),
+        );
         assert!(one != other);
-        assert_eq!(circuit.state(At(6, 0).now()), State::HalfOpen);
+        assert_eq!(guard.state(At(6, 0).now()), State::HalfOpen);
     });
 }
 
 #[test]
 fn a_verdict_that_is_being_renewed_lets_nothing_through() {
     loom::model(|| {
-        let circuit = circuit(10);
+        let guard = breaker(10);
         let wait = Duration::from_secs(5);
         let open = Verdict {
             phase: Phase::Open { retry_after: wait, lifetime: wait },
             ..Verdict::default()
         };
-        circuit.follow(open, Time::ZERO);
+        guard.follow(open, Default::default(), Time::ZERO);
         let (admitted, ()) = race(
-            &circuit,
-            |it| it.admit(&At(1, 0)).is_ok(),
-            || circuit.follow(open, At(1, 0).now()),
+            &guard,
+            |it| it.try_acquire(&At(1, 0)).is_ok(),
+            || guard.follow(open, Default::default(), At(1, 0).now()),
         );
         assert!(!admitted);
     });
 }
 
-fn limit_to(bulkhead: &Bulkhead, max_concurrent: u32) {
+fn limit_to(guard: &Guard, max_concurrent: u32) {
     let max_wait = Duration::from_secs(1);
-    bulkhead.configure(Some(BulkheadRules { max_concurrent, max_wait, ..Default::default() }));
+    let bulkhead = Some(BulkheadRules { max_concurrent, max_wait, ..Default::default() });
+    guard.configure(Resolved { bulkhead, ..Resolved::default() }, Time::ZERO);
 }
 
-fn bulkhead(max_concurrent: u32) -> Arc<Bulkhead> {
-    let bulkhead = Bulkhead::default();
-    limit_to(&bulkhead, max_concurrent);
-    Arc::new(bulkhead)
+fn bulkhead(max_concurrent: u32) -> Arc<Guard> {
+    let guard = Guard::new(1, 0);
+    limit_to(&guard, max_concurrent);
+    Arc::new(guard)
 }
 
-fn slot(bulkhead: &Bulkhead) -> Option<Slot> {
-    match bulkhead.enter(false, false, &Time::ZERO) {
-        Entry::Admitted(slot) => Some(slot),
-        _ => None,
-    }
+fn slot(guard: &Guard) -> Option<Permits> {
+    guard.try_acquire(&Time::ZERO).ok()
 }
 
 #[test]
 fn the_last_slot_is_taken_once() {
     loom::model(|| {
-        let bulkhead = bulkhead(1);
-        let (one, other) = race(&bulkhead, slot, || slot(&bulkhead));
+        let guard = bulkhead(1);
+        let (one, other) = race(&guard, slot, || slot(&guard));
         assert!(one.is_some() != other.is_some());
     });
 }
@@ -171,33 +165,26 @@ fn the_last_slot_is_taken_once() {
 #[test]
 fn a_slot_that_is_freed_as_a_call_joins_the_queue_goes_to_that_call() {
     loom::model(|| {
-        let bulkhead = bulkhead(1);
-        let held = slot(&bulkhead).unwrap();
-        let ((), entry) = race(
-            &bulkhead,
-            |it| it.release(held, true, &Time::ZERO),
-            || bulkhead.enter(true, false, &Time::ZERO),
-        );
-        assert!(slot(&bulkhead).is_none());
-        match entry {
-            Entry::Queued(place, _) => {
-                assert!(bulkhead.claim(place, Waker::noop(), &Time::ZERO).is_ok());
-            }
-            entry => assert!(matches!(entry, Entry::Admitted(_))),
-        }
+        let (guard, mut call) = (bulkhead(1), Call::new(false));
+        let held = slot(&guard).unwrap();
+        let mut runs =
+            || matches!(call.poll(&guard, || false, Waker::noop(), &Time::ZERO), Step::Run(_));
+        let (_, ran) = race(&guard, |it| it.finish(held, Outcome::Success, &Time::ZERO), &mut runs);
+        assert!(slot(&guard).is_none());
+        assert!(ran || runs());
     });
 }
 
 #[test]
 fn a_change_of_limit_loses_no_call_that_comes_or_goes() {
     loom::model(|| {
-        let bulkhead = bulkhead(2);
-        let held = slot(&bulkhead).unwrap();
-        let swap = move |it: &Bulkhead| {
-            it.release(held, true, &Time::ZERO);
+        let guard = bulkhead(2);
+        let held = slot(&guard).unwrap();
+        let swap = move |it: &Guard| {
+            it.finish(held, Outcome::Success, &Time::ZERO);
             slot(it)
         };
-        assert!(race(&bulkhead, swap, || limit_to(&bulkhead, 3)).0.is_some());
-        assert_eq!(std::iter::from_fn(|| slot(&bulkhead)).take(9).count(), 2);
+        assert!(race(&guard, swap, || limit_to(&guard, 3)).0.is_some());
+        assert_eq!(std::iter::from_fn(|| slot(&guard)).take(9).count(), 2);
     });
 }

@@ -6,13 +6,19 @@ use std::time::Duration;
 
 use fuseboard_core::latency::Histogram;
 use fuseboard_core::link::{
-    ByGuard, Counts, Divided, Force, Forced, Forces, Generation, GuardKind, Phase, Position,
+    Ack, ByGuard, Counts, Divided, Force, Forced, Forces, Generation, GuardKind, Phase, Position,
     Report, Share, Traffic, Usage, Verdict,
 };
 use fuseboard_core::{State, Time};
 
 use super::duration;
 use crate::v1;
+
+impl From<Ack> for v1::Ack {
+    fn from(Ack { revision, refusal }: Ack) -> Self {
+        Self { revision, refusal: refusal.unwrap_or_default() }
+    }
+}
 
 /// A time that remains. An absent or negative one is zero.
 pub fn remaining(wire: Option<prost_types::Duration>) -> Duration {

@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use fuseboard_core::batch::{Action, Failure, PauseBudget, Step};
-use fuseboard_core::{Time, breaker, retry};
+use fuseboard_core::{guard, retry};
 
 use super::{Batch, Cause, Job};
 use crate::call::Failed;
@@ -104,8 +104,12 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
         let Some(failure) = failure(outcome) else {
             return Action::GiveUp { exhausted: false, skippable: false, outage_ruled_out: true };
         };
-        failure.action(step, skips, &guard.rules(), guard.state(), || {
-            guard.next_attempt(failure.class, failure.advice, attempts, Time::NEVER)
+        failure.action(step, skips, &guard.core().rules(), guard.state(), || {
+            let (class, advice) = (failure.class, failure.advice);
+            guard.core().next_attempt(
+                retry::Failure { class, advice, attempts, time_left: None },
+                guard.now(),
+            )
         })
     }
 
@@ -133,6 +137,6 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
 }
 
 pub(super) fn failure(outcome: &Outcome) -> Option<Failure<'_>> {
-    let breaker::Outcome::Error(class) = outcome.for_breaker() else { return None };
+    let guard::Outcome::Error(class) = outcome.as_core() else { return None };
     Some(Failure { class, advice: outcome.advice })
 }

@@ -1,112 +1,73 @@
-//! One running attempt: its future, and what it holds.
+//! A running attempt's permits, time limits and span. A response's body can take them over.
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
-
-use fuseboard_core::policy::Judgement;
+use fuseboard_core::guard::{Attempt, Expired, Outcome};
 use fuseboard_core::retry::TIMEOUT;
-use fuseboard_core::{Time, breaker};
-use pin_project_lite::pin_project;
-use tracing::Span;
+use tracing::level_filters::LevelFilter;
+use tracing::{Level, Span};
 
-use super::Classify;
-use super::held::{Cuts, Held};
-use super::source::{Attempts, Start};
 use super::timer::Timer;
-use crate::guard::Pass;
-use crate::{Error, Guard, Outcome};
+use crate::{Guard, Timeout};
 
-/// How an attempt ended. It has been recorded, and has given back what it held.
-pub(super) struct Ended<T, E> {
-    pub(super) result: Result<T, Error<E>>,
-    pub(super) outcome: Outcome,
-    pub(super) failed: bool,
+/// Its owner must [`end`](Self::end) it, also when dropped. No other crate can name it.
+#[derive(Debug, Default)]
+pub struct AttemptState {
+    pub(crate) attempt: Attempt,
+    pub(super) span: Option<Span>,
 }
 
-pin_project! {
-    pub(super) struct Attempt<F> {
-        #[pin]
-        future: Option<F>,
-        held: Held,
-    }
-}
-
-impl<F> Attempt<F> {
-    pub(super) fn idle() -> Self {
-        Self { future: None, held: Held::default() }
+impl AttemptState {
+    /// The time limit alone, for the body of a response that has already been judged.
+    #[cfg(feature = "http")]
+    pub(crate) fn only_limit(&self) -> Option<Self> {
+        Some(Self { attempt: self.attempt.only_limit()?, span: None })
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        self.future.is_some()
-    }
-
-    pub(super) fn wake_at(&self) -> Time {
-        if self.is_running() { self.held.wake_at() } else { Time::NEVER }
-    }
-
-    #[inline(always)]
-    pub(super) fn start(
-        self: Pin<&mut Self>,
-        source: &mut impl Attempts<Future = F>,
-        guard: &Guard,
-        pass: Pass,
-        cuts: Cuts,
-        span: Option<Span>,
-    ) {
-        let mut this = self.project();
-        // It is stored first, so that a panic in the caller's closure cannot lose it.
-        let pass = this.held.pass.insert(pass);
-        this.held.cuts = cuts;
-        if span.is_some() {
-            this.held.span = span;
+    /// The timeout, if the timer has reached it.
+    pub(crate) fn check_timeout(&mut self, guard: &Guard, timer: &Timer) -> Option<Timeout> {
+        let was_unfinished = self.attempt.is_unfinished();
+        let expired = self.attempt.handle_timeout(guard.core(), timer.reached(), guard.clock());
+        // Shadow mode has recorded a timeout, and lets the attempt run on.
+        if was_unfinished && !self.attempt.is_unfinished() {
+            self.end(guard, Outcome::Error(TIMEOUT));
         }
-        this.future.set(source.start(Start {
-            guard,
-            slot: &mut pass.slot,
-            ends: cuts.enforced.at,
-        }));
+        let Expired { limit, is_deadline } = expired?;
+        Some(Timeout { resource: guard.shared_name(), limit, deadline: is_deadline })
     }
 
-    /// Drops the future, and records `outcome` if nothing has been recorded yet.
+    /// Records `outcome` and gives everything back, unless that has been done.
     #[inline]
-    pub(super) fn end(
-        self: Pin<&mut Self>,
-        guard: &Guard,
-        outcome: breaker::Outcome<'_>,
-    ) -> Option<Judgement> {
-        let mut this = self.project();
-        let judgement = this.held.end(guard, outcome);
-        this.future.set(None);
-        judgement
+    pub(crate) fn end(&mut self, guard: &Guard, outcome: Outcome<'_>) {
+        self.end_span(outcome);
+        self.attempt.finish(guard.core(), outcome, guard.clock());
+        guard.publish_events();
+    }
+
+    #[inline]
+    pub(super) fn end_span(&mut self, outcome: Outcome<'_>) {
+        if self.span.is_some() {
+            self.record_outcome(outcome);
+        }
+    }
+
+    fn record_outcome(&mut self, outcome: Outcome<'_>) {
+        let text = match outcome {
+            Outcome::Success => "success",
+            Outcome::Error(class) => class,
+            Outcome::Ignored => "ignored",
+            Outcome::Abandoned => "abandoned",
+        };
+        self.span.take().inspect(|span| _ = span.record("outcome", text));
     }
 }
 
-impl<F: Future<Output = Result<T, E>>, T, E> Attempt<F> {
-    #[inline]
-    pub(super) fn poll(
-        mut self: Pin<&mut Self>,
-        guard: &Guard,
-        timer: &Timer,
-        classifier: &mut impl Classify<T, E>,
-        cx: &mut Context<'_>,
-    ) -> Option<Ended<T, E>> {
-        let this = self.as_mut().project();
-        let future = this.future.as_pin_mut()?;
-        let polled = {
-            let _inside = this.held.span.as_ref().map(Span::enter);
-            future.poll(cx)
-        };
-        let (outcome, result) = match polled {
-            Poll::Ready(mut result) => {
-                classifier.hand_over(&mut result, guard, this.held);
-                (classifier.classify(&result), result.map_err(Error::Call))
-            }
-            Poll::Pending => {
-                let timeout = this.held.cut(guard, timer)?;
-                (Outcome::failure(TIMEOUT), Err(Error::Timeout(timeout)))
-            }
-        };
-        let failed = self.end(guard, outcome.for_breaker()) == Some(Judgement::Failure);
-        Some(Ended { result, outcome, failed })
-    }
+/// The span of one attempt by a layer.
+#[inline(always)]
+pub(super) fn span(guard: &Guard, attempt: u32) -> Option<Span> {
+    if Level::INFO <= LevelFilter::current() { new_span(guard, attempt) } else { None }
+}
+
+fn new_span(guard: &Guard, attempt: u32) -> Option<Span> {
+    let outcome = tracing::field::Empty;
+    let span = tracing::info_span!("fuseboard.attempt", resource = guard.name(), attempt, outcome);
+    (!span.is_none()).then_some(span)
 }

@@ -7,7 +7,8 @@ use fuseboard_core::bulkhead::Slot;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::source::{Attempts, Start};
+use super::attempt::AttemptState;
+use super::source::Attempts;
 use crate::clock::Clock;
 use crate::{Guard, runtime};
 
@@ -32,21 +33,24 @@ impl<W> Blocking<W> {
 }
 
 /// Frees a slot when the work ends, panics, or is dropped without having begun.
-struct Held {
+struct SlotGuard {
     guard: Guard,
-    slot: Option<Slot>,
+    slot: Slot,
+    /// Keeps the runtime whose thread runs the work.
+    _background: Option<runtime::Background>,
     succeeded: bool,
 }
 
-impl Held {
+impl SlotGuard {
     fn run<T, E>(mut self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
         work().inspect(|_| self.succeeded = true)
     }
 }
 
-impl Drop for Held {
+impl Drop for SlotGuard {
     fn drop(&mut self) {
-        self.guard.release(self.slot.take(), self.succeeded);
+        let slot = std::mem::take(&mut self.slot);
+        self.guard.core().release_slot(slot, self.succeeded, self.guard.clock());
     }
 }
 
@@ -66,18 +70,19 @@ where
         self.copy.is_some()
     }
 
-    fn start(&mut self, start: Start<'_>) -> Option<Self::Future> {
+    fn start(&mut self, guard: &Guard, state: &mut AttemptState) -> Option<Self::Future> {
         let work = match self.copy {
             Some(copy) => copy(self.work.as_ref()?),
             None => self.work.take()?,
         };
-        let held = Held { guard: start.guard.clone(), slot: start.slot.take(), succeeded: false };
         // A paused clock waits for its own runtime's blocking work, and would leap over any other's.
-        let paused = matches!(start.guard.clock(), Clock::Tokio { .. });
-        let pool = Handle::try_current()
-            .ok()
-            .filter(|_| paused)
-            .or_else(|| runtime::background().ok().cloned());
+        let paused =
+            Handle::try_current().ok().filter(|_| matches!(guard.clock(), Clock::Tokio { .. }));
+        let background = paused.is_none().then(runtime::background).and_then(Result::ok);
+        let pool = paused.or_else(|| background.as_deref().cloned());
+        let slot = state.attempt.take_slot();
+        let held =
+            SlotGuard { guard: guard.clone(), slot, _background: background, succeeded: false };
         Some(match pool {
             Some(pool) => {
                 BlockingAttempt(Work::Running(pool.spawn_blocking(move || held.run(work))))

@@ -78,8 +78,8 @@ where
 {
     /// Runs the call and its fallback on this thread, as [`Call::wait`] does.
     pub fn wait(mut self) -> <Self as Future>::Output {
-        self.call.run.use_own_timers();
-        super::wait::block_on(self)
+        self.call.driver.timer.use_own_runtime();
+        super::block_on(self)
     }
 }
 

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use fuseboard_core::breaker;
+use fuseboard_core::guard as machine;
 use fuseboard_core::retry::Advice;
 
-use super::held::Held;
+use super::attempt::AttemptState;
 use crate::Guard;
 
 /// What a result counts as. A classifier gives one for each attempt.
@@ -54,11 +54,11 @@ impl Outcome {
     }
 
     #[inline]
-    pub(crate) fn for_breaker(&self) -> breaker::Outcome<'_> {
+    pub(crate) fn as_core(&self) -> machine::Outcome<'_> {
         match &self.kind {
-            Kind::Success => breaker::Outcome::Success,
-            Kind::Error(class) => breaker::Outcome::Error(class),
-            Kind::Ignored => breaker::Outcome::Ignored,
+            Kind::Success => machine::Outcome::Success,
+            Kind::Error(class) => machine::Outcome::Error(class),
+            Kind::Ignored => machine::Outcome::Ignored,
         }
     }
 }
@@ -81,13 +81,13 @@ impl Outcome {
 
 /// Gives each attempt's result its [`Outcome`]. Any `FnMut(&Result<T, E>) -> Outcome` is one.
 /// It is sealed.
-pub trait Classify<T, E>: crate::sealed::Classify<T, E> {
+pub trait Classify<T, E>: sealed::Classify<T, E> {
     /// What this result counts as.
     fn classify(&mut self, result: &Result<T, E>) -> Outcome;
 
-    /// Lets a result that is still running, a response with its body, take over what is held.
+    /// Lets a result that is still running, a response with its body, take the attempt over.
     #[doc(hidden)]
-    fn hand_over(&mut self, _: &mut Result<T, E>, _: &Guard, _: &mut Held) {}
+    fn hand_over(&mut self, _: &mut Result<T, E>, _: &Guard, _: &mut AttemptState) {}
 }
 
 impl<T, E, F: FnMut(&Result<T, E>) -> Outcome> Classify<T, E> for F {
@@ -106,4 +106,12 @@ impl<T, E> Classify<T, E> for ByResult {
     fn classify(&mut self, result: &Result<T, E>) -> Outcome {
         if result.is_ok() { Outcome::success() } else { Outcome::failure("error") }
     }
+}
+
+/// No other crate can name this supertrait, so the public trait can change.
+pub(crate) mod sealed {
+    pub trait Classify<T, E> {}
+
+    impl<T, E, F: FnMut(&Result<T, E>) -> super::Outcome> Classify<T, E> for F {}
+    impl<T, E> Classify<T, E> for super::ByResult {}
 }

@@ -1,8 +1,6 @@
 //! Where a call's attempts come from, which is what decides whether it may ever run twice.
 
-use fuseboard_core::Time;
-use fuseboard_core::bulkhead::Slot;
-
+use super::attempt::AttemptState;
 use crate::Guard;
 
 /// Where a call's attempts come from: [`Once`], [`Repeatable`] or [`Blocking`](super::Blocking).
@@ -26,19 +24,29 @@ pub trait Attempts {
     fn can_resend(&self) -> bool {
         self.can_repeat()
     }
+    /// No other crate can name the last argument's type, which seals this trait.
     #[doc(hidden)]
-    fn start(&mut self, start: Start<'_>) -> Option<Self::Future>;
+    fn start(&mut self, guard: &Guard, state: &mut AttemptState) -> Option<Self::Future>;
 }
 
-/// What an admitted attempt starts with. No other crate can name it, which seals [`Attempts`].
-#[derive(Debug)]
-pub struct Start<'a> {
-    pub(crate) guard: &'a Guard,
-    /// Work that can outlive its attempt takes this along.
-    pub(crate) slot: &'a mut Option<Slot>,
-    /// When the attempt is cut short.
-    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "gRPC passes it on"))]
-    pub(crate) ends: Time,
+/// How a call keeps its guard.
+pub(crate) enum GuardRef<'g> {
+    Borrowed(&'g Guard),
+    #[cfg(feature = "tower")]
+    Copied(std::sync::Arc<crate::copies::Padded<Guard>>),
+}
+
+impl std::ops::Deref for GuardRef<'_> {
+    type Target = Guard;
+
+    #[inline]
+    fn deref(&self) -> &Guard {
+        match self {
+            Self::Borrowed(guard) => guard,
+            #[cfg(feature = "tower")]
+            Self::Copied(copy) => &copy.0,
+        }
+    }
 }
 
 /// The one attempt of [`Guard::call`].
@@ -58,7 +66,7 @@ impl<F: Future<Output = Result<T, E>>, T, E> Attempts for Once<F> {
         false
     }
 
-    fn start(&mut self, _: Start<'_>) -> Option<F> {
+    fn start(&mut self, _: &Guard, _: &mut AttemptState) -> Option<F> {
         self.0.take()
     }
 }
@@ -72,7 +80,7 @@ impl<M: FnMut() -> F, F: Future<Output = Result<T, E>>, T, E> Attempts for Repea
         true
     }
 
-    fn start(&mut self, _: Start<'_>) -> Option<F> {
+    fn start(&mut self, _: &Guard, _: &mut AttemptState) -> Option<F> {
         Some(self.0())
     }
 }

@@ -15,33 +15,34 @@ pin_project! {
         #[pin]
         sleep: Option<Sleep>,
         set_for: Time,
-        // The runtime's clock and the guard's may differ a little, and the timer's word is final.
+        // The runtime's clock and the guard's may differ a little, and the timer is believed.
         reached: Time,
         // The caller blocks its thread, so a runtime that it is in may never run a timer.
         own: bool,
+        // Dropped after `sleep`, which may need it.
+        background: Option<runtime::Background>,
     }
 }
 
 impl Timer {
     #[inline]
     pub(crate) fn new() -> Self {
-        Self { sleep: None, set_for: Time::NEVER, reached: Time::ZERO, own: false }
+        Self {
+            sleep: None,
+            set_for: Time::NEVER,
+            reached: Time::ZERO,
+            own: false,
+            background: None,
+        }
     }
 
     pub(crate) fn use_own_runtime(&mut self) {
         self.own = true;
     }
 
-    /// Whether a wait until `at` is over.
-    #[inline]
-    pub(crate) fn has_reached(&self, at: Time) -> bool {
-        at <= self.reached
-    }
-
-    /// The guard's time, or a later one that this timer has already reached.
-    #[inline]
-    pub(crate) fn correct(&self, now: Time) -> Time {
-        now.max(self.reached)
+    /// The end of the latest wait that is over.
+    pub(crate) fn reached(&self) -> Time {
+        self.reached
     }
 
     pub(crate) fn poll_until(
@@ -57,8 +58,10 @@ impl Timer {
         if at != *this.set_for {
             let wait = at.since(now().max(*this.reached));
             // Under an executor other than tokio, the agent's own thread keeps the time.
-            let own = *this.own || Handle::try_current().is_err();
-            let _runtime = own.then(|| runtime::background().map(Handle::enter));
+            if *this.own || Handle::try_current().is_err() {
+                *this.background = runtime::background().ok();
+            }
+            let _runtime = this.background.as_deref().map(Handle::enter);
             this.sleep.set(Handle::try_current().is_ok().then(|| sleep(wait)));
             *this.set_for = at;
         }

@@ -9,9 +9,10 @@ use pin_project_lite::pin_project;
 use tower::util::Oneshot;
 use tower::{BoxError, Layer, Service};
 
-use crate::call::source::Start;
+use crate::call::attempt::AttemptState;
+use crate::call::source::GuardRef;
 use crate::call::{Attempts, ByResult, Call, Classify};
-use crate::guard::{Copies, GuardRef};
+use crate::copies::Copies;
 use crate::{Agent, Error, Guard, Outcome};
 
 /// Guards any [`Service`] that is `Clone`.
@@ -203,7 +204,7 @@ impl<S: Service<Request> + Clone, Request> Attempts for Requests<S, Request> {
         self.copy.is_some()
     }
 
-    fn start(&mut self, _: Start<'_>) -> Option<Self::Future> {
+    fn start(&mut self, _: &Guard, _: &mut AttemptState) -> Option<Self::Future> {
         let (service, request) = match self.copy {
             Some(copy) => {
                 self.next.as_ref().map(|(service, request)| (service.clone(), copy(request)))?

@@ -1,15 +1,15 @@
 //! What comes from the server: chunks joined into whole messages, and changes into whole revisions.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::mem;
 use std::sync::Arc;
 
+use fuseboard_core::cause::root_cause;
 use fuseboard_core::policy::{MAX_POLICIES, Policy, PolicyError, PolicySet};
 use fuseboard_proto::v1::{PolicyUpdate, ServerMessage};
 use prost::Message;
 use tonic::Streaming;
-
-use super::stream::describe;
 
 /// Room for a snapshot of the largest namespace, several times over.
 const MAX_JOINED_BYTES: usize = 64 << 20;
@@ -86,4 +86,9 @@ pub(super) fn set_of(
     PolicySet::new(
         policies.map(|(name, policy)| Ok((name, policy?))).collect::<Result<_, PolicyError>>()?,
     )
+}
+
+pub(super) fn describe(status: &tonic::Status) -> String {
+    let plain = || format!("{:?}: {}", status.code(), status.message().escape_debug());
+    status.source().map_or_else(plain, root_cause)
 }

@@ -3,21 +3,19 @@
 
 use std::collections::VecDeque;
 
-use fuseboard_core::Time;
-use fuseboard_core::link::Due;
+use fuseboard_core::link::{self, Ack, Due};
 use fuseboard_proto::v1::agent_message::Kind;
-use fuseboard_proto::v1::{Ack, AgentMessage, RegistryRequest, Report, Reports};
+use fuseboard_proto::v1::{AgentMessage, RegistryRequest, Report, Reports};
 use prost::Message;
 
-use crate::table::Table;
+use crate::Guard;
+use crate::guards::Guards;
 
 /// Well under gRPC's usual cap of 4 MiB.
 const MESSAGE_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    /// An answer that is not due yet, and when it is.
-    held: Option<(Time, Ack)>,
     ack: Option<Ack>,
     pub(super) registry: Option<RegistryRequest>,
     reports: VecDeque<Report>,
@@ -29,45 +27,35 @@ impl Outbox {
     }
 
     /// An answer to a later revision says all that an unsent one would have.
-    pub(super) fn hold_answer(&mut self, ack: Ack, until: Time) {
-        self.held = Some((until, ack));
-    }
-
-    pub(super) fn answer_at(&self) -> Time {
-        self.held.as_ref().map_or(Time::NEVER, |&(until, _)| until)
-    }
-
-    pub(super) fn release_answer(&mut self) {
-        self.ack = self.held.take().map(|(_, ack)| ack).or(self.ack.take());
+    pub(super) fn add_ack(&mut self, ack: Option<Ack>) {
+        self.ack = ack.or(self.ack.take());
     }
 
     /// Takes the reports that are due from their guards.
-    pub(super) fn gather(&mut self, table: &Table, due: Due) {
-        let urgent = table.signals().take_urgent();
-        let guards = match due {
-            Due::Urgent => urgent.iter().filter_map(|name| table.find(name)).collect(),
+    pub(super) fn gather(&mut self, guards: &Guards, due: Due) {
+        let urgent = std::mem::take(&mut *guards.notifier.urgent.lock());
+        let due = match due {
+            Due::Urgent => urgent.iter().filter_map(|name| guards.find(name)).collect(),
             Due::All => {
-                table.sweep();
-                table.guards()
+                guards.set.write().sweep(guards.now());
+                guards.all()
             }
         };
-        let report =
-            |guard: &crate::Guard| Some(Report::new(guard.name().to_owned(), guard.take_report()?));
-        self.reports.extend(guards.iter().filter_map(report));
+        self.add(&due, Guard::take_report);
     }
 
     /// Takes the last reports, which give the shares back.
-    pub(super) fn gather_last(&mut self, table: &Table) {
-        let report = |guard: &crate::Guard| {
-            let usage = guard.allowances().leave(table.now());
-            let report = guard.circuit().take_report_with(usage, table.now())?;
-            Some(Report::new(guard.name().to_owned(), report))
-        };
-        self.reports.extend(table.guards().iter().filter_map(report));
+    pub(super) fn gather_last(&mut self, guards: &Guards) {
+        self.add(&guards.all(), |guard| guard.core().take_last_report(guards.now()));
+    }
+
+    fn add(&mut self, guards: &[Guard], take: impl Fn(&Guard) -> Option<link::Report>) {
+        let report = |guard: &Guard| Some(Report::new(guard.name().to_owned(), take(guard)?));
+        self.reports.extend(guards.iter().filter_map(report));
     }
 
     pub(super) fn pop(&mut self) -> Option<AgentMessage> {
-        let urgent = self.ack.take().map(Kind::Ack);
+        let urgent = self.ack.take().map(|ack| Kind::Ack(ack.into()));
         let kind = urgent.or_else(|| self.registry.take().map(Kind::Registry)).or_else(|| {
             let (mut reports, mut bytes) = (Vec::new(), 0);
             while let Some(report) = self.reports.pop_front_if(|_| bytes < MESSAGE_BYTES) {

@@ -10,16 +10,15 @@ use fuseboard_core::registry::{Key, Registration, Status, service_name};
 use fuseboard_proto::v1::{self, RegistryRequest, RegistryUpdate};
 
 use crate::Event;
-use crate::guard::Signals;
-use crate::registry::Directory;
+use crate::directory::Directory;
+use crate::events::Notifier;
 
 /// The largest registrations take 256 KiB.
 const REGISTRATIONS_PER_REQUEST: usize = 32;
 
 pub(super) struct Registrar {
-    directory: Arc<Directory>,
     /// What a server may hold. It outlasts a stream, so that the next can cancel what is gone.
-    told: BTreeMap<Key, Told>,
+    sent: BTreeMap<Key, Sent>,
     /// What this stream watches.
     mirrors: HashMap<Arc<str>, Mirror>,
     /// The store that last listed instances, to this process or the one that wrote the cache.
@@ -33,17 +32,16 @@ pub(super) struct Registrar {
 }
 
 #[derive(Default)]
-struct Told {
+struct Sent {
     /// `None` if it must register again.
-    sent: Option<Arc<Registration>>,
+    registration: Option<Arc<Registration>>,
     renew_at: Time,
 }
 
 impl Registrar {
-    pub(super) fn new(directory: Arc<Directory>, cached: Option<&Position>) -> Self {
+    pub(super) fn new(cached: Option<&Position>) -> Self {
         Self {
-            directory,
-            told: BTreeMap::new(),
+            sent: BTreeMap::new(),
             mirrors: HashMap::new(),
             store_id: cached.map(|position| position.store_id.clone()),
             replaced_at: None,
@@ -58,61 +56,60 @@ impl Registrar {
         if welcome.replaced || earlier.is_some_and(|id| id != welcome.store_id) {
             self.replaced_at = Some(now);
         }
-        self.directory.set_offline(false);
-        self.told.values_mut().for_each(|told| told.sent = None);
+        self.sent.values_mut().for_each(|sent| sent.registration = None);
         self.mirrors.clear();
         self.due = Time::ZERO;
     }
 
     /// What the server should hear now.
-    pub(super) fn request(&mut self, now: Time) -> Option<RegistryRequest> {
+    pub(super) fn request(&mut self, directory: &Directory, now: Time) -> Option<RegistryRequest> {
         if now < self.due {
             return None;
         }
         self.due = Time::NEVER;
         let mut request = RegistryRequest::default();
-        self.list(&mut request, now);
-        self.watch(&mut request, now);
+        self.list(directory, &mut request, now);
+        self.watch(directory, &mut request, now);
         (request != RegistryRequest::default()).then_some(request)
     }
 
-    fn list(&mut self, request: &mut RegistryRequest, now: Time) {
-        let own = self.directory.own.lock();
-        let gone = self.told.extract_if(.., |key, _| !own.contains_key(key));
+    fn list(&mut self, directory: &Directory, request: &mut RegistryRequest, now: Time) {
+        let own = directory.own.lock();
+        let gone = self.sent.extract_if(.., |key, _| !own.contains_key(key));
         request.cancel.extend(gone.map(|(key, _)| (&key).into()));
         for (key, registration) in own.iter() {
-            let told = self.told.entry(key.clone()).or_default();
-            if told.sent.as_ref() != Some(registration) {
+            let sent = self.sent.entry(key.clone()).or_default();
+            if sent.registration.as_ref() != Some(registration) {
                 if request.register.len() == REGISTRATIONS_PER_REQUEST {
                     self.due = now;
                     continue;
                 }
                 request.register.push((&**registration).into());
-                told.sent = Some(Arc::clone(registration));
-                told.renew_at = now + registration.renews_after();
-            } else if now >= told.renew_at {
+                sent.registration = Some(Arc::clone(registration));
+                sent.renew_at = now + registration.renews_after();
+            } else if now >= sent.renew_at {
                 request.renew.push(key.into());
-                told.renew_at = now + registration.renews_after();
+                sent.renew_at = now + registration.renews_after();
             }
-            self.due = self.due.min(told.renew_at);
+            self.due = self.due.min(sent.renew_at);
         }
     }
 
-    fn watch(&mut self, request: &mut RegistryRequest, now: Time) {
-        let watched = self.directory.watched.lock();
+    fn watch(&mut self, directory: &Directory, request: &mut RegistryRequest, now: Time) {
+        let watched = directory.watched.lock();
         let gone = self.mirrors.extract_if(|service, _| !watched.contains_key(service));
         request.unwatch.extend(gone.map(|(service, _)| service.to_string()));
         for (service, callers) in watched.iter() {
             let known = callers.borrow().clone();
             let mirror = self.mirrors.entry(Arc::clone(service)).or_insert_with(|| {
                 request.watch.push(service.to_string());
-                let earlier = known.clone().or_else(|| self.directory.cached(service));
+                let earlier = known.clone().or_else(|| directory.cached(service));
                 let kept = earlier.zip(self.replaced_at);
                 kept.map(|(list, since)| Mirror::keeping(&list, since)).unwrap_or_default()
             });
             if let Some(list) = mirror.take(known.as_deref(), now) {
                 callers.send_replace(Some(list));
-                self.directory.forget_cached(service);
+                directory.forget_cached(service);
                 self.lists_changed = true;
             }
             self.due = self.due.min(mirror.due());
@@ -121,12 +118,12 @@ impl Registrar {
 
     /// Cancels everything, for an agent that stops.
     pub(super) fn last_request(&mut self) -> Option<RegistryRequest> {
-        let cancel: Vec<_> = std::mem::take(&mut self.told).keys().map(Into::into).collect();
+        let cancel: Vec<_> = std::mem::take(&mut self.sent).keys().map(Into::into).collect();
         (!cancel.is_empty()).then(|| RegistryRequest { cancel, ..Default::default() })
     }
 
     /// Callers get what it brings at the next [`Self::request`].
-    pub(super) fn hear(&mut self, update: RegistryUpdate, signals: &Signals) {
+    pub(super) fn hear(&mut self, update: RegistryUpdate, notifier: &Notifier) {
         self.due = Time::ZERO;
         if let Some(mirror) = self.mirrors.get_mut(&*update.snapshot_of) {
             mirror.start_over();
@@ -144,15 +141,15 @@ impl Registrar {
             }
         }
         for key in &update.not_found {
-            if let Some(told) = self.told.get_mut(&key.into()) {
-                told.sent = None;
+            if let Some(sent) = self.sent.get_mut(&key.into()) {
+                sent.registration = None;
             }
         }
         // The next renewal of a refused instance is not found, and so it tries again.
         for v1::registry_update::Refusal { instance, reason } in update.refused {
             let v1::InstanceKey { service, id } = instance.unwrap_or_default();
             tracing::error!(service, id, reason, "the server refused a registration");
-            signals.tell(Event::RegistrationRefused { service, id, reason });
+            notifier.send(Event::RegistrationRefused { service, id, reason });
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::error::{Problem, SetupError};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_LEARNED: usize = 64;
 
+#[derive(Clone)]
 pub(crate) struct Servers {
     configured: Vec<Uri>,
     /// The cluster's other servers, as the last of them listed them.
@@ -19,7 +20,7 @@ pub(crate) struct Servers {
     /// Those not yet tried in this round.
     round: VecDeque<Uri>,
     /// Whether this round is the first after a stream ended.
-    hurried: bool,
+    failing_over: bool,
     keepalive: (Duration, Duration),
     credentials: Arc<Credentials>,
     #[cfg(feature = "simulation")]
@@ -39,7 +40,7 @@ impl Servers {
             configured,
             learned: Vec::new(),
             round: VecDeque::new(),
-            hurried: false,
+            failing_over: false,
             keepalive,
             credentials: Arc::new(credentials),
             #[cfg(feature = "simulation")]
@@ -73,7 +74,7 @@ impl Servers {
 
     pub(super) fn next(&mut self) -> Option<Uri> {
         if self.round.is_empty() {
-            (self.round, self.hurried) = (self.all().collect(), false);
+            (self.round, self.failing_over) = (self.all().collect(), false);
         }
         self.round.pop_front()
     }
@@ -81,14 +82,14 @@ impl Servers {
     /// Begins a round in which the server whose stream has ended comes last.
     pub(super) fn lost(&mut self, server: &Uri) {
         self.round = self.all().filter(|other| other != server).chain([server.clone()]).collect();
-        self.hurried = true;
+        self.failing_over = true;
     }
 
     /// How long the server that is being tried may stay silent, if less than usual. The one that a
     /// cluster has just lost may be paused, and must not hold up the failover. Later rounds are
     /// patient, so that busy servers are not left for ever.
-    pub(super) fn patience(&self) -> Option<Duration> {
-        (self.hurried && !self.round.is_empty()).then_some(self.keepalive.1)
+    pub(super) fn answer_timeout(&self) -> Option<Duration> {
+        (self.failing_over && !self.round.is_empty()).then_some(self.keepalive.1)
     }
 
     /// Takes the list that `from` sent. Another scheme is ignored, so TLS is never given up.
@@ -160,8 +161,8 @@ mod tests {
         servers.learn(&first, &list.map(String::from));
         servers.learn(&first, &[]);
         servers.lost(&first);
-        assert_eq!((&*hosts(&mut servers, 3), servers.patience().is_some()), ("bcd", true));
-        assert_eq!((&*hosts(&mut servers, 2), servers.patience()), ("aa", None));
+        assert_eq!((&*hosts(&mut servers, 3), servers.answer_timeout().is_some()), ("bcd", true));
+        assert_eq!((&*hosts(&mut servers, 2), servers.answer_timeout()), ("aa", None));
 
         servers.learn(&first, &["http://e:1".into()]);
         servers.lost(&first);

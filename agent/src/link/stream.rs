@@ -1,13 +1,11 @@
 //! One stream, from the hello to its end.
 
-use std::error::Error;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fuseboard_core::Time;
-use fuseboard_core::cause::root_cause;
-use fuseboard_core::link::{Pacer, Position, REPORT_TICK, Response};
+use fuseboard_core::link::{Ack, Pacer, Position, REPORT_TICK, Response};
 use fuseboard_core::policy::PolicyError;
 use fuseboard_proto::convert::remaining;
 use fuseboard_proto::v1::agent_message::Kind;
@@ -19,11 +17,11 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 use tonic::transport::Uri;
 
-use super::inbox::Inbox;
+use super::inbox::{Inbox, describe};
 use super::outbox::Outbox;
-use super::{FAREWELL, Link};
+use super::{Link, LinkStatus, SHUTDOWN_STEP};
 use crate::Event;
-use crate::registry::LINGER;
+use crate::directory::LINGER;
 
 /// A server that answers pings but sends no snapshot is given up after this.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,61 +29,61 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
 impl Link {
     /// Runs a stream until the agent stops, or says why it ended sooner.
     pub(super) async fn stream(&mut self, server: &Uri) -> Result<(), String> {
-        let mut stopped = pin!(self.remote.stopped());
-        let table = Arc::clone(&self.remote.table);
+        let agent = Arc::clone(&self.agent);
+        let (guards, mut stopped) = (&agent.guards, pin!(agent.stopped()));
         let (sender, mut inbox, snapshot) = tokio::select! {
             opened = timeout(SNAPSHOT_TIMEOUT, self.open(server)) => opened.map_err(|_| "no snapshot came")??,
             () = &mut stopped => return Ok(()),
         };
         let mut outbox = Outbox::default();
         // A random phase keeps a fleet that connected together from reporting together.
-        let mut pacer = Pacer::new(table.now() + REPORT_TICK.mul_f64(fastrand::f64()));
-        self.apply(server, snapshot, &mut inbox, &mut outbox, &mut pacer);
+        let mut pacer = Pacer::new(guards.now() + REPORT_TICK.mul_f64(fastrand::f64()));
+        self.apply(server, snapshot, &mut inbox, &mut pacer);
         tracing::info!(%server, "connected to the Fuseboard server");
-        table.signals().set_connected(true);
+        guards.notifier.set_connected(true);
         // It comes last, so that whoever waited for it hears no event from before.
-        self.remote.ready.send_replace(true);
+        agent.status.send_replace(LinkStatus::Ready);
 
         loop {
             // While the server does not read, counts stay in the guards, where they are bounded.
             if outbox.is_empty()
-                && let Some(due) = pacer.poll(table.now())
+                && let Some(due) = pacer.poll(guards.now())
             {
-                outbox.gather(&table, due);
+                outbox.gather(guards, due);
             }
             if outbox.registry.is_none() {
-                outbox.registry = self.registrar.request(table.now());
+                outbox.registry = self.registrar.request(&agent.directory, guards.now());
             }
             let mut save_at = Time::NEVER;
             if let Some(cache) = &mut self.cache {
                 if std::mem::take(&mut self.registrar.lists_changed) {
                     cache.save_soon();
                 }
-                cache.save_if_due(&self.remote, &self.session, table.now());
+                cache.save_if_due(&agent, guards.now());
                 save_at = cache.due;
             }
             tokio::select! {
-                message = inbox.next() => self.apply(server, message?, &mut inbox, &mut outbox, &mut pacer),
+                message = inbox.next() => self.apply(server, message?, &mut inbox, &mut pacer),
                 slot = sender.reserve(), if !outbox.is_empty() => match (slot, outbox.pop()) {
                     (Ok(slot), Some(message)) => slot.send(message),
                     // The server has stopped reading for good, and its answer says why.
                     _ => return Err(inbox.end().await),
                 },
-                () = sleep(outbox.answer_at().since(table.now())) => outbox.release_answer(),
-                () = table.signals().hurry.notified() => pacer.hurry(),
-                () = sleep(pacer.wake_at().since(table.now())), if outbox.is_empty() => {}
-                () = self.remote.directory.changed.notified() => self.registrar.due = Time::ZERO,
-                () = sleep(self.registrar.due.since(table.now())), if outbox.registry.is_none() => {}
-                () = sleep(save_at.since(table.now())), if save_at != Time::NEVER => {}
+                () = sleep(pacer.ack_at().since(guards.now())) => outbox.add_ack(pacer.poll_ack(Time::NEVER)),
+                () = guards.notifier.report_soon.notified() => pacer.hurry(),
+                () = sleep(pacer.wake_at().since(guards.now())), if outbox.is_empty() => {}
+                () = agent.directory.changed.notified() => self.registrar.due = Time::ZERO,
+                () = sleep(self.registrar.due.since(guards.now())), if outbox.registry.is_none() => {}
+                () = sleep(save_at.since(guards.now())), if save_at != Time::NEVER => {}
                 () = &mut stopped => break,
             }
         }
 
-        outbox.release_answer();
-        outbox.gather_last(&table);
+        outbox.add_ack(pacer.poll_ack(Time::NEVER));
+        outbox.gather_last(guards);
         let cancel = self.registrar.last_request();
         let linger = sleep(if cancel.is_some() { LINGER } else { Duration::ZERO });
-        let farewell = async move {
+        let last_messages = async move {
             while let Some(message) = outbox.pop() {
                 let _ = sender.send(message).await;
             }
@@ -95,7 +93,7 @@ impl Link {
             drop(sender);
             inbox.end().await
         };
-        let _ = timeout(FAREWELL, farewell).await;
+        let _ = timeout(SHUTDOWN_STEP, last_messages).await;
         linger.await;
         Ok(())
     }
@@ -108,13 +106,13 @@ impl Link {
         let mut client = AgentsClient::with_interceptor(self.servers.channel(&endpoint), bearer);
         self.hello.connection += 1;
         let resources =
-            self.remote.table.guards().iter().map(|guard| guard.name().to_owned()).collect();
-        let held = self.session.held().map(Into::into);
+            self.agent.guards.all().iter().map(|guard| guard.name().to_owned()).collect();
+        let held = self.agent.session.lock().held().map(Into::into);
         let hello = Kind::Hello(v1::Hello { resources, held, ..self.hello.clone() });
         let (sender, receiver) = mpsc::channel(1);
         let _ = sender.try_send(AgentMessage { kind: Some(hello) });
-        let patience = self.servers.patience().unwrap_or(SNAPSHOT_TIMEOUT);
-        let answer = timeout(patience, client.attach(ReceiverStream::new(receiver))).await;
+        let limit = self.servers.answer_timeout().unwrap_or(SNAPSHOT_TIMEOUT);
+        let answer = timeout(limit, client.attach(ReceiverStream::new(receiver))).await;
         let answer = answer.map_err(|_| "no answer came")?;
         let messages: Streaming<_> = answer.map_err(|status| describe(&status))?.into_inner();
 
@@ -129,7 +127,8 @@ impl Link {
             changed_at: snapshot.changed_at,
             forces: 0,
         };
-        match self.session.open(position) {
+        let response = self.agent.session.lock().open(position);
+        match response {
             Response::Follow => {}
             Response::Keep => tracing::warn!(
                 "the server has a new store without policies; this agent keeps its own policies \
@@ -137,7 +136,8 @@ impl Link {
             ),
             Response::Refuse => return Err("the server has an earlier state of its store".into()),
         }
-        self.registrar.reconnect(welcome, self.remote.table.now());
+        self.registrar.reconnect(welcome, self.agent.guards.now());
+        self.agent.directory.set_offline(false);
         Ok((sender, inbox, snapshot))
     }
 
@@ -146,11 +146,10 @@ impl Link {
         server: &Uri,
         message: ServerMessage,
         inbox: &mut Inbox,
-        outbox: &mut Outbox,
         pacer: &mut Pacer,
     ) {
         self.servers.learn(server, &message.servers);
-        let table = &self.remote.table;
+        let (guards, session) = (&self.agent.guards, &self.agent.session);
         let ServerMessage {
             welcome,
             policies,
@@ -163,19 +162,23 @@ impl Link {
         } = message;
         let changed = policies.is_some() || forces.is_some();
         if changed {
-            let forces = forces.map(|forces| forces.into_forces(table.now()));
-            self.session.hear(policies.as_ref().map(|update| update.revision), forces, changed_at);
+            let forces = forces.map(|forces| forces.into_forces(guards.now()));
+            session.lock().hear(
+                policies.as_ref().map(|update| update.revision),
+                forces,
+                changed_at,
+            );
         }
         if report_gap.is_some() {
             pacer.set_gap(remaining(report_gap));
         }
         if let Some(update) = policies {
             let revision = update.revision;
-            let refusal = if self.session.is_keeping() {
+            let refusal = if session.lock().is_keeping() {
                 Some("they are from a new store, and empty".to_owned())
             } else {
                 let obeyed =
-                    inbox.policies(update).and_then(|set| table.set_policies(revision, set));
+                    inbox.policies(update).and_then(|set| guards.set_policies(revision, set));
                 let log = |why: &PolicyError| {
                     tracing::error!(
                         revision,
@@ -184,38 +187,31 @@ impl Link {
                 };
                 obeyed.inspect_err(log).err().map(|why| why.to_string())
             };
-            table.signals().tell(match refusal.clone() {
+            guards.notifier.send(match refusal.clone() {
                 Some(reason) => Event::PoliciesRefused { revision, reason },
                 None => Event::PoliciesApplied { revision },
             });
-            let ack = v1::Ack { revision, refusal: refusal.unwrap_or_default() };
-            outbox.hold_answer(ack, table.now() + pacer.answer_delay(welcome.is_some()));
+            pacer.acknowledge(Ack { revision, refusal }, welcome.is_some(), guards.now());
         }
         if changed {
-            table.set_forces(self.session.forces());
+            let forces = session.lock().forces();
+            guards.set_forces(forces);
         }
         let (verdicts, mut holders_changed) = (verdicts.into_iter(), false);
         match welcome {
-            Some(welcome) => table.reconnect(welcome.epoch, verdicts.map(v1::Verdict::into_parts)),
+            Some(welcome) => guards.reconnect(welcome.epoch, verdicts.map(v1::Verdict::into_parts)),
             None => verdicts.for_each(|wire| {
                 let (shares, (name, verdict)) = (wire.shares(), wire.into_parts());
-                holders_changed |= table.follow(&name, verdict, shares);
+                holders_changed |= guards.follow(&name, (verdict, shares));
             }),
         }
         if let Some(update) = registry {
-            self.registrar.hear(update, table.signals());
+            self.registrar.hear(update, &guards.notifier);
         }
         match &mut self.cache {
-            Some(cache) if changed => cache.save(&self.remote, &self.session),
+            Some(cache) if changed => cache.save(&self.agent),
             Some(cache) if holders_changed => cache.save_soon(),
             _ => {}
         }
     }
-}
-
-pub(super) fn describe(status: &tonic::Status) -> String {
-    status.source().map_or_else(
-        || format!("{:?}: {}", status.code(), status.message().escape_debug()),
-        root_cause,
-    )
 }

@@ -10,7 +10,8 @@ use tokio_stream::Stream;
 use tokio_stream::wrappers::WatchStream;
 use tower::discover::Change;
 
-use super::{Discovery, Instance, Known};
+use super::{Discovery, Instance};
+use crate::directory::Known;
 
 impl Discovery {
     /// A tower `Discover` of the [preferred](Self::preferred) instances, by id. `connect` makes the

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use fuseboard_core::registry::service_name;
 use tokio::sync::watch;
 
-use super::{Instance, Known};
+use super::Instance;
+use crate::directory::Known;
 use crate::error::check_name;
 use crate::{Agent, SetupError};
 
@@ -26,7 +27,7 @@ struct Interest {
 
 impl Drop for Interest {
     fn drop(&mut self) {
-        self.agent.directory.release(&self.service);
+        self.agent.state().directory.release(&self.service);
     }
 }
 
@@ -34,7 +35,7 @@ impl Discovery {
     pub(crate) fn new(agent: &Agent, service: &str) -> Result<Self, SetupError> {
         check_name("service", service)?;
         let service = service_name(service);
-        let mut known = agent.directory.watch(&service)?;
+        let mut known = agent.state().directory.watch(&service)?;
         if known.borrow().is_some() {
             known.mark_changed();
         }
@@ -52,13 +53,14 @@ impl Discovery {
 
     /// Every listed instance, by id, whatever its status.
     pub fn instances(&self) -> Arc<[Instance]> {
+        crate::runtime::restart_if_forked();
         self.known.borrow().clone().unwrap_or_default()
     }
 
     /// The instances to call: those that take calls, are neither suspect nor stale, and are in the
     /// agent's zone. Failing that, those of any zone, and failing that the suspect and the stale.
     pub fn preferred(&self) -> Vec<Instance> {
-        let (all, zone) = (self.instances(), self.agent().directory.zone.as_deref());
+        let (all, zone) = (self.instances(), self.agent().state().directory.zone.as_deref());
         fuseboard_core::balance::preferred(&all, zone).into_iter().cloned().collect()
     }
 

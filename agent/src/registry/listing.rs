@@ -1,8 +1,11 @@
 //! The handle of a registered instance.
 
+use fuseboard_core::Time;
 use fuseboard_core::registry::Key;
 
-use super::{LINGER, Registration, Status};
+use super::{Registration, Status};
+use crate::call::timer::Timer;
+use crate::directory::LINGER;
 use crate::{Agent, SetupError};
 
 /// Keeps an instance in the registry. It is `starting`, and gets no calls, until [`Self::up`].
@@ -18,9 +21,10 @@ pub struct Listing {
 
 impl Listing {
     pub(crate) fn new(agent: &Agent, registration: Registration) -> Result<Self, SetupError> {
-        let own = registration.complete(agent.table.service(), agent.directory.zone.as_deref());
+        let own = registration
+            .complete(&agent.state().guards.service, agent.state().directory.zone.as_deref());
         let key = own.key.clone();
-        agent.directory.add(own)?;
+        agent.state().directory.add(own)?;
         Ok(Self { agent: agent.clone(), key })
     }
 
@@ -37,13 +41,13 @@ impl Listing {
     /// Reports a status. Only [`Status::Up`] gets calls.
     pub fn set_status(&self, status: Status) {
         // No status makes a registration invalid.
-        let _ = self.agent.directory.amend(&self.key, |own| own.status = status);
+        let _ = self.agent.state().directory.amend(&self.key, |own| own.status = status);
     }
 
     /// Moves it to another address. Its id stays.
     pub fn set_address(&self, host: impl ToString, port: u16) -> Result<(), SetupError> {
         let host = host.to_string();
-        self.agent.directory.amend(&self.key, |own| (own.host, own.port) = (host, port))
+        self.agent.state().directory.amend(&self.key, |own| (own.host, own.port) = (host, port))
     }
 
     /// Adds or replaces one key of its metadata.
@@ -53,29 +57,33 @@ impl Listing {
         value: impl Into<String>,
     ) -> Result<(), SetupError> {
         let (key, value) = (key.into(), value.into());
-        self.agent.directory.amend(&self.key, |own| drop(own.metadata.insert(key, value)))
+        self.agent.state().directory.amend(&self.key, |own| drop(own.metadata.insert(key, value)))
     }
 
     /// Removes one key of its metadata.
     pub fn remove_metadata(&self, key: &str) {
         // Less metadata is never invalid.
-        let _ = self.agent.directory.amend(&self.key, |own| drop(own.metadata.remove(key)));
+        let _ = self.agent.state().directory.amend(&self.key, |own| drop(own.metadata.remove(key)));
     }
 
     /// Takes it out of the registry, and waits half a second for its callers to hear. Close the
     /// port after that.
     pub async fn cancel(self) {
-        let runtime = self.agent.directory.runtime.clone();
+        let has_link = self.agent.state().has_link();
         drop(self);
-        // The caller's own executor may have no timer.
-        if let Some(runtime) = runtime {
-            let _ = runtime.spawn(async { tokio::time::sleep(LINGER).await }).await;
+        if has_link {
+            // The caller's own executor may have no timer.
+            let mut timer = Timer::new();
+            timer.use_own_runtime();
+            let mut timer = std::pin::pin!(timer);
+            let until = Time::ZERO + LINGER;
+            std::future::poll_fn(|cx| timer.as_mut().poll_until(until, || Time::ZERO, cx)).await;
         }
     }
 }
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        self.agent.directory.remove(&self.key);
+        self.agent.state().directory.remove(&self.key);
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tower::Layer;
 use tower::util::ServiceFn;
 
-use crate::subject::Subject;
+use crate::process::ServerProcess;
 
 /// Calls a second, which no benchmark reaches.
 const LIMIT: u32 = 1_000_000_000;
@@ -44,7 +44,7 @@ fn dependency() -> ServiceFn<impl Fn(()) -> Answer + Clone + Send + Sync> {
 }
 
 pub(crate) async fn run() -> anyhow::Result<()> {
-    let server = Subject::server()?;
+    let server = ServerProcess::server()?;
     server.apply(&policies()).await?;
     let agent = Agent::builder("bench").no_cache().server(&server.url).start()?;
     timeout(Duration::from_secs(10), agent.ready()).await.context("the agent found no server")?;

@@ -5,11 +5,11 @@ use std::time::Instant;
 use fuseboard_proto::v1::policies_client::PoliciesClient;
 use tokio::time::sleep;
 
-use super::crowd::Crowd;
+use super::fleet::LightFleet;
 use super::{REST, alone, etcd};
-use crate::hearings::Hearings;
+use crate::deliveries::Deliveries;
+use crate::process::{ServerProcess, apply_request};
 use crate::samples::Samples;
-use crate::subject::{Subject, apply_request};
 
 const AGENTS: usize = 1_000;
 const CHANGES: usize = 50;
@@ -27,34 +27,34 @@ fn policy(change: usize) -> String {
 }
 
 async fn fuseboard() -> anyhow::Result<Samples> {
-    let server = Subject::server()?;
+    let server = ServerProcess::server()?;
     let mut client = PoliciesClient::new(server.connect().await?);
     client.apply(apply_request(&policy(0))?).await?;
-    let mut crowd = Crowd::join(&server, AGENTS, 10, None).await?;
+    let mut fleet = LightFleet::join(&server, AGENTS, 10, None).await?;
     let mut times = Samples::default();
     for change in 1..=CHANGES {
         let (request, began) = (apply_request(&policy(change))?, Instant::now());
         client.apply(request).await?;
-        crowd.hearings.wait_for(AGENTS).await?;
+        fleet.deliveries.wait_for(AGENTS).await?;
         times.add(began.elapsed());
         sleep(REST).await;
     }
-    crowd.check()?;
+    fleet.check()?;
     Ok(times)
 }
 
 async fn peer() -> anyhow::Result<Samples> {
-    let (server, hearings) = (etcd::start().await?, Hearings::new());
+    let (server, deliveries) = (etcd::start().await?, Deliveries::new());
     let channel = server.connect().await?;
     etcd::put(channel.clone(), policy(0)).await?;
     for _ in 0..AGENTS {
-        etcd::watch(server.connect().await?, hearings.clone()).await?;
+        etcd::watch(server.connect().await?, deliveries.clone()).await?;
     }
     let mut times = Samples::default();
     for change in 1..=CHANGES {
         let began = Instant::now();
         etcd::put(channel.clone(), policy(change)).await?;
-        hearings.wait_for(AGENTS).await?;
+        deliveries.wait_for(AGENTS).await?;
         times.add(began.elapsed());
         sleep(REST).await;
     }

@@ -11,8 +11,8 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::Channel;
 use tonic_prost::ProstCodec;
 
-use crate::hearings::Hearings;
-use crate::subject::{Subject, free_address};
+use crate::deliveries::Deliveries;
+use crate::process::{ServerProcess, free_address};
 
 /// A `PutRequest`, and without a value a `WatchCreateRequest`.
 #[derive(Message)]
@@ -41,7 +41,7 @@ fn entry(value: String) -> Entry {
     Entry { key: "policies".into(), value }
 }
 
-pub(super) async fn start() -> anyhow::Result<Subject> {
+pub(super) async fn start() -> anyhow::Result<ServerProcess> {
     let [clients, peers] = [free_address()?, free_address()?];
     let arguments = format!(
         "--listen-client-urls http://{clients} --advertise-client-urls http://{clients} \
@@ -50,7 +50,7 @@ pub(super) async fn start() -> anyhow::Result<Subject> {
     );
     let mut program = Command::new("etcd");
     program.args(arguments.split(' ')).stderr(Stdio::null());
-    Subject::start_at(program, clients).await
+    ServerProcess::start_at(program, clients).await
 }
 
 pub(super) async fn put(channel: Channel, value: String) -> anyhow::Result<()> {
@@ -61,8 +61,8 @@ pub(super) async fn put(channel: Channel, value: String) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Begins a watch, in which each later put is one hearing.
-pub(super) async fn watch(channel: Channel, hearings: Hearings) -> anyhow::Result<()> {
+/// Begins a watch, in which each later put is one delivery.
+pub(super) async fn watch(channel: Channel, deliveries: Deliveries) -> anyhow::Result<()> {
     let (mut client, path) =
         (Grpc::new(channel), PathAndQuery::from_static("/etcdserverpb.Watch/Watch"));
     let create = WatchRequest { create: Some(entry(String::new())) };
@@ -73,7 +73,7 @@ pub(super) async fn watch(channel: Channel, hearings: Hearings) -> anyhow::Resul
     ensure!(news.message().await?.context("the watch ended")?.created, "etcd refused a watch");
     tokio::spawn(async move {
         while let Ok(Some(news)) = news.message().await {
-            hearings.add(news.events.len());
+            deliveries.add(news.events.len());
         }
     });
     Ok(())

@@ -1,24 +1,27 @@
-//! An agent's side of the wire, without its guards, so that 10,000 fit beside their server.
+//! A light agent: real guards and a stream of its own, without the agent crate's policy updates,
+//! registry and cache, so that 10,000 fit beside their server.
 
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Context;
-use fuseboard_core::link::{Counts, Generation, Pacer, Report};
-use fuseboard_core::{Time, latency};
+use fuseboard_core::Time;
+use fuseboard_core::guard::{Guard, Outcome};
+use fuseboard_core::link::{Ack, Pacer};
+use fuseboard_core::policy::{PolicySet, Resolved};
 use fuseboard_proto::convert::from_duration;
 use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::agents_client::AgentsClient;
 use fuseboard_proto::v1::verdict::Phase;
-use fuseboard_proto::v1::{self, Ack, AgentMessage, Hello, Reports, ServerMessage};
-use futures_util::FutureExt;
+use fuseboard_proto::v1::{self, AgentMessage, Hello, Reports, ServerMessage};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 use tonic::transport::Endpoint;
 
-use super::resource;
-use crate::hearings::Hearings;
+use super::{POLICY, resource};
+use crate::deliveries::Deliveries;
 
 /// For each resource of a busy agent. Its own breakers would take 2.5 s to open.
 pub(super) const CALLS_A_SECOND: f64 = 20.0;
@@ -33,60 +36,73 @@ pub(super) enum Calls {
     FailingSince(Instant),
 }
 
-/// The agent's way to the server.
+static RULES: LazyLock<Resolved> =
+    LazyLock::new(|| PolicySet::parse(POLICY, "bench").unwrap_or_default().resolve(&resource(0)));
+
+/// The agent's guards, and its way to the server.
 #[derive(Clone)]
-pub(super) struct Voice {
+pub(super) struct Caller {
     messages: mpsc::UnboundedSender<AgentMessage>,
-    epoch: u64,
+    guards: Arc<[Guard]>,
+    started: Instant,
 }
 
-impl Voice {
+impl Caller {
+    fn time(&self, at: Instant) -> Time {
+        Time::ZERO + (at - self.started)
+    }
+
     fn send(&self, kind: Kind) -> anyhow::Result<()> {
         Ok(self.messages.send(AgentMessage { kind: Some(kind) })?)
     }
 
-    /// Reports the same counts for each of these resources, none of which has tripped before.
-    pub(super) fn report(
+    /// Makes so many calls to each of these resources, of which the last `failures` fail, and reports.
+    pub(super) fn call(
         &self,
-        resources: impl IntoIterator<Item = usize>,
-        evidence: Counts,
+        resources: std::ops::Range<usize>,
+        calls: u64,
+        failures: u64,
     ) -> anyhow::Result<()> {
-        let generation = Generation { epoch: self.epoch, counter: 0 };
-        let mut report = Report { generation, evidence, ..Report::default() };
-        report.traffic.successes = evidence.calls - evidence.failures;
-        if evidence.failures > 0 {
-            report.traffic.add_failures("connect", evidence.failures);
-        }
-        for millis in LATENCIES.into_iter().cycle().take(evidence.calls as usize) {
-            report.traffic.latency.add(latency::bucket(Duration::from_millis(millis)), 1);
-        }
-        let one = |number| v1::Report::new(resource(number), report.clone());
-        self.send(Kind::Reports(Reports { reports: resources.into_iter().map(one).collect() }))
+        let now = self.time(Instant::now());
+        let report = |number: usize| {
+            let guard = &self.guards[number];
+            for (nth, millis) in (0..calls).zip(LATENCIES.into_iter().cycle()) {
+                let outcome = if nth + failures < calls {
+                    Outcome::Success
+                } else {
+                    Outcome::Error("connect")
+                };
+                if let Ok(permits) = guard.try_acquire(&now) {
+                    guard.finish(permits, outcome, &(now + Duration::from_millis(millis)));
+                }
+            }
+            Some(v1::Report::new(resource(number), guard.take_report(now)?))
+        };
+        self.send(Kind::Reports(Reports { reports: resources.filter_map(report).collect() }))
     }
 }
 
 pub(super) struct LightAgent {
-    pub(super) voice: Voice,
+    pub(super) caller: Caller,
     news: Streaming<ServerMessage>,
-    hearings: Hearings,
-    resources: usize,
+    deliveries: Deliveries,
     open: usize,
-    has_snapshot: bool,
     pacer: Pacer,
-    born: Instant,
 }
 
 impl LightAgent {
-    /// Connects, and takes the snapshot. Each revision and each open verdict is one hearing.
+    /// Connects, and takes the snapshot. Each revision and each open verdict is one delivery.
     pub(super) async fn connect(
         server: Endpoint,
         number: usize,
         resources: usize,
-        hearings: Hearings,
+        deliveries: Deliveries,
     ) -> anyhow::Result<Self> {
         let (messages, sent) = mpsc::unbounded_channel();
-        let mut voice = Voice { messages, epoch: 0 };
-        voice.send(Kind::Hello(Hello {
+        let guards = (0..resources).map(|_| Guard::new(1, number as u64)).collect::<Arc<[_]>>();
+        guards.iter().for_each(|guard| guard.configure(RULES.clone(), Time::ZERO));
+        let caller = Caller { messages, guards, started: Instant::now() };
+        caller.send(Kind::Hello(Hello {
             service: format!("service-{}", number % 50),
             instance: format!("instance-{number}"),
             resources: (0..resources).map(resource).collect(),
@@ -95,64 +111,63 @@ impl LightAgent {
         let mut client = AgentsClient::new(server.connect().await?);
         let mut news = client.attach(UnboundedReceiverStream::new(sent)).await?.into_inner();
         let first = news.message().await?.context("no snapshot came")?;
-        voice.epoch = first.welcome.as_ref().context("no welcome came")?.epoch;
         // The ticks of a fleet are spread over the second.
         let pacer = Pacer::new(Time::from_millis(number as u64 * 617 % 1_000));
-        let mut agent = Self {
-            voice,
-            news,
-            hearings,
-            resources,
-            open: 0,
-            has_snapshot: false,
-            pacer,
-            born: Instant::now(),
-        };
+        let mut agent = Self { caller, news, deliveries, open: 0, pacer };
         agent.hear(first)?;
         Ok(agent)
     }
 
     fn hear(&mut self, message: ServerMessage) -> anyhow::Result<()> {
+        let (guards, now) = (&self.caller.guards, self.caller.time(Instant::now()));
         if let Some(gap) = message.report_gap.and_then(from_duration) {
             self.pacer.set_gap(gap);
         }
         if let Some(update) = message.policies.filter(|_| !message.more) {
-            self.hearings.add(1);
-            let ack = Kind::Ack(Ack { revision: update.revision, ..Ack::default() });
-            match self.pacer.answer_delay(!std::mem::replace(&mut self.has_snapshot, true)) {
-                Duration::ZERO => self.voice.send(ack)?,
-                delay => {
-                    let voice = self.voice.clone();
-                    tokio::spawn(sleep(delay).map(move |()| voice.send(ack)));
-                }
-            }
+            self.deliveries.add(1);
+            let ack = Ack { revision: update.revision, refusal: None };
+            self.pacer.acknowledge(ack, message.welcome.is_some(), now);
         }
         let phases = message.verdicts.iter().map(|verdict| &verdict.phase);
         let opened = phases.filter(|phase| matches!(phase, Some(Phase::Open(_)))).count();
+        for (name, verdict) in message.verdicts.into_iter().map(v1::Verdict::into_parts) {
+            let number: usize = name.rsplit('-').next().unwrap_or_default().parse()?;
+            guards.get(number).inspect(|guard| guard.follow(verdict, Default::default(), now));
+        }
         self.open += opened;
-        self.hearings.add(opened);
+        self.deliveries.add(opened);
         Ok(())
+    }
+
+    /// Hears one message, or sends the acknowledgement that falls due first. Safe to cancel.
+    async fn listen(&mut self) -> anyhow::Result<()> {
+        let ack_at = self.pacer.ack_at();
+        tokio::select! {
+            message = self.news.message() => self.hear(message?.context("the stream ended")?),
+            () = sleep(ack_at.since(self.caller.time(Instant::now()))), if ack_at != Time::NEVER => {
+                self.pacer.poll_ack(ack_at).map_or(Ok(()), |ack| self.caller.send(Kind::Ack(ack.into())))
+            }
+        }
     }
 
     /// Listens, and makes no calls.
     pub(super) async fn idle(mut self) -> anyhow::Result<()> {
-        while let Some(message) = self.news.message().await? {
-            self.hear(message)?;
+        loop {
+            self.listen().await?;
         }
-        Ok(())
     }
 
     /// Listens, and reports at the pace of a real agent until all its resources are open.
     pub(super) async fn busy(mut self, mut calls: watch::Receiver<Calls>) -> anyhow::Result<()> {
         while matches!(*calls.borrow_and_update(), Calls::NotYet) {
             tokio::select! {
-                message = self.news.message() => self.hear(message?.context("the stream ended")?)?,
+                heard = self.listen() => heard?,
                 changed = calls.changed() => changed?,
             }
         }
-        self.born = Instant::now();
-        let mut reported = self.born;
-        while self.open < self.resources {
+        let (began, resources) = (Instant::now(), self.caller.guards.len());
+        let mut reported = began;
+        while self.open < resources {
             let failing_since = match *calls.borrow() {
                 Calls::NotYet | Calls::Healthy => None,
                 Calls::FailingSince(since) => Some(since),
@@ -161,18 +176,18 @@ impl LightAgent {
                 self.pacer.hurry();
             }
             let now = Instant::now();
-            if self.pacer.poll(Time::ZERO + (now - self.born)).is_some() {
+            if self.pacer.poll(Time::ZERO + (now - began)).is_some() {
                 let since = |at: Instant| ((now - at).as_secs_f64() * CALLS_A_SECOND).ceil() as u64;
                 let failures = failing_since.map_or(0, |at| since(at.max(reported)));
-                let counts = Counts { calls: since(reported), failures, slow: 0 };
-                self.voice.report(0..self.resources, counts)?;
+                self.caller.call(0..resources, since(reported), failures)?;
                 reported = now;
                 continue;
             }
+            let report_at = began + self.pacer.wake_at().since(Time::ZERO);
             tokio::select! {
-                message = self.news.message() => self.hear(message?.context("the stream ended")?)?,
+                heard = self.listen() => heard?,
                 changed = calls.changed() => changed?,
-                () = sleep_until(self.born + self.pacer.wake_at().since(Time::ZERO)) => {}
+                () = sleep_until(report_at) => {}
             }
         }
         self.idle().await

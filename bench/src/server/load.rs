@@ -5,10 +5,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::crowd::Crowd;
+use super::fleet::LightFleet;
 use super::light_agent::{CALLS_A_SECOND, Calls};
 use super::{FLEETS, POLICY, alone, bare_tonic};
-use crate::subject::Subject;
+use crate::process::ServerProcess;
 
 const RESOURCES: usize = 10;
 const WARM_UP: Duration = Duration::from_secs(3);
@@ -22,9 +22,9 @@ struct Cost {
 }
 
 /// A server whose agents are all busy.
-struct Scene {
-    server: Subject,
-    crowd: Crowd,
+struct BusyFleet {
+    server: ServerProcess,
+    fleet: LightFleet,
     calls: watch::Sender<Calls>,
     empty_memory: u64,
 }
@@ -34,13 +34,13 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     let mut all = Vec::new();
     for agents in FLEETS {
         let (ours, trip, memory_after) = alone(async move {
-            let server = Subject::server()?;
+            let server = ServerProcess::server()?;
             server.apply(POLICY).await?;
-            let mut scene = Scene::new(server, agents).await?;
+            let mut scene = BusyFleet::new(server, agents).await?;
             anyhow::Ok((scene.cost().await?, scene.outage().await?, scene.memory()?))
         })
         .await?;
-        let peer = alone(async move { Scene::new(bare_tonic()?, agents).await?.cost().await });
+        let peer = alone(async move { BusyFleet::new(bare_tonic()?, agents).await?.cost().await });
         let peer = peer.await?;
 
         println!("  {agents} agents");
@@ -75,13 +75,13 @@ impl Cost {
     }
 }
 
-impl Scene {
-    async fn new(server: Subject, agents: usize) -> anyhow::Result<Self> {
+impl BusyFleet {
+    async fn new(server: ServerProcess, agents: usize) -> anyhow::Result<Self> {
         let (empty_memory, calls) = (server.memory()?, watch::Sender::new(Calls::NotYet));
-        let crowd = Crowd::join(&server, agents, RESOURCES, Some(calls.subscribe())).await?;
+        let fleet = LightFleet::join(&server, agents, RESOURCES, Some(calls.subscribe())).await?;
         calls.send(Calls::Healthy)?;
         sleep(WARM_UP).await;
-        Ok(Self { server, crowd, calls, empty_memory })
+        Ok(Self { server, fleet, calls, empty_memory })
     }
 
     fn memory(&self) -> anyhow::Result<f64> {
@@ -93,15 +93,15 @@ impl Scene {
         sleep(LENGTH).await;
         let used = self.server.processor_time()?.saturating_sub(before);
         let cores = used.div_duration_f64(began.elapsed());
-        self.crowd.check()?;
-        Ok(Cost { joined_in: self.crowd.joined_in, memory: self.memory()?, cores })
+        self.fleet.check()?;
+        Ok(Cost { joined_in: self.fleet.joined_in, memory: self.memory()?, cores })
     }
 
     /// From the first failure until every agent knows that all its resources are open.
     async fn outage(&self) -> anyhow::Result<Duration> {
         let began = Instant::now();
         self.calls.send(Calls::FailingSince(began))?;
-        self.crowd.hearings.wait_for(self.crowd.voices.len() * RESOURCES).await?;
+        self.fleet.deliveries.wait_for(self.fleet.callers.len() * RESOURCES).await?;
         Ok(began.elapsed())
     }
 }

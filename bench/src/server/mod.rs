@@ -1,8 +1,8 @@
-//! The server under a crowd of agents, beside etcd and beside the least that tonic can do.
+//! The server under a fleet of agents, beside etcd and beside the least that tonic can do.
 
 pub(crate) mod apply;
-mod crowd;
 mod etcd;
+mod fleet;
 mod light_agent;
 pub(crate) mod load;
 pub(crate) mod policies;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
-use crate::subject::Subject;
+use crate::process::ServerProcess;
 
 /// The sizes of fleet that are compared.
 const FLEETS: [usize; 2] = [1_000, 10_000];
@@ -26,8 +26,8 @@ fn resource(number: usize) -> String {
     format!("shop/method-{number}")
 }
 
-fn bare_tonic() -> anyhow::Result<Subject> {
-    Subject::start(Command::new(std::env::current_exe()?.with_file_name("bare-tonic")))
+fn bare_tonic() -> anyhow::Result<ServerProcess> {
+    ServerProcess::start(Command::new(std::env::current_exe()?.with_file_name("bare-tonic")))
 }
 
 /// Runs one measurement on a runtime of its own, so that its sockets are closed before the next.

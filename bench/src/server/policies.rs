@@ -7,10 +7,10 @@ use fuseboard_proto::v1::ApplyRequest;
 use fuseboard_proto::v1::policies_client::PoliciesClient;
 use tokio::time::sleep;
 
-use super::crowd::Crowd;
+use super::fleet::LightFleet;
 use super::{REST, alone, resource};
+use crate::process::{ServerProcess, apply_request};
 use crate::samples::Samples;
-use crate::subject::{Subject, apply_request};
 
 const SIZES: [usize; 2] = [500, 5_000];
 const AGENTS: usize = 100;
@@ -45,28 +45,28 @@ fn request(policies: usize, version: usize) -> anyhow::Result<ApplyRequest> {
 }
 
 async fn measure(policies: usize) -> anyhow::Result<Cost> {
-    let server = Subject::server()?;
+    let server = ServerProcess::server()?;
     let mut client = PoliciesClient::new(server.connect().await?);
     client.apply(request(1, 0)?).await?;
     let empty = server.memory()?;
     client.apply(request(policies, 0)?).await?;
     let memory = server.memory()?.saturating_sub(empty) as f64 / 1_048_576.0;
 
-    let mut crowd = Crowd::join(&server, AGENTS, 10, None).await?;
+    let mut fleet = LightFleet::join(&server, AGENTS, 10, None).await?;
     let (mut one, mut all, mut version) = (Samples::default(), Samples::default(), 0);
     for (changed, times) in [(1, &mut one), (policies, &mut all)] {
         for _ in 0..CHANGES {
             version += 1;
             let (request, began) = (request(changed, version)?, Instant::now());
             client.apply(request).await?;
-            crowd.hearings.wait_for(AGENTS).await?;
+            fleet.deliveries.wait_for(AGENTS).await?;
             times.add(began.elapsed());
             sleep(REST).await;
         }
     }
-    crowd.check()?;
+    fleet.check()?;
     let times = [
-        ("all agents connect", crowd.joined_in),
+        ("all agents connect", fleet.joined_in),
         ("a change of one reaches all", one.percentile(50)),
         ("a change of all reaches all", all.percentile(50)),
     ];

@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use fuseboard_core::link::Counts;
 use tokio::time::sleep;
 
-use super::crowd::Crowd;
+use super::fleet::LightFleet;
 use super::{FLEETS, POLICY, alone, bare_tonic};
+use crate::process::ServerProcess;
 use crate::samples::Samples;
-use crate::subject::Subject;
 
 /// Each is of another resource.
 const TRIPS: usize = 15;
-const FAILED: Counts = Counts { calls: 10, failures: 10, slow: 0 };
+/// The failed calls of each agent.
+const FAILED: u64 = 10;
 /// For each agent, time for the server to take in the reports that come before the timed one.
 const REST: Duration = Duration::from_micros(30);
 
@@ -20,7 +20,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     println!("From the report that trips a breaker to the last agent, {TRIPS} times:");
     let mut all = Vec::new();
     for agents in FLEETS {
-        let server = Subject::server()?;
+        let server = ServerProcess::server()?;
         server.apply(POLICY).await?;
         // A quorum is more than half.
         let ours = alone(measure(server, agents, agents / 2)).await?;
@@ -35,16 +35,22 @@ pub(crate) async fn run() -> anyhow::Result<()> {
 }
 
 /// The server gives its verdict when one more than `tolerated` agents have reported failures.
-async fn measure(server: Subject, agents: usize, tolerated: usize) -> anyhow::Result<Samples> {
-    let mut crowd = Crowd::join(&server, agents, TRIPS, None).await?;
+async fn measure(
+    server: ServerProcess,
+    agents: usize,
+    tolerated: usize,
+) -> anyhow::Result<Samples> {
+    let mut fleet = LightFleet::join(&server, agents, TRIPS, None).await?;
     let mut times = Samples::default();
     for resource in 0..TRIPS {
-        crowd.voices[..tolerated].iter().try_for_each(|voice| voice.report([resource], FAILED))?;
+        fleet.callers[..tolerated]
+            .iter()
+            .try_for_each(|caller| caller.call(resource..resource + 1, FAILED, FAILED))?;
         sleep(REST * agents as u32).await;
-        crowd.check()?;
+        fleet.check()?;
         let began = Instant::now();
-        crowd.voices[tolerated].report([resource], FAILED)?;
-        crowd.hearings.wait_for(agents).await?;
+        fleet.callers[tolerated].call(resource..resource + 1, FAILED, FAILED)?;
+        fleet.deliveries.wait_for(agents).await?;
         times.add(began.elapsed());
     }
     Ok(times)

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Instance;
 use super::instance::{Tier, best_tier};
-use crate::breaker::{Change, Circuit, Observer, Outcome, Ticket};
+use crate::guard::{Guard, Outcome, Permits, Refusal};
 use crate::policy::{BreakerRules, Resolved, Scope, Window};
 use crate::{State, Time};
 
@@ -38,14 +38,8 @@ pub struct Endpoint {
 }
 
 struct Health {
-    breaker: Circuit<NoObserver>,
+    breaker: Guard,
     in_flight: AtomicUsize,
-}
-
-struct NoObserver;
-
-impl Observer for NoObserver {
-    fn changed(&self, _: Change) {}
 }
 
 /// One attempt at one instance.
@@ -53,7 +47,7 @@ impl Observer for NoObserver {
 pub struct Pick {
     endpoint: Endpoint,
     /// `None` if the breaker refused, and too many were ejected already.
-    ticket: Option<Ticket>,
+    permits: Option<Permits>,
 }
 
 impl Balancer {
@@ -118,15 +112,15 @@ impl Balancer {
 
     /// Starts an attempt at an endpoint, or ejects it if its breaker refuses.
     pub(super) fn admit(&mut self, endpoint: &Endpoint, now: Time) -> Option<Pick> {
-        let ticket = endpoint.health.breaker.admit(&now);
-        if let Err(refused) = ticket {
+        let permits = endpoint.health.breaker.try_acquire(&now);
+        if let Err(Refusal { refused, .. }) = permits {
             let wait = refused.retry_after().filter(|wait| !wait.is_zero()).unwrap_or(PROBE_WAIT);
             if self.eject(endpoint, now, now + wait) {
                 return None;
             }
         }
         endpoint.health.in_flight.fetch_add(1, Relaxed);
-        Some(Pick { endpoint: endpoint.clone(), ticket: ticket.ok() })
+        Some(Pick { endpoint: endpoint.clone(), permits: permits.ok() })
     }
 
     /// Returns false if half are ejected already. Untrusted instances are counted separately, so
@@ -168,8 +162,8 @@ impl Health {
             scope: Scope::Agent,
             ..BreakerRules::default()
         };
-        let breaker = Circuit::new(NoObserver, 1, 0);
-        breaker.configure(&Resolved { breaker: Some(rules), ..Resolved::default() }, now);
+        let breaker = Guard::new(1, 0);
+        breaker.configure(Resolved { breaker: Some(rules), ..Resolved::default() }, now);
         Arc::new(Self { breaker, in_flight: AtomicUsize::new(0) })
     }
 }
@@ -197,9 +191,9 @@ impl Pick {
     pub fn finish(self, outcome: Outcome<'_>, now: Time) -> bool {
         let Health { breaker, in_flight } = &*self.endpoint.health;
         in_flight.fetch_sub(1, Relaxed);
-        let Some(ticket) = self.ticket else { return false };
+        let Some(permits) = self.permits else { return false };
         let may_open = matches!(outcome, Outcome::Error(_)) && breaker.state(now) != State::Open;
-        breaker.finish(ticket, outcome, &now);
+        breaker.finish(permits, outcome, &now);
         may_open && breaker.state(now) == State::Open
     }
 }

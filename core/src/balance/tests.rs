@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::{Balancer, Endpoint, Instance, Mirror};
 use crate::Time;
-use crate::breaker::Outcome;
+use crate::guard::Outcome;
 use crate::registry::{Key, Registration, Status};
 
 const START: Time = Time::from_millis(1);

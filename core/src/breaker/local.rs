@@ -3,21 +3,20 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::ramp::Ramp;
-use super::ticket::Stamp;
+use super::ticket::Ticket;
 use super::window::Window;
 use crate::link::Counts;
 use crate::policy::BreakerRules;
 use crate::{State, Time};
 
 #[derive(Debug)]
-pub(super) struct Local {
+pub(super) struct LocalBreaker {
     rules: BreakerRules,
     phase: Phase,
     /// The length of the latest open wait, from which the next grows.
     wait: Duration,
     /// Rises at every transition and fresh start.
-    generation: u64,
+    transitions: u64,
     probes_started: u32,
     random: fastrand::Rng,
 }
@@ -41,27 +40,27 @@ enum Phase {
 
 /// What a breaker will do with calls for a while, whichever call it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stance {
+pub(super) enum Decision {
     Admit,
     /// Calls may be let through from `retry_at`, or [`Time::NEVER`] if that is not known.
     Refuse {
         retry_at: Time,
     },
     /// Each call needs a decision of its own.
-    Decide,
+    PerCall,
 }
 
-impl Stance {
+impl Decision {
     pub(super) const REFUSE: Self = Self::Refuse { retry_at: Time::NEVER };
 }
 
-impl Local {
+impl LocalBreaker {
     pub(super) fn new(rules: BreakerRules, seed: u64) -> Self {
         Self {
             rules,
             phase: Phase::Closed { window: Window::new(rules.window), ramp: None },
             wait: rules.open_for,
-            generation: 0,
+            transitions: 0,
             probes_started: 0,
             random: fastrand::Rng::with_seed(seed),
         }
@@ -71,8 +70,8 @@ impl Local {
         &self.rules
     }
 
-    pub(super) fn generation(&self) -> u64 {
-        self.generation
+    pub(super) fn transitions(&self) -> u64 {
+        self.transitions
     }
 
     pub(super) fn state(&self) -> State {
@@ -114,28 +113,28 @@ impl Local {
     }
 
     /// What it does with calls, and the last moment for which that holds.
-    pub(super) fn stance(&self, now: Time) -> (Stance, Time) {
+    pub(super) fn decision(&self, now: Time) -> (Decision, Time) {
         match &self.phase {
-            Phase::Closed { ramp: None, .. } => (Stance::Admit, Time::NEVER),
-            &Phase::Open { until } if now <= until => (Stance::Refuse { retry_at: until }, until),
+            Phase::Closed { ramp: None, .. } => (Decision::Admit, Time::NEVER),
+            &Phase::Open { until } if now <= until => (Decision::Refuse { retry_at: until }, until),
             Phase::HalfOpen { running, results }
                 if running.len() as u64 + results.calls >= self.rules.probes.into() =>
             {
                 let oldest = running.front().map_or(now, |&(_, started)| started);
-                (Stance::REFUSE, oldest + self.rules.probe_timeout)
+                (Decision::REFUSE, oldest + self.rules.probe_timeout)
             }
-            _ => (Stance::Decide, Time::NEVER),
+            _ => (Decision::PerCall, Time::NEVER),
         }
     }
 
-    /// Decides a call while the stance is [`Stance::Decide`]. A probe gets its number.
+    /// Decides a call while the decision is [`Decision::PerCall`]. A probe gets its number.
     pub(super) fn decide(&mut self, now: Time) -> Result<Option<u32>, ()> {
         if let Phase::Open { .. } = self.phase {
             self.enter(Phase::HalfOpen { running: VecDeque::new(), results: Counts::default() });
         }
         match &mut self.phase {
             Phase::HalfOpen { running, .. } => {
-                self.probes_started = (self.probes_started + 1) % Stamp::PROBES;
+                self.probes_started = (self.probes_started + 1) % Ticket::PROBES;
                 running.push_back((self.probes_started, now));
                 Ok(Some(self.probes_started))
             }
@@ -160,7 +159,7 @@ impl Local {
         None
     }
 
-    /// Records a call that this generation admitted while closed, and judges the window.
+    /// Records a call that was admitted since it last closed, and judges the window.
     pub(super) fn record(&mut self, call: Counts, now: Time) {
         let Phase::Closed { window, .. } = &mut self.phase else { return };
         window.record(call, now);
@@ -218,6 +217,31 @@ impl Local {
 
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
-        self.generation += 1;
+        self.transitions += 1;
+    }
+}
+
+/// Lets traffic back in gradually, so that a dependency which has just recovered is not overloaded.
+#[derive(Debug)]
+struct Ramp {
+    until: Time,
+    total: Duration,
+    credit: f64,
+}
+
+impl Ramp {
+    const FIRST_SHARE: f64 = 0.1;
+
+    /// `credit` is random in 0..1, or a fleet of quiet agents would all refuse their first calls.
+    fn new(until: Time, total: Duration, credit: f64) -> Self {
+        Self { until, total, credit }
+    }
+
+    fn admits(&mut self, now: Time) -> bool {
+        let left = self.until.since(now).div_duration_f64(self.total).min(1.0);
+        self.credit += 1.0 - (1.0 - Self::FIRST_SHARE) * left;
+        let admitted = self.credit >= 1.0;
+        self.credit = self.credit.fract();
+        admitted
     }
 }

@@ -1,4 +1,4 @@
-//! A concurrency limit that follows latency.
+//! A concurrency limit that follows latency: the gradient limit.
 //!
 //! After each batch of calls the limit is scaled by the unloaded latency over the batch's, and
 //! given room to grow by its square root. Calls that queue at the resource so lower the limit until
@@ -7,8 +7,7 @@
 
 use std::time::Duration;
 
-use crate::Time;
-use crate::breaker::Clock;
+use crate::{Clock, Time};
 
 /// Calls in a batch. They are picked as they start, or a batch would favour the quick.
 const BATCH: u32 = 50;
@@ -92,12 +91,12 @@ impl Gradient {
         })
     }
 
-    pub(super) fn end(&mut self, sample: Sample, telling: bool, clock: &impl Clock) {
+    pub(super) fn end(&mut self, sample: Sample, shows_load: bool, clock: &impl Clock) {
         let batch = &mut self.batch;
         if sample.batch != batch.number {
             return;
         }
-        if !telling {
+        if !shows_load {
             batch.started = batch.started.saturating_sub(1);
             return;
         }

@@ -12,23 +12,24 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::task::Waker;
-use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use gradient::{Gradient, Sample};
 
-use crate::breaker::Clock;
-use crate::policy::BulkheadRules;
+use crate::link::GuardKind;
+use crate::mechanism::{Completion, Grant, Mechanism, Refused, Request};
+use crate::policy::{BulkheadRules, Resolved};
 use crate::sync::{AtomicU64, Mutex};
+use crate::{Clock, Time};
 
 /// Threads that one resource's blocking work may hold when its policy has no bulkhead.
-pub const MAX_THREADS: u32 = 512;
+const MAX_THREADS: u32 = 512;
 /// A word with no room and no slot taken, which sends every call to the lock.
 const LOCKED: u64 = 0;
 
 /// One resource's bulkhead in one agent.
 #[derive(Debug, Default)]
-pub struct Bulkhead {
+pub(crate) struct Bulkhead {
     on: AtomicBool,
     /// The limit in the high half and the taken slots in the low, or [`LOCKED`].
     word: CachePadded<AtomicU64>,
@@ -45,32 +46,31 @@ struct Slots {
     places: u64,
 }
 
-/// Leave to run. Not `Clone`: it is released once.
-#[derive(Debug)]
-#[must_use = "a slot stays taken until it is released"]
-pub struct Slot(Sample);
+/// An attempt's part of the bulkhead. It is freed once.
+#[derive(Debug, Default)]
+#[must_use = "a slot stays taken until it is freed"]
+pub struct Slot(Held);
 
-/// A place in the queue.
-#[derive(Debug)]
-#[must_use = "a place is kept until it is left"]
-pub struct Place(u64);
-
-/// The bulkhead's answer to a call.
-#[derive(Debug)]
-pub enum Entry {
-    /// There is no bulkhead.
-    Unlimited,
-    /// It may run.
-    Admitted(Slot),
-    /// It may wait, for at most this long.
-    Queued(Place, Duration),
-    /// It may do neither.
-    Full,
+#[derive(Debug, Default)]
+enum Held {
+    #[default]
+    Nothing,
+    Slot(Sample),
+    /// A place in the queue, and the time from which a slot is of no use.
+    Place(u64, Time),
 }
 
-impl Bulkhead {
-    /// Takes new rules. Calls that run or wait keep their slots and places.
-    pub fn configure(&self, rules: Option<BulkheadRules>) {
+impl Mechanism for Bulkhead {
+    const KIND: GuardKind = GuardKind::Bulkhead;
+    type Permit = Slot;
+
+    fn new(_: usize, _: u64) -> Self {
+        Self::default()
+    }
+
+    /// Calls that run or wait keep their slots and places.
+    fn configure(&self, rules: &Resolved, _: Time) {
+        let rules = rules.bulkhead;
         self.step(|slots| {
             slots.rules = rules;
             slots.gradient = rules.filter(|rules| rules.adaptive).map(|rules| {
@@ -83,51 +83,75 @@ impl Bulkhead {
         });
     }
 
-    /// Asks for a slot. A call that `needs_thread` is limited even without rules.
+    /// An attempt that needs a thread is limited even without rules.
     #[inline(always)]
-    pub fn enter(&self, may_wait: bool, needs_thread: bool, clock: &impl Clock) -> Entry {
-        if !self.on.load(Relaxed) && !needs_thread {
-            return Entry::Unlimited;
+    fn acquire(&self, request: Request, clock: &impl Clock) -> Result<Grant<Slot>, Refused> {
+        if !self.on.load(Relaxed) && !request.needs_thread {
+            return Ok(Grant::now(Slot::default()));
         }
         let take = |word: u64| (u64::from(word as u32) < word >> 32).then(|| word + 1);
         if self.word.fetch_update(AcqRel, Relaxed, take).is_ok() {
-            return Entry::Admitted(Slot(Sample::NONE));
+            return Ok(Grant::now(Slot(Held::Slot(Sample::NONE))));
         }
-        self.step(|slots| slots.enter(may_wait, clock))
+        self.step(move |slots| slots.acquire(request, clock)).ok_or(Refused::FOR_NOW)
     }
 
-    /// The place's slot if its turn has come. If not, `waker` is woken when it does.
-    pub fn claim(&self, place: Place, waker: &Waker, clock: &impl Clock) -> Result<Slot, Place> {
-        // Dropping a waker can drop a task, and with it another place in this queue. So this and
-        // `leave` do that after the step.
-        let claimed = self.step(|slots| match slots.queue.get_mut(&place.0) {
+    fn poll_ready(
+        &self,
+        slot: &mut Slot,
+        due: bool,
+        waker: &Waker,
+        clock: &impl Clock,
+    ) -> Result<bool, Refused> {
+        let Held::Place(place, start_by) = slot.0 else { return Ok(true) };
+        // A slot that comes with no time left would load the resource, and blame it for a timeout.
+        if clock.now() >= start_by {
+            return Err(Refused::FOR_NOW);
+        }
+        // Dropping a waker can drop a task, and with it another place in this queue. So that is
+        // done after the step, here and in `free`.
+        let claimed = self.step(|slots| match slots.queue.get_mut(&place) {
             Some(waiting) => Err(waiting.replace(waker.clone())),
             None => Ok(slots.slot(clock)),
         });
-        claimed.map_err(|_old| place)
+        match claimed {
+            Ok(claimed) => *slot = claimed,
+            Err(_) if due => return Err(Refused::FOR_NOW),
+            Err(_) => return Ok(false),
+        }
+        Ok(true)
     }
 
-    /// Gives up a place, and the slot that it may just have been given.
-    pub fn leave(&self, place: Place) {
-        self.step(|slots| {
-            let waiting = slots.queue.remove(&place.0);
-            slots.taken -= u32::from(waiting.is_none());
-            waiting
-        });
+    #[inline(always)]
+    fn give_back(&self, slot: Slot, clock: &impl Clock) {
+        self.free(slot, false, clock);
     }
 
-    /// Frees a slot. `telling` says whether the call's duration shows how loaded the resource is:
-    /// a quick error or a dropped call does not.
-    #[inline]
-    pub fn release(&self, Slot(sample): Slot, telling: bool, clock: &impl Clock) {
+    #[inline(always)]
+    fn release(&self, slot: Slot, end: Completion, clock: &impl Clock) {
+        self.free(slot, end.shows_load, clock);
+    }
+}
+
+impl Bulkhead {
+    /// Frees a slot, or gives up a place and the slot that it may just have been given.
+    #[inline(always)]
+    pub(crate) fn free(&self, Slot(held): Slot, shows_load: bool, clock: &impl Clock) {
         let free = |word: u64| (word != LOCKED).then(|| word - 1);
-        if self.word.fetch_update(AcqRel, Relaxed, free).is_err() {
-            self.step(move |slots| {
+        match held {
+            Held::Nothing => {}
+            Held::Slot(_) if self.word.fetch_update(AcqRel, Relaxed, free).is_ok() => {}
+            Held::Slot(sample) => self.step(move |slots| {
                 slots.taken -= 1;
                 if let Some(gradient) = &mut slots.gradient {
-                    gradient.end(sample, telling, clock);
+                    gradient.end(sample, shows_load, clock);
                 }
-            });
+            }),
+            Held::Place(place, _) => drop(self.step(move |slots| {
+                let waiting = slots.queue.remove(&place);
+                slots.taken -= u32::from(waiting.is_none());
+                waiting
+            })),
         }
     }
 
@@ -161,28 +185,24 @@ impl Slots {
             .or(self.rules.map(|rules| rules.max_concurrent))
     }
 
-    fn enter(&mut self, may_wait: bool, clock: &impl Clock) -> Entry {
+    fn acquire(&mut self, request: Request, clock: &impl Clock) -> Option<Grant<Slot>> {
         if self.taken < self.limit().unwrap_or(MAX_THREADS) {
             self.taken += 1;
-            return Entry::Admitted(self.slot(clock));
+            return Some(Grant::now(self.slot(clock)));
         }
-        match self.rules {
-            Some(rules)
-                if may_wait
-                    && !rules.max_wait.is_zero()
-                    && self.queue.len() < rules.max_queue as usize =>
-            {
-                self.places += 1;
-                self.queue.insert(self.places, None);
-                Entry::Queued(Place(self.places), rules.max_wait)
-            }
-            _ => Entry::Full,
-        }
+        let (rules, Request { start_by, shadow, .. }) = (self.rules?, request);
+        let may_wait = start_by != Time::ZERO && !shadow && !rules.max_wait.is_zero();
+        (may_wait && self.queue.len() < rules.max_queue as usize).then(|| {
+            self.places += 1;
+            self.queue.insert(self.places, None);
+            let wait_until = Some(start_by.min(clock.now() + rules.max_wait));
+            Grant { permit: Slot(Held::Place(self.places, start_by)), wait_until }
+        })
     }
 
     fn slot(&mut self, clock: &impl Clock) -> Slot {
         let sample = self.gradient.as_mut().and_then(|gradient| gradient.start(self.taken, clock));
-        Slot(sample.unwrap_or(Sample::NONE))
+        Slot(Held::Slot(sample.unwrap_or(Sample::NONE)))
     }
 
     /// Returns the wakers of those that got a slot.

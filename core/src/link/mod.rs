@@ -3,6 +3,7 @@
 mod force;
 mod pacing;
 mod position;
+pub mod quota;
 mod report;
 mod session;
 mod share;
@@ -11,7 +12,7 @@ mod verdict;
 use std::time::Duration;
 
 pub use force::{Force, Forced, Forces};
-pub use pacing::{Backoff, Due, Pacer};
+pub use pacing::{Ack, Backoff, Due, Pacer};
 pub use position::{Position, Response, Timeline};
 pub use report::{ByGuard, Counts, GuardKind, MAX_CLASS_BYTES, MAX_CLASSES, Report, Traffic};
 pub use session::Session;

@@ -1,4 +1,4 @@
-//! When an agent reports, and when it connects again.
+//! When an agent reports, when it acknowledges a revision, and when it connects again.
 
 use std::time::Duration;
 
@@ -14,6 +14,15 @@ pub enum Due {
     Urgent,
 }
 
+/// An agent's answer to a revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ack {
+    /// The revision.
+    pub revision: u64,
+    /// Why the agent does not obey it, if it does not.
+    pub refusal: Option<String>,
+}
+
 /// Spaces one stream's reports: a steady tick, and early ones no closer than the server's gap.
 #[derive(Clone, Debug)]
 pub struct Pacer {
@@ -21,12 +30,19 @@ pub struct Pacer {
     last_sent: Time,
     gap: Duration,
     urgent: bool,
+    ack: Option<(Time, Ack)>,
 }
 
 impl Pacer {
     /// A pacer whose first tick is due at `first_tick`.
     pub fn new(first_tick: Time) -> Self {
-        Self { next_tick: first_tick, last_sent: Time::ZERO, gap: MIN_REPORT_GAP, urgent: false }
+        Self {
+            next_tick: first_tick,
+            last_sent: Time::ZERO,
+            gap: MIN_REPORT_GAP,
+            urgent: false,
+            ack: None,
+        }
     }
 
     /// Takes the gap that the server asked for.
@@ -39,10 +55,20 @@ impl Pacer {
         self.urgent = true;
     }
 
-    /// How long the answer to a revision waits, so that it does not hold up that revision on its
-    /// way to the other agents. Like that way, the gap grows with their number.
-    pub fn answer_delay(&self, is_snapshot: bool) -> Duration {
-        if is_snapshot { Duration::ZERO } else { self.gap }
+    /// Plans an answer, in place of any that is unsent. That to an update waits for one gap, so that
+    /// it does not hold up the update on its way to the other agents.
+    pub fn acknowledge(&mut self, ack: Ack, is_snapshot: bool, now: Time) {
+        self.ack = Some((if is_snapshot { now } else { now + self.gap }, ack));
+    }
+
+    /// When [`Self::poll_ack`] next has something to say.
+    pub fn ack_at(&self) -> Time {
+        self.ack.as_ref().map_or(Time::NEVER, |&(at, _)| at)
+    }
+
+    /// The answer that is due by `now`, which the caller then sends.
+    pub fn poll_ack(&mut self, now: Time) -> Option<Ack> {
+        self.ack.take_if(|(at, _)| *at <= now).map(|(_, ack)| ack)
     }
 
     /// When [`Self::poll`] next has something to say.

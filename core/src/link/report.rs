@@ -21,11 +21,11 @@ pub struct Report {
     /// True if this agent's breaker neither follows nor informs the fleet, or it has none.
     pub solo: bool,
     /// Calls admitted under `generation` that the fleet breaker may judge. While the fleet is
-    /// half-open they are the results of leased probes.
+    /// half-open they are the results of its probes.
     pub evidence: Counts,
-    /// Leases that the agent started a probe with.
+    /// How many of the fleet's probes the agent started.
     pub probes_taken: u32,
-    /// Taken leases that ended without a result.
+    /// Those that ended without a result.
     pub probes_returned: u32,
     /// Everything that happened, in any generation, for metrics and alerts.
     pub traffic: Traffic,

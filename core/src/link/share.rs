@@ -27,7 +27,7 @@ impl<T> Divided<T> {
     }
 }
 
-/// The whole of the server's word on one share, so that an agent may skip any but the latest.
+/// A share's whole state, so that an agent may skip any but the latest.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Share {
     /// Names the holder, so that an agent that reconnects gets back what was reserved for it.
@@ -45,7 +45,7 @@ pub struct Share {
 /// An agent's demand for a divided thing since its last report, and the share that it holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
-    /// Calls, or repeats, that were wanted.
+    /// Calls, or retries, that were wanted.
     pub asked: u64,
     /// Those of them that were allowed.
     pub taken: u64,

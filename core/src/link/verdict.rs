@@ -1,8 +1,8 @@
-//! The fleet's word on one resource, as one agent hears it.
+//! The fleet's decision on one resource, as one agent hears it.
 
 use std::time::Duration;
 
-/// One stretch of a fleet breaker's life. Calls are judged only by the stretch that admitted them.
+/// The time between two transitions of a fleet breaker. A call counts only in the one that admitted it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation {
     /// Rises whenever a server starts.
@@ -11,10 +11,10 @@ pub struct Generation {
     pub counter: u64,
 }
 
-/// The whole of the fleet's word, so that an agent may skip any verdict but the latest.
+/// The fleet breaker's whole state, so that an agent may skip any verdict but the latest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
-    /// The stretch that this verdict belongs to.
+    /// The generation that this verdict belongs to.
     pub generation: Generation,
     /// The counter at an operator's last reset in this epoch, or 0. When it rises, the agent
     /// closes its local breaker, whatever that breaker's scope.
@@ -43,7 +43,7 @@ pub enum Phase {
         /// Unless renewed, the verdict lapses after this and the local breaker takes over.
         lifetime: Duration,
     },
-    /// Only leased probes go through.
+    /// Only the probes that the server grants go through.
     HalfOpen {
         /// How many probes this agent may have started in this generation, in all. An offer
         /// raises it and a withdrawal lowers it.

@@ -1,13 +1,17 @@
-//! Whether a failed attempt is repeated, and after how long.
+//! Whether a failed attempt is retried, and after how long: exponential backoff with jitter.
+
+mod budget;
 
 use std::time::Duration;
+
+pub(crate) use budget::RetryBudget;
 
 use crate::policy::{Mode, Resolved, RetryRules};
 
 /// The error class of an attempt that was cut short.
 pub const TIMEOUT: &str = "timeout";
 
-/// What the dependency, or the caller's classifier, said about repeating an attempt. The stricter
+/// What the dependency, or the caller's classifier, said about retrying. The stricter
 /// is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Advice {
@@ -24,7 +28,7 @@ pub enum Advice {
 pub struct Failure<'a> {
     /// The error's class.
     pub class: &'a str,
-    /// What was said about repeating it.
+    /// What was said about retrying it.
     pub advice: Advice,
     /// Attempts so far, this one included.
     pub attempts: u32,
@@ -45,7 +49,7 @@ pub enum Next {
     Stop,
 }
 
-/// What follows a failure. `random` is in 0..1, and `spend` takes one repeat from the budget.
+/// What follows a failure. `random` is in 0..1, and `spend` takes one retry from the budget.
 pub fn next(
     rules: &Resolved,
     failure: Failure<'_>,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use fuseboard_core::Time;
-use fuseboard_core::breaker::{Call, replay};
 use fuseboard_core::policy::{BreakerRules, Judgement, Resolved, Window};
+use fuseboard_core::replay::{LoggedCall, replay};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -56,7 +56,7 @@ fn every_recorded_trace_gives_the_same_admissions_and_transitions() {
     assert_eq!(traces.len(), 200);
     for (number, line) in traces.into_iter().enumerate() {
         let trace: Trace = serde_json::from_str(line).unwrap();
-        let call = |(start, duration, outcome): &(u64, u64, String)| Call {
+        let call = |(start, duration, outcome): &(u64, u64, String)| LoggedCall {
             start: Time::from_millis(*start),
             duration: Duration::from_millis(*duration),
             outcome: match outcome.as_str() {

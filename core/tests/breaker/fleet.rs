@@ -1,14 +1,15 @@
 //! How one agent's breaker follows the fleet's verdicts, and what it reports.
 
 use fuseboard_core::State::{Closed, HalfOpen, Open};
-use fuseboard_core::breaker::Outcome::{Abandoned, Success};
+use fuseboard_core::guard::Outcome::{Abandoned, Success};
 use fuseboard_core::link::{Counts, Generation, Phase, Verdict};
 
 use crate::rig::{FAILURE, Rig, ms};
 
 fn hear(rig: &Rig, counter: u64, phase: Phase) {
-    rig.circuit.follow(
+    rig.guard.follow(
         Verdict { generation: Generation { epoch: 1, counter }, reset_at: 0, phase },
+        Default::default(),
         rig.now,
     );
 }
@@ -25,11 +26,11 @@ fn leases(leases: u32) -> Phase {
 fn a_bad_call_asks_once_for_an_early_report_and_a_good_one_never() {
     let rig = Rig::new("breaker: {}");
     rig.calls(30, Success);
-    assert_eq!(rig.circuit.observer().hurried.get(), 0);
-    rig.calls(3, FAILURE);
-    assert_eq!(rig.circuit.observer().hurried.get(), 1);
+    assert!(!rig.guard.has_events());
+    let asked = [(); 3].map(|()| rig.calls(1, FAILURE) == 1 && rig.guard.take_events().report_soon);
+    assert_eq!(asked, [true, false, false]);
     assert_eq!(rig.report().evidence, Counts { calls: 33, failures: 3, slow: 0 });
-    assert_eq!(rig.circuit.take_report(rig.now), None);
+    assert_eq!(rig.guard.take_report(rig.now), None);
 }
 
 #[test]
@@ -68,7 +69,7 @@ fn calls_of_an_old_generation_feed_only_the_traffic() {
 fn the_local_breaker_starts_afresh_when_the_fleet_closes_but_not_when_the_server_restarts() {
     let rig = Rig::new("breaker: { minimum_calls: 1, open_for: 1m }");
     rig.calls(1, FAILURE);
-    rig.circuit.reconnect(rig.now);
+    rig.guard.reconnect(rig.now);
     hear(&rig, 0, Phase::Closed);
     assert_eq!((rig.state(), rig.report().local_state), (Open, Open));
     hear(&rig, 1, open());
@@ -99,9 +100,9 @@ fn a_breaker_of_its_own_heeds_only_a_reset() {
         reset_at: 4,
         phase: Phase::Closed,
     };
-    rig.circuit.follow(reset, rig.now);
+    rig.guard.follow(reset, Default::default(), rig.now);
     assert_eq!(rig.calls(9, FAILURE), 1);
-    rig.circuit.follow(reset, rig.now);
+    rig.guard.follow(reset, Default::default(), rig.now);
     assert_eq!(rig.state(), Open, "one reset closed it twice");
 }
 
@@ -119,8 +120,8 @@ fn a_new_stream_hears_the_state_and_none_of_the_old_counts() {
     rig.calls(5, FAILURE);
     hear(&rig, 2, leases(1));
     let probe = rig.admit().unwrap();
-    rig.circuit.reconnect(rig.now);
-    let report = rig.circuit.take_report(rig.now).unwrap();
+    rig.guard.reconnect(rig.now);
+    let report = rig.guard.take_report(rig.now).unwrap();
     assert_eq!((report.traffic.attempts(), report.probes_taken), (0, 0));
     hear(&rig, 2, leases(1));
     rig.finish(probe, FAILURE);

@@ -1,12 +1,13 @@
 //! The fast path must decide exactly as a breaker that keeps every record and takes no shortcut.
 
-use fuseboard_core::breaker::{Circuit, Clock, Outcome};
+use fuseboard_core::Clock;
+use fuseboard_core::guard::{Guard, Outcome};
 use fuseboard_core::policy::{BreakerRules, Resolved, Window};
 use fuseboard_core::{State, Time};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::rig::{FAILURE, Heard, ms};
+use crate::rig::{FAILURE, ms};
 
 /// All times are in milliseconds.
 #[derive(Default)]
@@ -102,14 +103,14 @@ enum Step {
     Change(Window, u8),
 }
 
-struct OnLane(u64, usize);
+struct OnThread(u64, usize);
 
-impl Clock for OnLane {
+impl Clock for OnThread {
     fn now(&self) -> Time {
         Time::from_millis(self.0)
     }
 
-    fn lane(&self) -> usize {
+    fn thread(&self) -> usize {
         self.1
     }
 }
@@ -161,20 +162,21 @@ proptest! {
 
     #[test]
     fn the_fast_path_equals_a_plain_breaker(rules in rules(), steps in prop::collection::vec(step(), 0..250)) {
-        let (circuit, mut plain) = (Circuit::new(Heard::default(), 4, 0), Plain { rules, ..Plain::default() });
+        let (guard, mut plain) = (Guard::new(4, 0), Plain { rules, ..Plain::default() });
         let resolved = |rules| Resolved { breaker: Some(rules), ..Resolved::default() };
-        circuit.configure(&resolved(rules), Time::ZERO);
+        guard.configure(resolved(rules), Time::ZERO);
         let (mut now, mut running, mut asked, mut reported) = (0, Vec::new(), 0, 0);
+        let mut state = State::Closed;
         let steps = steps.into_iter().flat_map(|step| match step {
             Step::Succeed(calls) => vec![Step::Succeed(1); calls],
             step => vec![step],
         });
-        for (lane, step) in steps.enumerate() {
-            let clock = OnLane(now, lane);
+        for (thread, step) in steps.enumerate() {
+            let clock = OnThread(now, thread);
             let mut ending = None;
             match step {
                 Step::Start | Step::Succeed(_) => {
-                    let (ours, theirs) = (circuit.admit(&clock).ok(), plain.admit(now));
+                    let (ours, theirs) = (guard.try_acquire(&clock).ok(), plain.admit(now));
                     prop_assert_eq!(ours.is_some(), theirs.is_some());
                     asked += 1;
                     let call = ours.zip(theirs).map(|(ticket, generation)| (ticket, generation, now));
@@ -188,21 +190,21 @@ proptest! {
                 }
                 Step::Finish(..) => {}
                 Step::Wait(millis) => now += millis,
-                Step::Report => reported += circuit.take_report(clock.now()).map_or(0, |r| r.traffic.attempts()),
+                Step::Report => reported += guard.take_report(clock.now()).map_or(0, |r| r.traffic.attempts()),
                 Step::Change(window, rate) => {
                     plain.change(window, rate.into());
-                    circuit.configure(&resolved(plain.rules), clock.now());
+                    guard.configure(resolved(plain.rules), clock.now());
                 }
             }
             if let Some(((ticket, generation, started), how)) = ending {
-                circuit.finish(ticket, how, &clock);
+                guard.finish(ticket, how, &clock);
                 plain.finish(generation, started, how, now);
             }
-            // Asking for the state would fold the lanes, and so hide a late decision.
-            let state = circuit.observer().changes.borrow().last().map_or(State::Closed, |change| change.to);
+            // Asking for the state would empty the striped counters, and so hide a late decision.
+            state = guard.take_events().changes.last().map_or(state, |change| change.to);
             prop_assert_eq!(state, plain.state);
         }
-        reported += circuit.take_report(Time::from_millis(now)).map_or(0, |report| report.traffic.attempts());
+        reported += guard.take_report(Time::from_millis(now)).map_or(0, |report| report.traffic.attempts());
         prop_assert_eq!(reported + running.len() as u64, asked);
     }
 }

@@ -2,7 +2,7 @@
 
 use fuseboard_core::State::{Closed, Disabled, ForcedOpen, HalfOpen, Open};
 use fuseboard_core::Time;
-use fuseboard_core::breaker::Outcome::{self, Abandoned, Success};
+use fuseboard_core::guard::Outcome::{self, Abandoned, Success};
 use fuseboard_core::link::{Force, Forced, GuardKind};
 
 use crate::rig::{FAILURE, Rig, ms};
@@ -141,14 +141,14 @@ fn shadow_mode_decides_and_counts_but_refuses_nothing() {
 fn an_override_beats_the_most_specific_force_which_beats_the_rest() {
     let mut rig = Rig::new("breaker: { minimum_calls: 1 }");
     let force = |state, until| Force { state, until: Time::from_millis(until) };
-    rig.circuit.set_forces(
+    rig.guard.set_forces(
         [force(Forced::Disabled, 1_000), force(Forced::Open, 2_000)].into_iter(),
         rig.now,
     );
     assert_eq!((rig.calls(50, FAILURE), rig.calls(50, Success), rig.state()), (50, 50, Disabled));
-    rig.circuit.set_override(Some(Forced::Open), rig.now);
+    rig.guard.set_override(Some(Forced::Open), rig.now);
     assert_eq!((rig.admit().unwrap_err().retry_after(), rig.state()), (None, ForcedOpen));
-    rig.circuit.set_override(None, rig.now);
+    rig.guard.set_override(None, rig.now);
     let straggler = rig.admit().unwrap();
     assert_eq!(rig.at(1_000).admit().unwrap_err().retry_after(), Some(ms(1_000)));
     rig.at(2_000).finish(straggler, FAILURE);
@@ -159,8 +159,7 @@ fn an_override_beats_the_most_specific_force_which_beats_the_rest() {
 #[test]
 fn a_force_needs_no_breaker_section() {
     let rig = Rig::new("timeout: 1s");
-    rig.circuit
-        .set_forces([Force { state: Forced::Open, until: Time::NEVER }].into_iter(), rig.now);
+    rig.guard.set_forces([Force { state: Forced::Open, until: Time::NEVER }].into_iter(), rig.now);
     assert_eq!((rig.calls(3, Success), rig.report().traffic.refused[GuardKind::Breaker]), (0, 3));
 }
 

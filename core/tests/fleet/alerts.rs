@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fuseboard_core::alerts::Step::{Recovered, Started};
 use fuseboard_core::alerts::{Monitor, Notice, Step};
-use fuseboard_core::breaker::{Change, Circuit, Observer, Outcome};
 use fuseboard_core::fleet::{AgentId, Fleet};
+use fuseboard_core::guard::{Guard, Outcome};
 use fuseboard_core::link::{Force, Forced, Forces, GuardKind, Report};
 use fuseboard_core::policy::{PolicyFile, PolicySet};
 use fuseboard_core::{State, Time};
@@ -24,18 +24,12 @@ const OK: Outcome<'_> = Outcome::Success;
 const DOWN: Outcome<'_> = Outcome::Error("http.503");
 const UNREACHABLE: Outcome<'_> = Outcome::Error("connect");
 
-struct Unobserved;
-
-impl Observer for Unobserved {
-    fn changed(&self, _: Change) {}
-}
-
 /// Agents that each call [`DB`] ten times a second. Agent 0 is of the service `batch`.
 struct Rig {
     fleet: Fleet,
     monitor: Monitor,
     file: PolicyFile,
-    agents: Vec<Circuit<Unobserved>>,
+    agents: Vec<Guard>,
     call_takes: Duration,
     now: Time,
     heard: Vec<Notice>,
@@ -56,7 +50,7 @@ impl Rig {
             fleet: Fleet::new(1, Time::ZERO),
             monitor: Monitor::default(),
             file: PolicyFile::parse(&text, "test").expect("a valid file"),
-            agents: (0..agents).map(|seed| Circuit::new(Unobserved, 1, seed as u64)).collect(),
+            agents: (0..agents).map(|seed| Guard::new(1, seed as u64)).collect(),
             call_takes: Duration::ZERO,
             now: Time::ZERO,
             heard: Vec::new(),
@@ -79,10 +73,9 @@ impl Rig {
         for (subject, incident) in earlier.incidents().clone() {
             self.monitor.restore(subject, incident, now);
         }
-        for (agent, circuit) in self.agents.iter().enumerate() {
-            circuit
-                .configure(&policies.resolve_for(DB, service(agent), &PolicySet::default()), now);
-            circuit.reconnect(now);
+        for (agent, guard) in self.agents.iter().enumerate() {
+            guard.configure(policies.resolve_for(DB, service(agent), &PolicySet::default()), now);
+            guard.reconnect(now);
             self.fleet.connect(AgentId(agent as u64), service(agent), "pod", now);
         }
     }
@@ -117,14 +110,18 @@ impl Rig {
             self.now += Duration::from_millis(100);
             let now = self.now;
             for agent in 0..self.agents.len() {
-                let circuit = &self.agents[agent];
-                circuit.follow(self.fleet.verdict(AgentId(agent as u64), DB, now), now);
+                let guard = &self.agents[agent];
+                guard.follow(
+                    self.fleet.verdict(AgentId(agent as u64), DB, now),
+                    Default::default(),
+                    now,
+                );
                 if let Some(&outcome) = outcomes.get(agent)
-                    && let Ok(ticket) = circuit.admit(&now)
+                    && let Ok(permits) = guard.try_acquire(&now)
                 {
-                    circuit.finish(ticket, outcome, &(now + self.call_takes));
+                    guard.finish(permits, outcome, &(now + self.call_takes));
                 }
-                if let Some(report) = circuit.take_report(now) {
+                if let Some(report) = guard.take_report(now) {
                     self.send(agent, &report);
                 }
             }

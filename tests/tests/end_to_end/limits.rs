@@ -32,7 +32,7 @@ async fn shares_follow_the_agents_and_outlast_the_server() {
     let left = Instant::now();
     agents[1].shutdown().await;
     until("the other has it all", async || holds(&first, 1.0)).await;
-    assert!(left.elapsed() < fuseboard_core::share::RESERVED_FOR, "it was not given back");
+    assert!(left.elapsed() < fuseboard_core::link::quota::RESERVED_FOR, "it was not given back");
 
     plane.stop().await;
     until("it says that it is degraded", async || first.is_degraded()).await;

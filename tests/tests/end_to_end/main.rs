@@ -8,4 +8,5 @@ mod limits;
 mod link;
 mod metrics;
 mod policies;
+mod process;
 mod registry;

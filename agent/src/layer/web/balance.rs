@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fuseboard_core::Time;
 use fuseboard_core::balance::{Balancer, Pick};
-use fuseboard_core::breaker::Outcome;
+use fuseboard_core::guard::Outcome;
 use fuseboard_core::policy::Judgement;
 use fuseboard_core::protocol::{grpc_class, http_class};
 use fuseboard_core::retry::TIMEOUT;
@@ -53,7 +53,7 @@ impl<S> Balanced<S> {
             discovery: discovery.clone(),
             speaks_tls,
             balancer: Mutex::new((Balancer::new(fastrand::u64(..)), updates)),
-            first_list_deadline: discovery.agent().table.now() + FIRST_LIST_TIMEOUT,
+            first_list_deadline: discovery.agent().state().guards.now() + FIRST_LIST_TIMEOUT,
         };
         Self { client, shared: Arc::new(shared) }
     }
@@ -69,7 +69,7 @@ impl Shared {
         S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>>,
     {
         if self.discovery.known.borrow().is_none() {
-            let wait = self.first_list_deadline.since(self.discovery.agent().table.now());
+            let wait = self.first_list_deadline.since(self.discovery.agent().state().guards.now());
             let _ = tokio::time::timeout(wait, self.discovery.ready()).await;
         }
         let attempt = request.extensions_mut().remove::<AttemptContext>();
@@ -86,12 +86,12 @@ impl Shared {
 
     fn pick(&self, attempt: Option<&AttemptContext>) -> Option<Pick> {
         let mut tried = attempt.map(|attempt| attempt.request.tried.lock());
-        let now = self.discovery.agent().table.now();
+        let now = self.discovery.agent().state().guards.now();
         let (balancer, updates) = &mut *self.balancer.lock();
         if updates.known.has_changed().unwrap_or(false) {
             let all = updates.known.borrow_and_update().clone().unwrap_or_default();
             let callable = all.iter().filter(|instance| self.speaks_tls || !instance.is_tls());
-            balancer.set(callable, updates.agent().directory.zone.as_deref(), now);
+            balancer.set(callable, updates.agent().state().directory.zone.as_deref(), now);
         }
         let pick = balancer.pick(tried.as_deref().map_or(&[], Vec::as_slice), now)?;
         if let Some(tried) = &mut tried {
@@ -176,7 +176,7 @@ impl InFlight<'_> {
                 None => http_class(head.status().as_u16()).map(crate::Outcome::failure),
             },
         };
-        self.end(outcome.as_ref().map_or(Outcome::Success, crate::Outcome::for_breaker));
+        self.end(outcome.as_ref().map_or(Outcome::Success, crate::Outcome::as_core));
     }
 
     fn end(&mut self, outcome: Outcome<'_>) {
@@ -184,7 +184,7 @@ impl InFlight<'_> {
         let outcome =
             self.attempt.as_ref().map_or(outcome, |attempt| apply_policy(attempt, outcome));
         let instance = pick.endpoint().instance().clone();
-        if pick.finish(outcome, self.discovery.agent().table.now()) {
+        if pick.finish(outcome, self.discovery.agent().state().guards.now()) {
             let (service, instance) = (self.discovery.service(), instance.id());
             tracing::warn!(service, instance, "an instance is failing; calls prefer the others");
         }
@@ -208,7 +208,7 @@ fn apply_policy<'a>(attempt: &AttemptContext, outcome: Outcome<'a>) -> Outcome<'
         }
         _ => return outcome,
     };
-    match guard.rules().failures.judge(class) {
+    match guard.core().rules().failures.judge(class) {
         Judgement::Success => Outcome::Success,
         Judgement::Failure if !body.has_failed() => Outcome::Error(class),
         _ => Outcome::Ignored,

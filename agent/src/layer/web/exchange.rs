@@ -18,10 +18,9 @@ use super::protocol::{
 };
 use super::request_body::{ReplayBody, RequestBody};
 use super::response_body::ResponseBody;
-use crate::call::held::Held;
-use crate::call::source::Start;
+use crate::call::attempt::AttemptState;
+use crate::call::source::GuardRef;
 use crate::call::{Attempts, Call, Classify};
-use crate::guard::GuardRef;
 use crate::{Error, Guard, Outcome};
 
 type GuardedResult<R, E> = Result<Response<ResponseBody<R>>, Error<E>>;
@@ -60,7 +59,7 @@ where
 {
     let (head, body) = request.into_parts();
     let (grpc, guard) = (settings.grpc, settings.guard(&head.method, &head.uri));
-    let rules = guard.rules();
+    let rules = guard.core().rules();
     let may_retry = rules.retry.is_some() || rules.hedge.is_some();
     let idempotent = if grpc {
         rules.is_idempotent_grpc(head.uri.path())
@@ -142,8 +141,8 @@ impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attemp
         self.context.may_retry && self.context.body.can_replay()
     }
 
-    fn start(&mut self, start: Start<'_>) -> Option<F> {
-        (self.send)(start.ends)
+    fn start(&mut self, _: &Guard, state: &mut AttemptState) -> Option<F> {
+        (self.send)(state.attempt.ends_at())
     }
 }
 
@@ -153,7 +152,7 @@ struct ResponseClassifier<'a> {
     head: Option<Outcome>,
 }
 
-impl<T, E> crate::sealed::Classify<T, E> for ResponseClassifier<'_> {}
+impl<T, E> crate::call::outcome::sealed::Classify<T, E> for ResponseClassifier<'_> {}
 
 impl<R, E> Classify<Response<ResponseBody<R>>, (E, Outcome)> for ResponseClassifier<'_>
 where
@@ -163,7 +162,7 @@ where
         &mut self,
         result: &mut Result<Response<ResponseBody<R>>, (E, Outcome)>,
         _: &Guard,
-        held: &mut Held,
+        state: &mut AttemptState,
     ) {
         let settings = &self.context.settings;
         let Ok(response) = result else { return };
@@ -172,9 +171,10 @@ where
         // other head the outcome is recorded now, and the body keeps only the timeout.
         let undecided = self.head.as_ref().is_none_or(|head| !settings.grpc && head.is_success());
         if !response.body().is_end_stream()
-            && let Some(held) = if undecided { Some(std::mem::take(held)) } else { held.limit() }
+            && let Some(state) =
+                if undecided { Some(std::mem::take(state)) } else { state.only_limit() }
         {
-            response.body_mut().hold(Arc::clone(self.context), held);
+            response.body_mut().hold(Arc::clone(self.context), state);
         }
     }
 

@@ -77,7 +77,7 @@ impl Middleware for ReqwestMiddleware {
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
         let guard = self.settings.guard(request.method(), &Uri::default());
-        let rules = guard.rules();
+        let rules = guard.core().rules();
         let may_retry = rules.retry.is_some() || rules.hedge.is_some();
         let length = request.body().and_then(Body::as_bytes).map_or(0, <[u8]>::len);
         let idempotent = length <= self.settings.replay_limit

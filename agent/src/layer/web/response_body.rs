@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use fuseboard_core::Time;
-use fuseboard_core::breaker::Outcome;
+use fuseboard_core::guard::Outcome;
 use fuseboard_core::protocol::TRANSPORT;
 use fuseboard_core::retry::TIMEOUT;
 use http::HeaderMap;
@@ -18,7 +18,7 @@ use tower::BoxError;
 use super::context::RequestContext;
 use super::protocol::mark_upstream_refusal;
 use crate::Timeout;
-use crate::call::held::Held;
+use crate::call::attempt::AttemptState;
 use crate::call::timer::Timer;
 
 pin_project! {
@@ -36,7 +36,7 @@ pin_project! {
 pin_project! {
     struct PendingAttempt {
         request: Arc<RequestContext>,
-        held: Held,
+        state: AttemptState,
         // When the reader began to wait for the next frame, or `NEVER` if it is not waiting.
         waiting_since: Time,
         #[pin]
@@ -62,9 +62,9 @@ impl<B> ResponseBody<B> {
     }
 
     /// Takes over an attempt whose response's head has arrived.
-    pub(super) fn hold(&mut self, request: Arc<RequestContext>, held: Held) {
+    pub(super) fn hold(&mut self, request: Arc<RequestContext>, state: AttemptState) {
         let (waiting_since, timer) = (Time::NEVER, Timer::new());
-        self.attempt = Some(Box::pin(PendingAttempt { request, held, waiting_since, timer }));
+        self.attempt = Some(Box::pin(PendingAttempt { request, state, waiting_since, timer }));
     }
 }
 
@@ -72,7 +72,7 @@ impl PendingAttempt {
     fn end(self: Pin<&mut Self>, outcome: Outcome<'_>) {
         let this = self.project();
         let upload_failed = matches!(outcome, Outcome::Error(_)) && this.request.body.has_failed();
-        this.held.end(&this.request.guard, if upload_failed { Outcome::Ignored } else { outcome });
+        this.state.end(&this.request.guard, if upload_failed { Outcome::Ignored } else { outcome });
     }
 
     fn end_with(self: Pin<&mut Self>, trailers: Option<&HeaderMap>) {
@@ -81,7 +81,7 @@ impl PendingAttempt {
             (true, None) => self.end(Outcome::Error(TRANSPORT)),
             (true, Some(trailers)) => {
                 let outcome = self.request.settings.classify_grpc(trailers);
-                self.end(outcome.for_breaker());
+                self.end(outcome.as_core());
             }
         }
     }
@@ -96,8 +96,12 @@ impl PendingAttempt {
         let mut this = self.project();
         let guard = &this.request.guard;
         loop {
-            ready!(this.timer.as_mut().poll_until(this.held.wake_at(), || guard.now(), cx));
-            if let Some(timeout) = this.held.cut(guard, &this.timer) {
+            ready!(this.timer.as_mut().poll_until(
+                this.state.attempt.wake_at(),
+                || guard.now(),
+                cx
+            ));
+            if let Some(timeout) = this.state.check_timeout(guard, &this.timer) {
                 return Poll::Ready(timeout);
             }
         }
@@ -134,7 +138,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             Poll::Pending => {
                 let timeout = ready!(attempt.as_mut().poll_timeout(cx));
                 // A reader that polls only after the timeout is slow itself, so that is not counted.
-                let stalled = attempt.waiting_since < attempt.held.wake_at();
+                let stalled = attempt.waiting_since < attempt.state.attempt.wake_at();
                 let outcome = if stalled { Outcome::Error(TIMEOUT) } else { Outcome::Ignored };
                 attempt.as_mut().end(outcome);
                 attempt.request.body.abort();

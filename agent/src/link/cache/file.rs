@@ -14,9 +14,9 @@ use fuseboard_core::registry::{MAX_WATCHED, Status};
 use fuseboard_proto::v1::{self, ForceList, PolicyUpdate};
 use prost::Message;
 
+use crate::directory::Directory;
+use crate::guards::Guards;
 use crate::link::inbox;
-use crate::registry::Directory;
-use crate::table::Table;
 
 const FORMAT: u32 = 1;
 /// Several times the most that a namespace's policies and forces may take.
@@ -61,11 +61,12 @@ impl Saved {
     pub(super) fn capture(
         namespace: &str,
         session: &Session,
-        table: &Table,
+        guards: &Guards,
         directory: &Directory,
         unix_time: Duration,
     ) -> Option<Self> {
-        let (revision, policies, share_holders) = table.remembered()?;
+        let set = guards.set.read();
+        let (revision, policies) = set.revision()?;
         let policies = policies.as_map().iter();
         let policies = policies.map(|(name, policy)| (name.clone(), (&**policy).into())).collect();
         let wire = |instance: &Instance| v1::Instance {
@@ -77,7 +78,7 @@ impl Saved {
             (service.to_string(), Instances { list: list.iter().map(wire).collect() })
         });
         let [added_forces, forces] =
-            session.forces().map(|it| Some(ForceList::new(&it, table.now())));
+            session.forces().map(|it| Some(ForceList::new(&it, guards.now())));
         Some(Self {
             namespace: namespace.to_owned(),
             policies: Some(PolicyUpdate {
@@ -91,7 +92,7 @@ impl Saved {
             unix_millis: unix_time.as_millis() as u64,
             position: session.held().map(Into::into),
             instances: instances.collect(),
-            share_holders,
+            share_holders: set.share_holders.clone(),
             format: FORMAT,
         })
     }
@@ -99,25 +100,25 @@ impl Saved {
     /// Puts it in force.
     pub(super) fn load(
         self,
-        table: &Table,
+        guards: &Guards,
         directory: &Directory,
         unix_time: Duration,
     ) -> Result<Session, Box<dyn Error>> {
         let update = self.policies.unwrap_or_default();
         let revision = update.revision;
-        table.set_policies(revision, inbox::set_of(inbox::read(update))?)?;
-        table.set_share_holders(self.share_holders);
+        guards.set_policies(revision, inbox::set_of(inbox::read(update))?)?;
+        guards.set.write().share_holders = self.share_holders;
 
         // A wall clock that went backwards makes the age zero, so no force is ever lengthened by it.
         let age = Time::ZERO + unix_time.saturating_sub(Duration::from_millis(self.unix_millis));
         let forces = [self.added_forces, self.forces].map(|saved| {
             let mut forces = saved.unwrap_or_default().into_forces(Time::ZERO);
             for force in forces.0.values_mut().filter(|force| force.until != Time::NEVER) {
-                force.until = table.now() + force.until.since(age);
+                force.until = guards.now() + force.until.since(age);
             }
             forces
         });
-        table.set_forces(forces.clone());
+        guards.set_forces(forces.clone());
 
         // Nobody knows whether their leases still run, so they are stale.
         let instance = |wire: v1::Instance| {
@@ -229,29 +230,29 @@ mod tests {
 
     const HOUR: Duration = Duration::from_secs(3_600);
 
-    fn table() -> Table {
-        Table::new("shop".into(), PolicySet::default(), Clock::tokio())
+    fn guards() -> Guards {
+        Guards::new("shop".into(), PolicySet::default(), Clock::tokio())
     }
 
     fn saved_with_a_force_of_an_hour(revision: u64) -> Saved {
-        let table = table();
-        table.set_policies(revision, PolicySet::default()).unwrap();
-        let force = Force { state: Forced::Open, until: table.now() + HOUR };
+        let guards = guards();
+        guards.set_policies(revision, PolicySet::default()).unwrap();
+        let force = Force { state: Forced::Open, until: guards.now() + HOUR };
         let position = Position { revision, changed_at: revision, ..Position::default() };
         let session = Session::resume(
             position,
             [Forces::default(), Forces([("db".to_owned(), force)].into())],
         );
-        Saved::capture("default", &session, &table, &Directory::default(), 100 * HOUR).unwrap()
+        Saved::capture("default", &session, &guards, &Directory::default(), 100 * HOUR).unwrap()
     }
 
     fn load(
         path: &Path,
         namespace: &str,
-        table: &Table,
+        guards: &Guards,
         at: Duration,
     ) -> Result<Session, Box<dyn Error>> {
-        read(path, namespace)?.unwrap().load(table, &Directory::default(), at)
+        read(path, namespace)?.unwrap().load(guards, &Directory::default(), at)
     }
 
     #[tokio::test(start_paused = true)]
@@ -264,9 +265,9 @@ mod tests {
             (99 * HOUR, Some(HOUR)),
             (102 * HOUR, None),
         ] {
-            let table = table();
-            load(&path, "default", &table, wall_clock).unwrap();
-            let refusal = table.guard("db/shard-7").unwrap().try_acquire().err();
+            let guards = guards();
+            load(&path, "default", &guards, wall_clock).unwrap();
+            let refusal = guards.get("db/shard-7").try_acquire().err();
             assert_eq!(refusal.and_then(|refusal| refusal.retry_after()), left);
         }
     }
@@ -279,12 +280,9 @@ mod tests {
         for (bytes, namespace) in cuts.chain([(&whole[..], "other"), (b"policies: {}", "default")])
         {
             fs::write(&file, bytes).unwrap();
-            let table = table();
-            assert!(load(file.path(), namespace, &table, 100 * HOUR).is_err());
-            assert_eq!(
-                (table.revision(), table.guard("db").unwrap().state()),
-                (None, State::Closed)
-            );
+            let guards = guards();
+            assert!(load(file.path(), namespace, &guards, 100 * HOUR).is_err());
+            assert_eq!((guards.revision(), guards.get("db").state()), (None, State::Closed));
         }
     }
 
@@ -293,7 +291,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let saved = Saved { position: None, ..saved_with_a_force_of_an_hour(7) };
         fs::write(&file, saved.encode_to_vec()).unwrap();
-        let session = load(file.path(), "default", &table(), 100 * HOUR).unwrap();
+        let session = load(file.path(), "default", &guards(), 100 * HOUR).unwrap();
         assert_eq!(
             session.held(),
             Some(&Position { revision: 7, forces: 1, ..Default::default() })

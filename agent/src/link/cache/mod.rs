@@ -4,20 +4,19 @@
 
 mod file;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use etcetera::BaseStrategy;
 use fuseboard_core::Time;
-use fuseboard_core::link::Session;
 use fuseboard_core::placement::stable_hash;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use self::file::{Saved, Written};
-use super::{Remote, Servers};
+use super::{AgentState, Servers};
 
 /// Instances and shares can change all the time, and are saved no more often than this.
 const SAVE_GAP: Duration = Duration::from_secs(1);
@@ -51,7 +50,7 @@ impl Location {
     }
 }
 
-pub(crate) struct Cache {
+pub(super) struct Cache {
     namespace: String,
     latest: watch::Sender<Arc<Saved>>,
     writer: JoinHandle<()>,
@@ -61,26 +60,26 @@ pub(crate) struct Cache {
     rested_at: Time,
 }
 
+/// Puts what the file holds in force.
+pub(super) fn load(path: &Path, namespace: &str, agent: &AgentState) {
+    let load = |saved: Saved| saved.load(&agent.guards, &agent.directory, unix_time());
+    match file::read(path, namespace).and_then(|saved| saved.map(load).transpose()) {
+        Ok(session) => *agent.session.lock() = session.unwrap_or_default(),
+        Err(why) => tracing::warn!(?path, "starting without the cache file: {why}"),
+    }
+}
+
 impl Cache {
-    /// Puts what the file holds in force, and gets ready to keep it current.
-    pub(crate) fn open(
-        path: PathBuf,
-        namespace: &str,
-        remote: &Remote,
-        runtime: &Handle,
-    ) -> (Self, Session) {
-        let loaded = file::read(&path, namespace).and_then(|saved| {
-            saved.map(|saved| saved.load(&remote.table, &remote.directory, unix_time())).transpose()
-        });
-        let session = loaded.unwrap_or_else(|why| {
-            tracing::warn!(?path, "starting without the cache file: {why}");
-            None
-        });
+    pub(super) fn new(path: PathBuf, namespace: &str, runtime: &Handle) -> Self {
         let (latest, changes) = watch::channel(Arc::default());
         let writer = runtime.spawn(write_changes(path, changes));
-        let namespace = namespace.to_owned();
-        let cache = Self { namespace, latest, writer, due: Time::NEVER, rested_at: Time::ZERO };
-        (cache, session.unwrap_or_default())
+        Self {
+            namespace: namespace.to_owned(),
+            latest,
+            writer,
+            due: Time::NEVER,
+            rested_at: Time::ZERO,
+        }
     }
 
     /// Notes a change of instances or shares.
@@ -89,17 +88,18 @@ impl Cache {
     }
 
     /// Saves a change that is waiting, if its time has come by `now`.
-    pub(super) fn save_if_due(&mut self, remote: &Remote, session: &Session, now: Time) {
+    pub(super) fn save_if_due(&mut self, agent: &AgentState, now: Time) {
         if self.due <= now && self.due != Time::NEVER {
-            self.rested_at = remote.table.now() + SAVE_GAP;
-            self.save(remote, session);
+            self.rested_at = agent.guards.now() + SAVE_GAP;
+            self.save(agent);
         }
     }
 
-    pub(super) fn save(&mut self, remote: &Remote, session: &Session) {
+    pub(super) fn save(&mut self, agent: &AgentState) {
         self.due = Time::NEVER;
-        let Remote { table, directory, .. } = remote;
-        if let Some(saved) = Saved::capture(&self.namespace, session, table, directory, unix_time())
+        let AgentState { guards, directory, session, .. } = agent;
+        if let Some(saved) =
+            Saved::capture(&self.namespace, &session.lock(), guards, directory, unix_time())
         {
             self.latest.send_replace(Arc::new(saved));
         }

@@ -10,8 +10,8 @@ use super::demand::{Demand, max_min_fair};
 use super::{QuotaConfig, REBALANCE_INTERVAL};
 use crate::Time;
 use crate::fleet::AgentId;
+use crate::link::quota::{RESERVED_FOR, SAVINGS, SMALL_SHARE, UNSHARED};
 use crate::link::{RECONNECT_CAP, REPORT_TICK, Share, Usage};
-use crate::share::{RESERVED_FOR, SAVINGS, SMALL_SHARE, UNSHARED};
 
 /// A share within this fraction of its target is not worth an update.
 const TOLERANCE: f64 = 0.08;

@@ -10,9 +10,9 @@ use std::time::Duration;
 use super::AgentId;
 use super::resource::Outbox;
 use crate::Time;
+use crate::link::quota::{RESERVED_FOR, Relief};
 use crate::link::{Divided, Share, Usage};
 use crate::policy::{PolicySet, Resolved, Scope};
-use crate::share::{RESERVED_FOR, Relief};
 use allocator::QuotaAllocator;
 
 /// How often shares are recomputed.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
-use fuseboard_core::breaker::{self, Call};
 use fuseboard_core::policy::{Judgement, PolicySet};
+use fuseboard_core::replay::{LoggedCall, replay};
 use fuseboard_core::{State, Time};
 use serde::Serialize;
 use serde_json::Number;
@@ -73,7 +73,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     );
 
     let calls = load_calls(&args.calls)?;
-    let replay = breaker::replay(&rules, &calls);
+    let replay = replay(&rules, &calls);
     let transitions = replay.transitions.into_iter();
     let replayed = Replayed {
         admitted: replay.admitted,
@@ -92,7 +92,7 @@ fn millis(at: Time) -> Option<Number> {
     }
 }
 
-fn summary(replayed: &Replayed, calls: &[Call]) -> String {
+fn summary(replayed: &Replayed, calls: &[LoggedCall]) -> String {
     let changes = match replayed.transitions.as_slice() {
         [] => "The breaker stayed closed.".to_owned(),
         all => {
@@ -117,7 +117,7 @@ fn summary(replayed: &Replayed, calls: &[Call]) -> String {
 }
 
 /// The calls of the CSV log at `path`, in the order of its rows. Spreadsheets' exports work too.
-fn load_calls(path: &Path) -> anyhow::Result<Vec<Call>> {
+fn load_calls(path: &Path) -> anyhow::Result<Vec<LoggedCall>> {
     // Bytes that are not text do no harm in other columns, and are refused in ours.
     let input::Input { origin, text, .. } = input::read(path, "a call log", MAX_BYTES)?;
     let header = Header::find(&text).with_context(|| origin.clone())?;
@@ -190,7 +190,7 @@ impl Header {
         )
     }
 
-    fn call(&self, row: &StringRecord) -> anyhow::Result<Call> {
+    fn call(&self, row: &StringRecord) -> anyhow::Result<LoggedCall> {
         ensure!(
             row.iter().skip(self.width).all(str::is_empty),
             "{} cells, but the header has {}",
@@ -206,7 +206,7 @@ impl Header {
         );
         let cell = |column: usize| row.get(self.indexes[column]).unwrap_or_default();
         let time = |column: usize| parse_millis(cell(column), separator).context(COLUMNS[column]);
-        Ok(Call {
+        Ok(LoggedCall {
             start: Time::ZERO + time(0)?,
             duration: time(1)?,
             outcome: outcome(cell(2)).context(COLUMNS[2])?,

@@ -1,14 +1,15 @@
 //! A call's path: its arrival, the agent's guards, the dependency, and its end.
 
+use std::task::Waker;
 use std::time::Duration;
 
 use fuseboard_core::Time;
-use fuseboard_core::breaker::{Outcome, Ticket};
+use fuseboard_core::guard::{Attempt, AttemptReport, Call, Outcome, Step};
+use fuseboard_core::retry::Advice;
 
 use super::{Event, World};
 
 const QUICK: Duration = Duration::from_millis(20);
-const RETRY_WAIT: Duration = Duration::from_millis(100);
 const SLOW: Duration = Duration::from_secs(2);
 
 /// How the dependency treats the calls that start now.
@@ -35,9 +36,9 @@ impl Dependency {
 pub(super) enum CallEvent {
     /// With the agent's pace when it was planned.
     Arrive(u32),
-    /// These two have the attempt's number.
-    Retry(u32),
-    End(u32, Ticket, Outcome<'static>),
+    /// Its wait for a retry or a limit is over.
+    Wake(Box<Call>),
+    End(Box<(Call, Attempt)>, Outcome<'static>),
 }
 
 impl World {
@@ -53,36 +54,34 @@ impl World {
             CallEvent::Arrive(pace) if pace != self.agents[id].pace => {}
             CallEvent::Arrive(_) => {
                 self.plan_call(id, now);
-                self.attempt(id, 1);
+                self.drive(id, Call::new(false));
             }
-            CallEvent::Retry(nth) => self.attempt(id, nth),
-            CallEvent::End(nth, ticket, outcome) => {
-                self.agents[id].circuit.finish(ticket, outcome, &now);
-                if outcome != Outcome::Success
-                    && nth < self.max_attempts
-                    && self.agents[id].allowances.take_repeat(now)
+            CallEvent::Wake(call) => self.drive(id, *call),
+            CallEvent::End(running, outcome) => {
+                let (mut call, mut attempt) = *running;
+                let report = AttemptReport { outcome, advice: Advice::None };
+                if call
+                    .report(&self.agents[id].guard, &mut attempt, report, || true, &now)
+                    .is_none()
                 {
-                    self.queue.push(now + RETRY_WAIT, Event::Call(id, CallEvent::Retry(nth + 1)));
+                    self.drive(id, call);
                 }
             }
         }
     }
 
-    fn attempt(&mut self, id: usize, nth: u32) {
+    /// No scenario has a timeout, a hedge or a queue, so a call waits for one event at a time.
+    fn drive(&mut self, id: usize, mut call: Call) {
         let (agent, now) = (&self.agents[id], self.queue.now);
-        let Ok(ticket) = agent.circuit.admit(&now) else {
-            self.tally.healthy_refused += u32::from(!agent.sick);
-            return;
+        call.handle_timeout(now);
+        let attempt = match call.poll(&agent.guard, || true, Waker::noop(), &now) {
+            Step::Run(attempt) => attempt,
+            Step::Wait(at) => {
+                return self.queue.push(at, Event::Call(id, CallEvent::Wake(call.into())));
+            }
+            Step::Refused(_) => return self.tally.healthy_refused += u32::from(!agent.sick),
         };
-        if agent.allowances.take_token(&now, Duration::ZERO).is_err() {
-            agent.circuit.give_back(ticket, &now);
-            self.tally.healthy_refused += u32::from(!agent.sick);
-            return;
-        }
-        if nth == 1 {
-            agent.allowances.first_attempt(&now);
-        }
-        self.tally.repeats += u32::from(nth > 1);
+        self.tally.repeats += u32::from(call.attempts() > 1);
         self.tally.admitted_at.push(now);
         let dependency = if agent.sick { Dependency::DEAD } else { self.dependency };
         let bad = self.random.f64() < dependency.bad;
@@ -91,6 +90,7 @@ impl World {
         let outcome =
             if bad && dependency.fails { Outcome::Error("error") } else { Outcome::Success };
         let takes = if bad { dependency.takes } else { QUICK };
-        self.queue.push(now + takes, Event::Call(id, CallEvent::End(nth, ticket, outcome)));
+        self.queue
+            .push(now + takes, Event::Call(id, CallEvent::End((call, attempt).into(), outcome)));
     }
 }

@@ -1,25 +1,10 @@
 //! An agent's side of its stream: connecting, reporting and hearing verdicts.
 
-use std::cell::Cell;
-
 use fuseboard_core::Time;
-use fuseboard_core::breaker::{Change, Observer};
 use fuseboard_core::fleet::AgentId;
 use fuseboard_core::link::{Backoff, Divided, Pacer, REPORT_TICK, Share, Verdict};
 
 use super::{Event, NETWORK, ServerEvent, World};
-
-/// Notes that a circuit wants to report before the tick.
-#[derive(Default)]
-pub(super) struct Urgency(Cell<bool>);
-
-impl Observer for Urgency {
-    fn changed(&self, _: Change) {}
-
-    fn report_soon(&self) {
-        self.0.set(true);
-    }
-}
 
 pub(super) struct Link {
     backoff: Backoff,
@@ -91,20 +76,15 @@ impl World {
             (LinkEvent::Verdict(on, word), Some(stream)) if on == stream.id && !agent.silenced => {
                 let (verdict, shares) = *word;
                 if stream.pacer.is_none() {
-                    agent.circuit.reconnect(now);
-                    agent.allowances.reconnect(now);
+                    agent.guard.reconnect(now);
                     stream.pacer = Some(Pacer::new(now + REPORT_TICK));
                 }
-                agent.circuit.follow(verdict, now);
-                if agent.allowances.follow(shares, now) {
-                    agent.circuit.observer().report_soon();
-                }
+                agent.guard.follow(verdict, shares, now);
             }
             (LinkEvent::Wake, Some(stream)) if stream.wake <= now => {
                 stream.wake = Time::NEVER;
                 if stream.pacer.as_mut().and_then(|pacer| pacer.poll(now)).is_some()
-                    && let Some(report) =
-                        agent.circuit.take_report_with(agent.allowances.take_usage(now), now)
+                    && let Some(report) = agent.guard.take_report(now)
                     && !agent.silenced
                 {
                     let message = ServerEvent::Report(stream.id, Box::new(report));
@@ -119,7 +99,7 @@ impl World {
     pub(super) fn plan_report(&mut self, id: usize) {
         let agent = &mut self.agents[id];
         let Some(Stream { pacer: Some(pacer), wake, .. }) = &mut agent.link.stream else { return };
-        if agent.circuit.observer().0.take() {
+        if agent.guard.has_events() && agent.guard.take_events().report_soon {
             pacer.hurry();
         }
         if pacer.wake_at() < *wake {

@@ -1,7 +1,7 @@
 //! Agents, a server, a network and one dependency. A scenario changes the world between runs of
 //! it, and reads the tally.
 //!
-//! `calls` is the path of a call through an agent's guards, `link` is the agent's side of the
+//! `calls` drives an agent's real guard, `link` is the agent's side of the
 //! stream, and `server` is the other side. They only carry messages and time: `core` decides.
 
 mod calls;
@@ -12,16 +12,15 @@ mod server;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fuseboard_core::breaker::Circuit;
 use fuseboard_core::fleet::Transition;
+use fuseboard_core::guard::Guard;
 use fuseboard_core::policy::PolicySet;
-use fuseboard_core::share::Allowances;
 use fuseboard_core::{State, Time};
 
 use crate::figure::Size;
 use calls::CallEvent;
 pub(crate) use calls::Dependency;
-use link::{Link, LinkEvent, Urgency};
+use link::{Link, LinkEvent};
 use queue::Queue;
 use server::{Server, ServerEvent};
 
@@ -51,8 +50,7 @@ pub(crate) struct Agent {
     silenced: bool,
     /// Rises with each change of `rate`, which cancels the arrival planned under the last.
     pace: u32,
-    circuit: Circuit<Urgency>,
-    allowances: Allowances,
+    guard: Guard,
     link: Link,
 }
 
@@ -98,7 +96,6 @@ pub(crate) struct World {
     pub(crate) agents: Vec<Agent>,
     pub(crate) dependency: Dependency,
     policies: Arc<PolicySet>,
-    max_attempts: u32,
     server: Server,
     queue: Queue<Event>,
     random: fastrand::Rng,
@@ -116,7 +113,6 @@ impl World {
         let text = format!("policies: {{ {RESOURCE}: {{ {sections} }} }}");
         let policies = Arc::new(PolicySet::parse(&text, "scenario").expect("a valid policy"));
         let mut world = Self {
-            max_attempts: policies.resolve(RESOURCE).retry.map_or(1, |retry| retry.max_attempts),
             agents: Vec::new(),
             dependency: Dependency::WELL,
             policies,
@@ -142,10 +138,8 @@ impl World {
         let policy = self.policies.resolve_for(RESOURCE, SERVICE, &PolicySet::default());
         for _ in 0..agents {
             let (id, now) = (self.agents.len(), self.queue.now);
-            let circuit = Circuit::new(Urgency::default(), 1, self.random.u64(..));
-            circuit.configure(&policy, now);
-            let allowances = Allowances::new();
-            allowances.configure(&policy, now);
+            let guard = Guard::new(1, self.random.u64(..));
+            guard.configure(policy.clone(), now);
             let link = Link::new(self.random.u64(..));
             self.agents.push(Agent {
                 rate,
@@ -153,8 +147,7 @@ impl World {
                 cut_off: false,
                 silenced: false,
                 pace: 0,
-                circuit,
-                allowances,
+                guard,
                 link,
             });
             let start = now + Duration::from_secs_f64(self.random.f64());
@@ -174,8 +167,7 @@ impl World {
 
     /// How many agents say that their rate limit is degraded.
     pub(crate) fn degraded(&self) -> usize {
-        let degraded =
-            |agent: &&Agent| agent.allowances.is_degraded(agent.link.is_up(), self.queue.now);
+        let degraded = |agent: &&Agent| agent.guard.is_degraded(agent.link.is_up(), self.queue.now);
         self.agents.iter().filter(degraded).count()
     }
 
@@ -184,9 +176,9 @@ impl World {
         self.agents[..agents].iter_mut().for_each(|agent| agent.sick = true);
     }
 
-    /// How many agents' breakers are in this state, by whoever's word.
+    /// How many agents' breakers are in this state, whoever decided it.
     pub(crate) fn agents_in(&self, state: State) -> usize {
-        self.agents.iter().filter(|agent| agent.circuit.state(self.queue.now) == state).count()
+        self.agents.iter().filter(|agent| agent.guard.state(self.queue.now) == state).count()
     }
 
     /// A random number of seconds below `most`, so that seeds meet every phase of a cycle.

@@ -1,19 +1,43 @@
-//! A resource's name as a refusal carries it: by value if it is short, since counting a reference
-//! would be a third of a refusal's cost.
+//! Copies of a shared value, so that threads which each take one do not contend for one reference count.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::copies::{Apart, Copies};
-use crate::error::Name;
+use crate::{clock, runtime};
+
+/// More would cost every guard more memory than the contention that they save.
+const MAX_COPIES: usize = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Copies<T>(Arc<[Arc<Padded<T>>]>);
+
+/// A value whose reference count has a cache line to itself.
+#[derive(Debug, PartialEq, Eq)]
+#[repr(align(64))]
+pub(crate) struct Padded<T>(pub(crate) T);
+
+impl<T: Clone> Copies<T> {
+    pub(crate) fn new(value: &T) -> Self {
+        let count = clock::threads().next_power_of_two().min(MAX_COPIES);
+        Self((0..count).map(|_| Arc::new(Padded(value.clone()))).collect())
+    }
+
+    /// This thread's copy.
+    #[inline]
+    pub(crate) fn take(&self) -> Arc<Padded<T>> {
+        Arc::clone(&self.0[runtime::thread_number() & (self.0.len() - 1)])
+    }
+}
 
 /// A name and then zeros, which no name holds. All zeros if the name does not fit.
 type Short = [u8; 32];
 
+/// A resource's name as a refusal carries it: by value if it is short, since counting a reference
+/// would be a third of a refusal's cost.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Label {
     short: Short,
-    long: Option<Arc<Apart<Name>>>,
+    long: Option<Arc<Padded<Arc<str>>>>,
 }
 
 impl Label {
@@ -32,13 +56,13 @@ impl fmt::Debug for Label {
 }
 
 /// One guard's supply of labels.
-pub(super) struct Labels {
+pub(crate) struct Labels {
     short: Short,
-    long: Option<Copies<Name>>,
+    long: Option<Copies<Arc<str>>>,
 }
 
 impl Labels {
-    pub(super) fn new(name: &Name) -> Self {
+    pub(crate) fn new(name: &Arc<str>) -> Self {
         let mut short = Short::default();
         match short.get_mut(..name.len()) {
             Some(start) => start.copy_from_slice(name.as_bytes()),
@@ -48,7 +72,7 @@ impl Labels {
     }
 
     #[inline(always)]
-    pub(super) fn take(&self) -> Label {
+    pub(crate) fn take(&self) -> Label {
         Label { short: self.short, long: self.long.as_ref().map(Copies::take) }
     }
 }

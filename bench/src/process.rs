@@ -15,13 +15,13 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tonic::transport::{Channel, Endpoint};
 
-pub(crate) struct Subject {
+pub(crate) struct ServerProcess {
     child: Child,
     data: TempDir,
     pub(crate) url: String,
 }
 
-impl Subject {
+impl ServerProcess {
     /// A Fuseboard server with an empty store.
     pub(crate) fn server() -> anyhow::Result<Self> {
         let mut program = Command::new(fuseboard()?);
@@ -31,23 +31,23 @@ impl Subject {
 
     /// Runs a program in an empty folder, and waits until it prints `listening on ADDRESS`.
     pub(crate) fn start(mut program: Command) -> anyhow::Result<Self> {
-        let mut subject = Self::spawn(program.stdout(Stdio::piped()), String::new())?;
-        let mut lines = BufReader::new(subject.child.stdout.take().context("no output")?).lines();
+        let mut process = Self::spawn(program.stdout(Stdio::piped()), String::new())?;
+        let mut lines = BufReader::new(process.child.stdout.take().context("no output")?).lines();
         let line = lines.next().context("the server did not start")??;
-        subject.url = line.replace("listening on ", "http://");
-        Ok(subject)
+        process.url = line.replace("listening on ", "http://");
+        Ok(process)
     }
 
     /// Runs a program in an empty folder, and waits until it listens at this address.
     pub(crate) async fn start_at(mut program: Command, at: SocketAddr) -> anyhow::Result<Self> {
-        let mut subject = Self::spawn(&mut program, format!("http://{at}"))?;
+        let mut process = Self::spawn(&mut program, format!("http://{at}"))?;
         while TcpStream::connect(at).await.is_err() {
-            if let Some(status) = subject.child.try_wait()? {
+            if let Some(status) = process.child.try_wait()? {
                 bail!("{program:?} ended with {status}");
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        Ok(subject)
+        Ok(process)
     }
 
     fn spawn(program: &mut Command, url: String) -> anyhow::Result<Self> {
@@ -94,7 +94,7 @@ impl Subject {
     }
 }
 
-impl Drop for Subject {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         let _ = (self.child.kill(), self.child.wait());
     }

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use fuseboard_core::balance::Instance;
 use fuseboard_core::registry::{Key, MAX_WATCHED, Registration};
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
-use super::Instance;
 use crate::error::{Problem, SetupError};
 
 /// How long a cancelled instance should go on serving, so that its callers hear first.
@@ -24,8 +23,6 @@ pub(crate) type Known = Option<Arc<[Instance]>>;
 #[derive(Default)]
 pub(crate) struct Directory {
     pub(crate) zone: Option<String>,
-    /// Where the link runs, if there is one.
-    pub(crate) runtime: Option<Handle>,
     pub(crate) own: Mutex<BTreeMap<Key, Arc<Registration>>>,
     pub(crate) watched: Mutex<HashMap<Arc<str>, watch::Sender<Known>>>,
     /// Lists from the cache file that no server has replaced yet. Locked after `watched`.
@@ -37,11 +34,11 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    pub(crate) fn new(zone: Option<String>, runtime: Handle) -> Self {
-        Self { zone, runtime: Some(runtime), ..Self::default() }
+    pub(crate) fn new(zone: Option<String>) -> Self {
+        Self { zone, ..Self::default() }
     }
 
-    pub(super) fn add(&self, registration: Registration) -> Result<(), SetupError> {
+    pub(crate) fn add(&self, registration: Registration) -> Result<(), SetupError> {
         registration.check().map_err(Problem::Registration)?;
         let (mut own, key) = (self.own.lock(), registration.key.clone());
         if own.contains_key(&key) {
@@ -56,7 +53,7 @@ impl Directory {
     }
 
     /// A change that would make the registration invalid changes nothing.
-    pub(super) fn amend(
+    pub(crate) fn amend(
         &self,
         key: &Key,
         amend: impl FnOnce(&mut Registration),
@@ -71,12 +68,12 @@ impl Directory {
         Ok(())
     }
 
-    pub(super) fn remove(&self, key: &Key) {
+    pub(crate) fn remove(&self, key: &Key) {
         self.own.lock().remove(key);
         self.changed.notify_one();
     }
 
-    pub(super) fn watch(&self, service: &Arc<str>) -> Result<watch::Receiver<Known>, SetupError> {
+    pub(crate) fn watch(&self, service: &Arc<str>) -> Result<watch::Receiver<Known>, SetupError> {
         let mut watched = self.watched.lock();
         if !watched.contains_key(service) && watched.len() >= MAX_WATCHED {
             return Err(Problem::Full { what: "discovered services", most: MAX_WATCHED }.into());
@@ -124,7 +121,7 @@ impl Directory {
     }
 
     /// Forgets a service if nobody follows it any more.
-    pub(super) fn release(&self, service: &str) {
+    pub(crate) fn release(&self, service: &str) {
         let mut watched = self.watched.lock();
         if watched.get(service).is_some_and(watch::Sender::is_closed) {
             watched.remove(service);

@@ -8,9 +8,9 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 #[derive(Clone)]
-pub(crate) struct Hearings(Arc<Semaphore>);
+pub(crate) struct Deliveries(Arc<Semaphore>);
 
-impl Hearings {
+impl Deliveries {
     pub(crate) fn new() -> Self {
         Self(Arc::new(Semaphore::new(0)))
     }

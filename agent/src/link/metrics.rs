@@ -1,38 +1,25 @@
-//! The agent's own figures, through the `metrics` facade.
+//! The agent's own metrics, through the `metrics` facade.
 //!
 //! They are published once a second from the counts that go into reports, so a call pays nothing
 //! for them, and they go on while there is no server.
 
-use std::sync::Arc;
-
 use fuseboard_core::State;
-use fuseboard_core::link::{GuardKind, REPORT_TICK, Traffic};
+use fuseboard_core::link::{GuardKind, REPORT_TICK};
 use metrics::{Label, counter, gauge};
-use parking_lot::Mutex;
 
 use crate::Guard;
-use crate::table::Table;
-
-/// One guard's counts since it was taken. Its latencies are those since they were last published.
-#[derive(Default)]
-pub(crate) struct Totals(Mutex<Traffic>);
-
-impl Totals {
-    pub(crate) fn add(&self, traffic: &Traffic) {
-        self.0.lock().merge(traffic);
-    }
-}
+use crate::guards::Guards;
 
 /// Runs for as long as it is polled, which must be by the link's own task.
-pub(crate) async fn publish(table: Arc<Table>) {
+pub(crate) async fn publish(guards: &Guards) {
     loop {
         tokio::time::sleep(REPORT_TICK).await;
-        let connected = table.signals().is_connected();
-        let service = [Label::new("service", table.service().to_owned())];
+        let connected = guards.notifier.is_connected();
+        let service = [Label::new("service", guards.service.clone())];
         gauge!("fuseboard_agent_connected", service.iter()).set(u8::from(connected));
         gauge!("fuseboard_agent_revision", service.iter())
-            .set(table.revision().unwrap_or(0) as f64);
-        for guard in table.guards() {
+            .set(guards.revision().unwrap_or(0) as f64);
+        for guard in guards.all() {
             if !connected {
                 // No stream takes the counts, and the next one would drop them.
                 guard.take_report();
@@ -44,10 +31,10 @@ pub(crate) async fn publish(table: Arc<Table>) {
 
 fn publish_guard(guard: &Guard, service: &Label) {
     let (latency, total) = {
-        let mut total = guard.totals().0.lock();
+        let mut total = guard.0.totals.lock();
         (std::mem::take(&mut total.latency), total.clone())
     };
-    let base = [service.clone(), Label::new("resource", Arc::clone(guard.shared_name()))];
+    let base = [service.clone(), Label::new("resource", guard.shared_name())];
     let with =
         |key: &'static str, value: &str| [&base[..], &[Label::new(key, value.to_owned())]].concat();
     let now = guard.state();

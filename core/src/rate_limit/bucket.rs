@@ -1,4 +1,5 @@
-//! A token bucket in one word: the time at which it will be full again.
+//! A token bucket in one atomic, by the generic cell rate algorithm (GCRA): it holds the time at
+//! which the bucket will be full again.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

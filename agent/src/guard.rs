@@ -1,0 +1,246 @@
+//! The handle of one resource's guard, and permits. Core's [`machine::Guard`] decides, and this
+//! adds the clock, the name, and a way out for its events.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fuseboard_core::breaker::Change;
+use fuseboard_core::guard::{self as machine, Outcome, Permits};
+use fuseboard_core::link::{Forced, OVERFLOW_RESOURCE, Report};
+use fuseboard_core::{State, Time};
+
+use crate::clock::{self, Clock};
+use crate::copies::Labels;
+use crate::error::Refusal;
+use crate::events::{Event, Notifier};
+use crate::runtime;
+
+/// Guards the calls to one resource, under whatever policy covers it now. Cheap to clone.
+#[derive(Clone)]
+pub struct Guard(pub(crate) Arc<Shared>);
+
+/// Aligned, so that cloning a guard does not disturb what every call reads.
+#[repr(align(64))]
+pub(crate) struct Shared {
+    core: machine::Guard,
+    clock: Clock,
+    name: Arc<str>,
+    labels: Labels,
+    notifier: Arc<Notifier>,
+    warned_uncovered: AtomicBool,
+    /// Its counts since it was made. Its latencies are those since they were last published.
+    #[cfg(feature = "metrics")]
+    pub(crate) totals: parking_lot::Mutex<fuseboard_core::link::Traffic>,
+}
+
+impl Shared {
+    pub(crate) fn new(name: Arc<str>, clock: Clock, notifier: Arc<Notifier>) -> Self {
+        Self {
+            core: machine::Guard::new(clock::threads(), fastrand::u64(..)),
+            clock,
+            labels: Labels::new(&name),
+            warned_uncovered: (&*name == OVERFLOW_RESOURCE).into(),
+            name,
+            notifier,
+            #[cfg(feature = "metrics")]
+            totals: Default::default(),
+        }
+    }
+
+    pub(crate) fn add_to_totals(&self, _report: &Report) {
+        #[cfg(feature = "metrics")]
+        self.totals.lock().merge(&_report.traffic);
+    }
+}
+
+impl AsRef<machine::Guard> for Shared {
+    fn as_ref(&self) -> &machine::Guard {
+        &self.core
+    }
+}
+
+impl Guard {
+    /// Asks for one attempt without waiting, from any kind of code. Nothing times it out or
+    /// retries it.
+    ///
+    /// ```
+    /// let agent = fuseboard_agent::Agent::local("policies: { db: { breaker: { minimum_calls: 1 } } }")?;
+    /// let db = agent.guard("db")?;
+    /// db.try_acquire()?.failure("connect");
+    /// assert!(db.try_acquire().is_err());
+    /// # Ok::<_, Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline(always)]
+    pub fn try_acquire(&self) -> Result<Permit<'_>, Refusal> {
+        let admitted = self.core().try_acquire(self.clock());
+        self.publish_events();
+        match admitted {
+            Ok(permits) => Ok(Permit(Some((Cow::Borrowed(self), permits)))),
+            Err(refusal) => Err(self.refusal(refusal)),
+        }
+    }
+
+    /// The resource's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The breaker's state. One that its own calls opened stays open until a call probes.
+    pub fn state(&self) -> State {
+        runtime::restart_if_forked();
+        let state = self.core().state(self.now());
+        self.publish_events();
+        state
+    }
+
+    /// Whether a fleet rate limit is running without the server: on its last share, on a guess or,
+    /// if it is strict, on nothing. False for a guard with no such limit.
+    pub fn is_degraded(&self) -> bool {
+        runtime::restart_if_forked();
+        self.core().is_degraded(self.0.notifier.is_connected(), self.now())
+    }
+
+    /// Forces the breaker in this process, whatever the server says, or with `None` stops.
+    pub fn set_override(&self, state: Option<Forced>) {
+        self.core().set_override(state, self.now());
+        self.publish_events();
+    }
+
+    #[inline(always)]
+    pub(crate) fn core(&self) -> &machine::Guard {
+        &self.0.core
+    }
+
+    #[inline(always)]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.0.clock
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        self.0.clock.now()
+    }
+
+    pub(crate) fn shared_name(&self) -> Arc<str> {
+        Arc::clone(&self.0.name)
+    }
+
+    #[inline(always)]
+    pub(crate) fn refusal(&self, machine::Refusal { by, refused }: machine::Refusal) -> Refusal {
+        Refusal { resource: self.0.labels.take(), guard: by, refused }
+    }
+
+    #[inline(always)]
+    fn finish(&self, permits: Permits, outcome: Outcome<'_>) {
+        self.core().finish(permits, outcome, self.clock());
+        self.publish_events();
+    }
+
+    pub(crate) fn take_report(&self) -> Option<Report> {
+        let report = self.core().take_report(self.now());
+        self.publish_events();
+        report.inspect(|report| self.0.add_to_totals(report))
+    }
+
+    /// Passes on what the state machine has to tell. Call it after each use of that, with no lock held.
+    #[inline(always)]
+    pub(crate) fn publish_events(&self) {
+        if self.core().has_events() {
+            self.publish();
+        }
+    }
+
+    #[cold]
+    fn publish(&self) {
+        let notifier = &self.0.notifier;
+        // This lock keeps the events of two threads in order. The log is written after it.
+        let mut urgent = notifier.urgent.lock();
+        let events = self.core().take_events();
+        for &Change { from, to, by, .. } in &events.changes {
+            notifier.send(Event::StateChanged { resource: self.shared_name(), from, to, by });
+        }
+        if events.report_soon {
+            urgent.insert(self.shared_name());
+            notifier.report_soon.notify_one();
+        }
+        drop(urgent);
+        for Change { from, to, by, .. } in events.changes {
+            let resource = self.name();
+            if matches!(to, State::Open | State::ForcedOpen) {
+                tracing::warn!(resource, %from, %to, ?by, "the breaker refuses calls");
+            } else {
+                tracing::info!(resource, %from, %to, ?by, "the breaker changed its state");
+            }
+        }
+    }
+
+    pub(crate) fn warn_if_uncovered(&self) {
+        if !self.core().rules().covered && !self.0.warned_uncovered.swap(true, Ordering::Relaxed) {
+            let resource = self.name();
+            tracing::warn!(resource, "no policy covers this resource, so all its calls go through");
+        }
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Guard").field(&self.name()).finish()
+    }
+}
+
+/// One admitted attempt. Say how it ended; a permit that is just dropped counts as nothing,
+/// unless it was held for longer than the policy's `slow_call`.
+#[derive(Debug)]
+#[must_use = "say how the attempt ended, with `success`, `failure` or `ignored`"]
+pub struct Permit<'g>(Option<(Cow<'g, Guard>, Permits)>);
+
+impl<'g> Permit<'g> {
+    /// The attempt worked.
+    #[inline(always)]
+    pub fn success(self) {
+        if let Some((guard, permits)) = self.into_parts() {
+            guard.finish(permits, Outcome::Success);
+        }
+    }
+
+    /// The attempt ended in an error of this class, such as `connect` or `http.503`. The policy's
+    /// `failures` say whether that counts against the resource.
+    pub fn failure(mut self, class: &str) {
+        self.end(Outcome::Error(class));
+    }
+
+    /// The attempt says nothing about the resource.
+    pub fn ignored(mut self) {
+        self.end(Outcome::Ignored);
+    }
+
+    /// The same permit with a guard of its own, for another thread or task.
+    pub fn into_owned(self) -> Permit<'static> {
+        Permit(self.into_parts().map(|(guard, permits)| (Cow::Owned(guard.into_owned()), permits)))
+    }
+
+    /// A permit that may yet be dropped has to be copied through memory. Its parts need not be.
+    #[inline(always)]
+    fn into_parts(self) -> Option<(Cow<'g, Guard>, Permits)> {
+        ManuallyDrop::new(self).0.take()
+    }
+
+    #[cold]
+    fn end(&mut self, outcome: Outcome<'_>) {
+        if let Some((guard, permits)) = self.0.take() {
+            guard.finish(permits, outcome);
+        }
+    }
+}
+
+impl Drop for Permit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.end(Outcome::Abandoned);
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! The guard of one resource, as a state machine without I/O, timers or threads.
+//!
+//! A [`Guard`] decides, and a *driver* acts: it sleeps, runs attempts, cuts them short and talks to
+//! the server. The Rust agent, the simulations and the benchmarks are all drivers of this code.
+//!
+//! # The contract
+//!
+//! Any number of threads may share a guard. Its methods are of four kinds:
+//!
+//! 1. **Calls.** A [`Call`] takes one call through its attempts, and says what to do next.
+//!    [`Guard::try_acquire`] admits one attempt that cannot wait or be retried. The driver must end
+//!    all that it is given exactly once, also when its caller goes away: [`Permits`] with
+//!    [`Guard::finish`], an [`Attempt`] with [`Call::report`] or [`Attempt::finish`], and a [`Call`]
+//!    with [`Call::cancel`].
+//! 2. **Input from the server:** [`Guard::configure`], [`Guard::set_forces`], [`Guard::follow`] and
+//!    [`Guard::reconnect`], most often through a [`GuardSet`].
+//! 3. **Output to the server:** [`Guard::take_report`], when the [`Pacer`](crate::link::Pacer) says.
+//! 4. **Events.** After any other method, call [`Guard::take_events`] if [`Guard::has_events`]. The
+//!    guard never logs or calls the driver, so the driver may do anything with them.
+//!
+//! Time is an argument, and may differ a little between threads. Calls pass a [`Clock`], which is
+//! read only when needed. A healthy call takes no lock and allocates nothing.
+//!
+//! The order, outermost first, is: deadline, retry or hedge, the mechanisms as `admission` lists
+//! them, timeout, the attempt.
+
+mod admission;
+mod call;
+mod set;
+mod stats;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use admission::Mechanisms;
+pub use admission::{Permits, Refusal};
+use arc_swap::ArcSwap;
+pub use call::{Attempt, AttemptReport, Call, Expired, Step};
+pub use set::GuardSet;
+use stats::Stats;
+
+use crate::breaker::Events;
+use crate::bulkhead::Slot;
+use crate::link::{Divided, Force, Forced, Report, Share, Usage, Verdict};
+use crate::mechanism::Completion;
+use crate::policy::{Judgement, Mode, Resolved};
+use crate::retry::{self, Failure, Next, RetryBudget, TIMEOUT};
+use crate::time::nanos;
+use crate::{Clock, State, Time};
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome<'a> {
+    /// It worked.
+    Success,
+    /// It ended in an error of this class. The policy says whether that is a failure.
+    Error(&'a str),
+    /// It says nothing about the dependency.
+    Ignored,
+    /// Its caller went away. It counts as nothing unless it was already slow.
+    Abandoned,
+}
+
+/// All that one agent knows and decides of one resource.
+#[derive(Debug)]
+pub struct Guard {
+    mechanisms: Mechanisms,
+    budget: RetryBudget,
+    stats: Stats,
+    rules: ArcSwap<Resolved>,
+    /// What every call needs of `rules`, where it costs less to read. Times are in nanoseconds, and
+    /// `u64::MAX` is none.
+    timeout: AtomicU64,
+    deadline: AtomicU64,
+    slow_call: AtomicU64,
+    hedges: AtomicBool,
+    shadow: AtomicBool,
+    /// Seeds the next retry's jitter.
+    seed: AtomicU64,
+}
+
+impl Guard {
+    /// A guard with no policy yet, for about this many threads. `seed` feeds its jitter.
+    pub fn new(threads: usize, seed: u64) -> Self {
+        Self {
+            mechanisms: Mechanisms::new(threads, seed),
+            budget: RetryBudget::new(),
+            stats: Stats::new(threads),
+            rules: ArcSwap::default(),
+            timeout: u64::MAX.into(),
+            deadline: u64::MAX.into(),
+            slow_call: u64::MAX.into(),
+            hedges: false.into(),
+            shadow: false.into(),
+            seed: seed.into(),
+        }
+    }
+
+    /// Takes a new policy. Breakers keep their states, and limits what they have handed out.
+    pub fn configure(&self, rules: Resolved, now: Time) {
+        if **self.rules() == rules {
+            return;
+        }
+        let word = |limit: Option<Duration>| limit.map_or(u64::MAX, nanos);
+        self.shadow.store(rules.mode == Mode::Shadow, Relaxed);
+        self.timeout.store(word(rules.timeout), Relaxed);
+        self.deadline.store(word(rules.deadline), Relaxed);
+        self.slow_call.store(word(rules.breaker.and_then(|it| it.slow_call)), Relaxed);
+        self.hedges.store(rules.hedge.is_some(), Relaxed);
+        self.mechanisms.configure(&rules, now);
+        self.budget.configure(&rules, now);
+        self.rules.store(Arc::new(rules));
+    }
+
+    /// The policy in force.
+    #[inline]
+    pub fn rules(&self) -> arc_swap::Guard<Arc<Resolved>> {
+        self.rules.load()
+    }
+
+    /// Ends an attempt, and says what it counted as.
+    #[inline(always)]
+    pub fn finish(&self, permits: Permits, outcome: Outcome<'_>, clock: &impl Clock) -> Judgement {
+        let started = permits.sample.started();
+        let at = started.map(|_| clock.now());
+        let took =
+            at.zip(started).map_or(0, |(at, then)| at.as_nanos().saturating_sub(then.as_nanos()));
+        if !matches!(outcome, Outcome::Ignored | Outcome::Abandoned) {
+            self.stats.add_latency(permits.sample, took);
+        }
+        let slow = took > self.slow_call.load(Relaxed);
+        let (judgement, slow) = match outcome {
+            Outcome::Success if !slow => (Judgement::Success, false),
+            _ => self.judge(outcome, slow),
+        };
+        let shows_load = judgement == Judgement::Success || outcome == Outcome::Error(TIMEOUT);
+        self.mechanisms.release(permits, Completion { judgement, slow, shows_load, at }, clock);
+        judgement
+    }
+
+    /// Judges and counts an attempt that was not a quick success. Also says if its slowness counts.
+    #[cold]
+    fn judge(&self, outcome: Outcome<'_>, slow: bool) -> (Judgement, bool) {
+        let (judgement, class) = match outcome {
+            Outcome::Success => (Judgement::Success, ""),
+            Outcome::Error(class) => (self.rules().failures.judge(class), class),
+            Outcome::Ignored | Outcome::Abandoned => (Judgement::Ignored, ""),
+        };
+        let slow = slow && (judgement != Judgement::Ignored || outcome == Outcome::Abandoned);
+        self.stats.add_result(judgement, class, slow);
+        (judgement, slow)
+    }
+
+    /// Frees the slot of blocking work, which [`Attempt::take_slot`] gave, when that work ends.
+    pub fn release_slot(&self, slot: Slot, succeeded: bool, clock: &impl Clock) {
+        self.mechanisms.bulkhead.free(slot, succeeded, clock);
+    }
+
+    /// Whether to retry after a failure. A wait has already been paid for from the budget.
+    pub fn next_attempt(&self, failure: Failure<'_>, now: Time) -> Next {
+        let seed = self.seed.fetch_add(1, Relaxed) ^ now.as_nanos();
+        let random = fastrand::Rng::with_seed(seed).f64();
+        retry::next(&self.rules(), failure, random, || self.budget.withdraw(now))
+    }
+
+    /// Counts an error that belongs to no attempt, and that no breaker judges.
+    pub fn count_error(&self, class: &str) {
+        self.stats.add_result(Judgement::Failure, class, false);
+    }
+
+    /// The breaker's state. Asking also ends hung probes, lapsed verdicts and expired forces.
+    pub fn state(&self, now: Time) -> State {
+        self.mechanisms.breaker.update(now, |breaker| breaker.state())
+    }
+
+    /// Whether a fleet rate limit runs on a guess here, or has stopped for want of a share.
+    pub fn is_degraded(&self, connected: bool, now: Time) -> bool {
+        self.mechanisms.rate_limit.is_degraded(connected, now)
+    }
+
+    /// Takes all the forces that cover the resource, the strongest first.
+    pub fn set_forces(&self, forces: impl Iterator<Item = Force>, now: Time) {
+        self.mechanisms.breaker.update(now, |breaker| breaker.set_forces(forces));
+    }
+
+    /// Sets or clears this process's own force, which overrules all others.
+    pub fn set_override(&self, state: Option<Forced>, now: Time) {
+        self.mechanisms.breaker.update(now, |breaker| breaker.set_override(state));
+    }
+
+    /// Takes the fleet's latest verdict, and any shares that came with it.
+    pub fn follow(&self, verdict: Verdict, shares: Divided<Share>, now: Time) {
+        self.mechanisms.breaker.update(now, |breaker| breaker.follow(verdict));
+        // The server raises no other share until it hears that this one was lowered.
+        if shares.rate.is_some_and(|share| self.mechanisms.rate_limit.follow(share, now))
+            | shares.floor.is_some_and(|share| self.budget.follow(share, now))
+        {
+            self.report_soon(now);
+        }
+    }
+
+    /// Drops any shares. Until the next, it takes an even part of a fleet limit among so many agents.
+    pub fn reset_shares(&self, holders: u32, now: Time) {
+        self.mechanisms.rate_limit.reset_share(holders, now);
+        self.budget.reset_share(now);
+    }
+
+    /// Starts reporting to a new stream. The next report names the resource and claims the shares in
+    /// hand. Returns the counts that were gathered without a stream, which the server must not get.
+    pub fn reconnect(&self, now: Time) -> Option<Report> {
+        let dropped = self.report(self.take_usage(true, now), now);
+        self.mechanisms.breaker.update(now, |breaker| breaker.reconnect());
+        dropped
+    }
+
+    /// What happened since the last report, if anything did.
+    pub fn take_report(&self, now: Time) -> Option<Report> {
+        self.report(self.take_usage(false, now), now)
+    }
+
+    /// The report of an agent that stops, which gives its shares back.
+    pub fn take_last_report(&self, now: Time) -> Option<Report> {
+        let rate = self.mechanisms.rate_limit.leave(now);
+        self.report(Divided { rate, floor: self.budget.leave() }, now)
+    }
+
+    /// Whether [`Self::take_events`] has anything. It is one atomic load.
+    #[inline(always)]
+    pub fn has_events(&self) -> bool {
+        self.mechanisms.breaker.has_events()
+    }
+
+    /// What the driver has yet to hear.
+    pub fn take_events(&self) -> Events {
+        self.mechanisms.breaker.take_events()
+    }
+
+    fn report_soon(&self, now: Time) {
+        self.mechanisms.breaker.update(now, |breaker| breaker.report_soon());
+    }
+
+    fn take_usage(&self, claim: bool, now: Time) -> Divided<Usage> {
+        let rate = self.mechanisms.rate_limit.take_usage(claim, now);
+        Divided { rate, floor: self.budget.take_usage(claim, now) }
+    }
+
+    fn report(&self, usage: Divided<Usage>, now: Time) -> Option<Report> {
+        let (report, has_news) = self.mechanisms.breaker.update(now, |it| it.take_report());
+        let traffic = self.stats.take(report.traffic.successes);
+        (has_news || !usage.is_empty() || traffic != Default::default()).then_some(Report {
+            traffic,
+            usage,
+            ..report
+        })
+    }
+}
+
+impl AsRef<Self> for Guard {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}

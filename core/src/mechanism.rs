@@ -1,0 +1,120 @@
+//! What a guard asks of each mechanism that can refuse an attempt. Mechanisms know this and the
+//! policy, and never each other.
+
+use std::fmt;
+use std::task::Waker;
+use std::time::Duration;
+
+use crate::link::GuardKind;
+use crate::policy::{Judgement, Resolved};
+use crate::{Clock, Time};
+
+/// A circuit breaker, a rate limiter or a bulkhead.
+///
+/// Threads share it. Without a section in the policy it admits every attempt. Each permit comes
+/// back exactly once: to [`Self::give_back`] if the attempt never ran, else to [`Self::release`].
+pub(crate) trait Mechanism {
+    /// What its refusals are counted and reported as.
+    const KIND: GuardKind;
+    /// What an attempt holds. The default holds nothing.
+    type Permit: Default;
+
+    /// One with no policy yet, for about this many threads. `seed` feeds any jitter.
+    fn new(threads: usize, seed: u64) -> Self;
+
+    /// Takes a new policy, and keeps its state.
+    fn configure(&self, rules: &Resolved, now: Time);
+
+    fn acquire(&self, request: Request, clock: &impl Clock)
+    -> Result<Grant<Self::Permit>, Refused>;
+
+    /// Asks whether an attempt that had to wait may go on now. `due` says that its wait is over.
+    /// If it may go on before that, `waker` is woken.
+    fn poll_ready(
+        &self,
+        _permit: &mut Self::Permit,
+        due: bool,
+        _waker: &Waker,
+        _clock: &impl Clock,
+    ) -> Result<bool, Refused> {
+        Ok(due)
+    }
+
+    /// Checks a permit again, after its attempt has waited for any mechanism.
+    fn revalidate(&self, _permit: &mut Self::Permit, _clock: &impl Clock) -> Result<(), Refused> {
+        Ok(())
+    }
+
+    fn give_back(&self, permit: Self::Permit, clock: &impl Clock);
+
+    #[inline(always)]
+    fn release(&self, _permit: Self::Permit, _end: Completion, _clock: &impl Clock) {}
+}
+
+/// What an attempt can afford, and what it needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    /// The latest start that is of any use. [`Time::ZERO`] means that it cannot wait at all.
+    pub(crate) start_by: Time,
+    /// In shadow mode nothing may delay the attempt.
+    pub(crate) shadow: bool,
+    /// It will block a thread of its own.
+    pub(crate) needs_thread: bool,
+}
+
+/// A permit, and until when the attempt has to wait with it.
+pub(crate) struct Grant<P> {
+    pub(crate) permit: P,
+    pub(crate) wait_until: Option<Time>,
+}
+
+impl<P> Grant<P> {
+    #[inline(always)]
+    pub(crate) fn now(permit: P) -> Self {
+        Self { permit, wait_until: None }
+    }
+}
+
+/// How an attempt ended, as the policy judges it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Completion {
+    pub(crate) judgement: Judgement,
+    /// It took longer than `slow_call`, and that counts.
+    pub(crate) slow: bool,
+    /// Its duration shows how loaded the resource is, as that of a quick error does not.
+    pub(crate) shows_load: bool,
+    /// When it ended, if the clock has been read anyway.
+    pub(crate) at: Option<Time>,
+}
+
+/// A refusal's advice, kept to one `u64` so that it stays in a register.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Refused {
+    wait_nanos: u64,
+}
+
+impl Refused {
+    /// One that does not know when calls may be let through again.
+    pub(crate) const FOR_NOW: Self = Self { wait_nanos: u64::MAX };
+
+    /// Calls may be let through again from `retry_at`, unless that is [`Time::NEVER`].
+    #[inline]
+    pub(crate) fn until(retry_at: Time, now: Time) -> Self {
+        match retry_at {
+            Time::NEVER => Self::FOR_NOW,
+            _ => Self { wait_nanos: retry_at.as_nanos().saturating_sub(now.as_nanos()) },
+        }
+    }
+
+    /// When calls may be let through again, if that is known.
+    #[inline]
+    pub fn retry_after(self) -> Option<Duration> {
+        (self != Self::FOR_NOW).then(|| Duration::from_nanos(self.wait_nanos))
+    }
+}
+
+impl fmt::Debug for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refused").field("retry_after", &self.retry_after()).finish()
+    }
+}
