@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use fuseboard_core::Time;
 use fuseboard_core::guard::GuardSet;
-use fuseboard_core::link::{Divided, Forces, MAX_RESOURCES_PER_AGENT, Share, Verdict};
+use fuseboard_core::link::{Forces, MAX_RESOURCES_PER_AGENT, PerQuota, Share, Verdict};
 use fuseboard_core::policy::{PolicyError, PolicySet};
 use parking_lot::{RwLock, RwLockWriteGuard};
 
@@ -103,7 +103,7 @@ impl Guards {
     }
 
     /// True if the number of agents that divide the resource's fleet limit has changed.
-    pub(crate) fn follow(&self, name: &str, verdict: (Verdict, Divided<Share>)) -> bool {
+    pub(crate) fn follow(&self, name: &str, verdict: (Verdict, PerQuota<Share>)) -> bool {
         let followed = self
             .set
             .read()

@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::link::GuardKind;
-use crate::policy::{Judgement, Resolved};
+use crate::policy::{Classification, Resolved};
 use crate::{Clock, Time};
 
 /// A circuit breaker, a rate limiter or a bulkhead.
@@ -78,7 +78,7 @@ impl<P> Grant<P> {
 /// How an attempt ended, as the policy judges it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Completion {
-    pub(crate) judgement: Judgement,
+    pub(crate) counts_as: Classification,
     /// It took longer than `slow_call`, and that counts.
     pub(crate) slow: bool,
     /// Its duration shows how loaded the resource is, as that of a quick error does not.

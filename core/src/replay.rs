@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::guard::{Guard, Outcome, Permits};
-use crate::policy::{Judgement, Resolved};
+use crate::policy::{Classification, Resolved};
 use crate::{State, Time};
 
 /// One call of a log.
@@ -15,7 +15,7 @@ pub struct LoggedCall {
     /// How long it takes if it is admitted.
     pub duration: Duration,
     /// What it then counts as.
-    pub outcome: Judgement,
+    pub outcome: Classification,
 }
 
 /// What a breaker did to a log.
@@ -42,13 +42,13 @@ pub fn replay(rules: &Resolved, calls: &[LoggedCall]) -> Replay {
         let changes = guard.take_events().changes.into_iter();
         transitions.borrow_mut().extend(changes.map(|change| (change.at, change.to)));
     };
-    let finish_until = |running: &mut BTreeMap<(Time, usize), (Permits, Judgement)>, now| {
+    let finish_until = |running: &mut BTreeMap<(Time, usize), (Permits, Classification)>, now| {
         while let Some(first) = running.first_entry().filter(|first| first.key().0 <= now) {
             let ((end, _), (permits, outcome)) = first.remove_entry();
             let outcome = match outcome {
-                Judgement::Success => Outcome::Success,
-                Judgement::Failure => Outcome::Error("error"),
-                Judgement::Ignored => Outcome::Ignored,
+                Classification::Success => Outcome::Success,
+                Classification::Failure => Outcome::Error("error"),
+                Classification::Ignored => Outcome::Ignored,
             };
             guard.finish(permits, outcome, &end);
             note_changes();

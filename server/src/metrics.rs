@@ -81,13 +81,13 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
         page.gauge("resources_omitted", &["namespace"], "Resources without series of their own.")?;
     let mut resources = Vec::new();
     let mut namespaces = directory.all();
-    namespaces.retain(|namespace| caller.may_enter(&namespace.name));
+    namespaces.retain(|namespace| caller.allows_namespace(&namespace.name));
     for namespace in &namespaces {
         let labels = [&*namespace.name];
         let (names, count) = namespace.with_state(|state, _| {
             revision.with_label_values(&labels).set(state.policies.revision().number() as f64);
             not_following.with_label_values(&labels).set(state.agent_list().not_following() as f64);
-            state.breakers.fleet.foremost((MAX_RESOURCES / namespaces.len()).max(1))
+            state.breakers.fleet.top_resources((MAX_RESOURCES / namespaces.len()).max(1))
         });
         known.with_label_values(&labels).set(count as f64);
         omitted.with_label_values(&labels).set((count - names.len()) as f64);

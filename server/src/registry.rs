@@ -6,7 +6,9 @@ use std::task::{Poll, Waker};
 use std::time::SystemTime;
 
 use fuseboard_core::fleet::AgentId;
-use fuseboard_core::registry::{Instance, Key, News, Refused, Registration, Registry, WatcherId};
+use fuseboard_core::registry::{
+    Instance, Key, Refused, Registration, Registry, WatchUpdate, WatcherId,
+};
 use fuseboard_core::{Time, name};
 use fuseboard_proto::v1::registry_update::Refusal;
 use fuseboard_proto::v1::{self, RegistryRequest, RegistryUpdate};
@@ -123,13 +125,13 @@ impl RegistryState {
         }
     }
 
-    /// A watcher's next news. If there is none, `waker` is woken when there is.
-    pub(crate) fn poll_news(&mut self, watcher: WatcherId, waker: &Waker) -> Poll<News> {
-        let news = self.table.news(watcher);
-        if news.is_none() {
+    /// A watcher's next update. If there is none, `waker` is woken when there is.
+    pub(crate) fn poll_update(&mut self, watcher: WatcherId, waker: &Waker) -> Poll<WatchUpdate> {
+        let update = self.table.next_update(watcher);
+        if update.is_none() {
             self.waiting.insert(watcher, waker.clone());
         }
-        news.map_or(Poll::Pending, Poll::Ready)
+        update.map_or(Poll::Pending, Poll::Ready)
     }
 
     pub(crate) fn remove_watcher(&mut self, watcher: WatcherId) {
@@ -137,7 +139,7 @@ impl RegistryState {
         self.waiting.remove(&watcher);
     }
 
-    /// The streams that have got news.
+    /// The streams that have an update.
     pub(crate) fn take_wakers(&mut self) -> impl Iterator<Item = Waker> {
         self.table.take_woken().into_iter().filter_map(|id| self.waiting.remove(&id))
     }

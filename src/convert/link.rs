@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fuseboard_core::latency::Histogram;
 use fuseboard_core::link::{
-    Ack, ByGuard, Counts, Divided, Force, Forced, Forces, Generation, GuardKind, Phase, Position,
+    Ack, ByGuard, Counts, Force, Forced, Forces, Generation, GuardKind, PerQuota, Phase, Position,
     Report, Share, Traffic, Usage, Verdict,
 };
 use fuseboard_core::{State, Time};
@@ -165,7 +165,7 @@ impl v1::Report {
             probes_taken: self.probes_taken,
             probes_returned: self.probes_returned,
             traffic: self.traffic.unwrap_or_default().into(),
-            usage: Divided { rate: self.rate, floor: self.floor }.convert(),
+            usage: PerQuota { rate: self.rate, floor: self.floor }.convert(),
         };
         (self.resource, report)
     }
@@ -198,14 +198,14 @@ impl v1::Verdict {
     }
 
     /// Adds the agent's shares.
-    pub fn with_shares(self, shares: Divided<Share>) -> Self {
-        let Divided { rate, floor } = shares.convert();
+    pub fn with_shares(self, shares: PerQuota<Share>) -> Self {
+        let PerQuota { rate, floor } = shares.convert();
         Self { rate, floor, ..self }
     }
 
     /// The shares that it carries.
-    pub fn shares(&self) -> Divided<Share> {
-        Divided { rate: self.rate, floor: self.floor }.convert()
+    pub fn shares(&self) -> PerQuota<Share> {
+        PerQuota { rate: self.rate, floor: self.floor }.convert()
     }
 
     /// The resource's name, and its verdict.
@@ -308,7 +308,7 @@ mod tests {
             probes_taken: 2,
             probes_returned: 1,
             traffic: Traffic { successes: 5, slow: 1, ignored: 3, ..Traffic::default() },
-            usage: Divided {
+            usage: PerQuota {
                 rate: Some(Usage { asked: 7, taken: 6, held: Some(held), leaving: false }),
                 floor: Some(Usage { leaving: true, ..Usage::default() }),
             },

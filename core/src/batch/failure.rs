@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Checkpoint, Disposition};
 use crate::State;
-use crate::policy::{Classes, Judgement, Mode, Resolved};
+use crate::policy::{Classes, Classification, Mode, Resolved};
 use crate::retry::{self, Advice, Next};
 
 /// Which errors let an item be skipped, and how many items may be.
@@ -84,7 +84,7 @@ impl Failure<'_> {
         next: impl FnOnce() -> Next,
     ) -> Action {
         let skippable = skips.allows(self);
-        let recorded = rules.failures.judge(self.class) == Judgement::Failure;
+        let recorded = rules.failures.classify(self.class) == Classification::Failure;
         // An error that the policy does not count, or that forbids a retry, is the item's own.
         let outage_ruled_out = !recorded || self.advice == Advice::Never;
         // The chunk has had its attempts, and a scan must not retry each item as well.

@@ -23,7 +23,7 @@ use ticket::{Role, Ticket};
 
 use crate::link::{Counts, GuardKind};
 use crate::mechanism::{Completion, Grant, Mechanism, Refused, Request};
-use crate::policy::{Judgement, Resolved};
+use crate::policy::{Classification, Resolved};
 use crate::sync::{AtomicU64, Mutex, Striped};
 use crate::{Clock, Time};
 
@@ -97,7 +97,7 @@ impl Mechanism for CircuitBreaker {
     #[inline(always)]
     fn release(&self, ticket: Ticket, end: Completion, clock: &impl Clock) {
         let now = || end.at.unwrap_or_else(|| clock.now());
-        if end.judgement == Judgement::Success && !end.slow && ticket.role() == Role::Plain {
+        if end.counts_as == Classification::Success && !end.slow && ticket.role() == Role::Plain {
             let counter = self.successes.get(clock.thread());
             let count = counter.load(Acquire);
             // Read after the counter, this is no older than the moment at which that was opened.
@@ -109,7 +109,7 @@ impl Mechanism for CircuitBreaker {
                 return;
             }
         }
-        self.record(ticket, end.judgement, end.slow, now());
+        self.record(ticket, end.counts_as, end.slow, now());
     }
 }
 
@@ -140,11 +140,11 @@ impl CircuitBreaker {
     }
 
     #[cold]
-    fn record(&self, ticket: Ticket, judgement: Judgement, slow: bool, now: Time) {
-        let counts = judgement != Judgement::Ignored || slow;
-        let result = counts.then(|| Counts::one(judgement == Judgement::Failure, slow));
+    fn record(&self, ticket: Ticket, counts_as: Classification, slow: bool, now: Time) {
+        let counts = counts_as != Classification::Ignored || slow;
+        let result = counts.then(|| Counts::one(counts_as == Classification::Failure, slow));
         self.update(now, |state| {
-            state.count_successes((judgement == Judgement::Success).into());
+            state.count_successes((counts_as == Classification::Success).into());
             state.record(ticket, result);
         });
     }

@@ -69,7 +69,7 @@ pub(crate) struct BreakerState {
     generation: u64,
     since: Since,
     report: Report,
-    /// The report has news even if it has no traffic.
+    /// A report is due even without traffic.
     has_news: bool,
     report_is_urgent: bool,
     events: Events,
@@ -265,7 +265,7 @@ impl BreakerState {
         }
     }
 
-    /// The report so far, and whether it has news apart from its traffic.
+    /// The report so far, and whether it is due even without traffic.
     pub(crate) fn take_report(&mut self) -> (Report, bool) {
         let Report { local_state, solo, .. } = self.report;
         let report =

@@ -49,10 +49,10 @@ struct Slots {
 /// An attempt's part of the bulkhead. It is freed once.
 #[derive(Debug, Default)]
 #[must_use = "a slot stays taken until it is freed"]
-pub struct Slot(Held);
+pub struct Slot(SlotState);
 
 #[derive(Debug, Default)]
-enum Held {
+enum SlotState {
     #[default]
     Nothing,
     Slot(Sample),
@@ -91,7 +91,7 @@ impl Mechanism for Bulkhead {
         }
         let take = |word: u64| (u64::from(word as u32) < word >> 32).then(|| word + 1);
         if self.word.fetch_update(AcqRel, Relaxed, take).is_ok() {
-            return Ok(Grant::now(Slot(Held::Slot(Sample::NONE))));
+            return Ok(Grant::now(Slot(SlotState::Slot(Sample::NONE))));
         }
         self.step(move |slots| slots.acquire(request, clock)).ok_or(Refused::FOR_NOW)
     }
@@ -103,7 +103,7 @@ impl Mechanism for Bulkhead {
         waker: &Waker,
         clock: &impl Clock,
     ) -> Result<bool, Refused> {
-        let Held::Place(place, start_by) = slot.0 else { return Ok(true) };
+        let SlotState::Place(place, start_by) = slot.0 else { return Ok(true) };
         // A slot that comes with no time left would load the resource, and blame it for a timeout.
         if clock.now() >= start_by {
             return Err(Refused::FOR_NOW);
@@ -139,15 +139,15 @@ impl Bulkhead {
     pub(crate) fn free(&self, Slot(held): Slot, shows_load: bool, clock: &impl Clock) {
         let free = |word: u64| (word != LOCKED).then(|| word - 1);
         match held {
-            Held::Nothing => {}
-            Held::Slot(_) if self.word.fetch_update(AcqRel, Relaxed, free).is_ok() => {}
-            Held::Slot(sample) => self.step(move |slots| {
+            SlotState::Nothing => {}
+            SlotState::Slot(_) if self.word.fetch_update(AcqRel, Relaxed, free).is_ok() => {}
+            SlotState::Slot(sample) => self.step(move |slots| {
                 slots.taken -= 1;
                 if let Some(gradient) = &mut slots.gradient {
                     gradient.end(sample, shows_load, clock);
                 }
             }),
-            Held::Place(place, _) => drop(self.step(move |slots| {
+            SlotState::Place(place, _) => drop(self.step(move |slots| {
                 let waiting = slots.queue.remove(&place);
                 slots.taken -= u32::from(waiting.is_none());
                 waiting
@@ -196,13 +196,13 @@ impl Slots {
             self.places += 1;
             self.queue.insert(self.places, None);
             let wait_until = Some(start_by.min(clock.now() + rules.max_wait));
-            Grant { permit: Slot(Held::Place(self.places, start_by)), wait_until }
+            Grant { permit: Slot(SlotState::Place(self.places, start_by)), wait_until }
         })
     }
 
     fn slot(&mut self, clock: &impl Clock) -> Slot {
         let sample = self.gradient.as_mut().and_then(|gradient| gradient.start(self.taken, clock));
-        Slot(Held::Slot(sample.unwrap_or(Sample::NONE)))
+        Slot(SlotState::Slot(sample.unwrap_or(Sample::NONE)))
     }
 
     /// Returns the wakers of those that got a slot.

@@ -25,12 +25,12 @@ use quota::Quotas;
 pub use resource::Transition;
 use resource::{Outbox, Resource, fleet_rules};
 use stats::Trend;
-pub use stats::{RECENT, TREND_STEP, Tally, TrendPoint};
+pub use stats::{AttemptCounts, RECENT, TREND_STEP, TrendPoint};
 pub use status::{CallerStatus, Concern, Status};
 
 use crate::link::{
-    Divided, Forced, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, RECONNECT_CAP,
-    Report, Share, Verdict,
+    Forced, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, PerQuota,
+    RECONNECT_CAP, Report, Share, Verdict,
 };
 use crate::policy::PolicySet;
 use crate::{Time, name};
@@ -234,7 +234,7 @@ impl Fleet {
     }
 
     /// The agent's shares, which go with every verdict after the snapshot.
-    pub fn shares(&self, agent: AgentId, resource: &Arc<str>) -> Divided<Share> {
+    pub fn shares(&self, agent: AgentId, resource: &Arc<str>) -> PerQuota<Share> {
         self.quotas.of(agent, resource)
     }
 
@@ -289,7 +289,7 @@ impl Fleet {
 
     /// Up to `most` of the resources in use, and how many there are. Those in trouble come first,
     /// then those with policies.
-    pub fn foremost(&self, most: usize) -> (Vec<Arc<str>>, usize) {
+    pub fn top_resources(&self, most: usize) -> (Vec<Arc<str>>, usize) {
         let rank = |it: &Resource| {
             let healthy = it.state == crate::State::Closed && &*it.name != OVERFLOW_RESOURCE;
             (healthy, self.policies.get(&it.name).is_none(), !it.covered)
@@ -331,7 +331,7 @@ impl Fleet {
                 service: Arc::clone(service),
                 instance: Arc::clone(instance),
                 votes: caller.votes(),
-                lately: caller.recent.total(now),
+                recent: caller.recent.total(now),
                 local_state: caller.local_state,
                 suffering_since: caller.suffering_since,
                 window: caller.window.counts().unwrap_or_default(),

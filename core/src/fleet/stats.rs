@@ -53,7 +53,7 @@ const HALF_MINUTE: Duration = Duration::from_secs(30);
 /// A caller's attempts, by result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Tally {
+pub struct AttemptCounts {
     /// Those that succeeded.
     pub successes: u32,
     /// Those that failed.
@@ -64,7 +64,7 @@ pub struct Tally {
     pub shadowed: u32,
 }
 
-impl Tally {
+impl AttemptCounts {
     /// The saturating sum.
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
@@ -81,18 +81,18 @@ impl Tally {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct RecentCounts {
     half: u32,
-    tallies: [Tally; 2],
+    counts: [AttemptCounts; 2],
 }
 
 impl RecentCounts {
     fn at(self, now: Time) -> Self {
         let half = (now.since(Time::ZERO).as_secs() / HALF_MINUTE.as_secs()) as u32;
-        let tallies = match half.wrapping_sub(self.half) {
-            0 => self.tallies,
-            1 => [Tally::default(), self.tallies[0]],
+        let counts = match half.wrapping_sub(self.half) {
+            0 => self.counts,
+            1 => [AttemptCounts::default(), self.counts[0]],
             _ => Default::default(),
         };
-        Self { half, tallies }
+        Self { half, counts }
     }
 
     pub(super) fn record(&mut self, traffic: &Traffic, now: Time) {
@@ -105,11 +105,12 @@ impl RecentCounts {
         let [successes, failures, refused, shadowed] =
             counts.map(|count| count.try_into().unwrap_or(u32::MAX));
         *self = self.at(now);
-        self.tallies[0] = self.tallies[0].plus(Tally { successes, failures, refused, shadowed });
+        self.counts[0] =
+            self.counts[0].plus(AttemptCounts { successes, failures, refused, shadowed });
     }
 
-    pub(super) fn total(self, now: Time) -> Tally {
-        let [current, before] = self.at(now).tallies;
+    pub(super) fn total(self, now: Time) -> AttemptCounts {
+        let [current, before] = self.at(now).counts;
         current.plus(before)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::breaker::{quorum, trip_threshold};
 use super::resource::Resource;
-use super::{AgentId, Cause, Tally, Trip};
+use super::{AgentId, AttemptCounts, Cause, Trip};
 use crate::link::{Counts, Force, Forces, Phase, Traffic};
 use crate::policy::BreakerRules;
 use crate::{State, Time};
@@ -72,7 +72,7 @@ pub struct CallerStatus {
     /// Its own calls in the pooled window.
     pub window: Counts,
     /// Its attempts of the last 30 to 60 seconds.
-    pub lately: Tally,
+    pub recent: AttemptCounts,
 }
 
 impl Resource {
@@ -137,7 +137,7 @@ pub enum Concern {
     /// A guard refused some calls lately.
     Refusing,
     /// It has no trouble.
-    Calm,
+    Healthy,
 }
 
 impl Concern {
@@ -147,7 +147,7 @@ impl Concern {
             State::Closed if callers_suffer => Self::Suffering,
             State::Closed if recent.failed() > 0 => Self::Failing,
             State::Closed if recent.refused.total() > 0 => Self::Refusing,
-            State::Closed => Self::Calm,
+            State::Closed => Self::Healthy,
             State::Open | State::HalfOpen => Self::Tripped,
             State::ForcedOpen | State::Disabled => Self::Forced,
         }

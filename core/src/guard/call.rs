@@ -8,7 +8,7 @@ use super::admission::{Admission, Permits, Refusal, Waiting};
 use super::{Guard, Outcome};
 use crate::bulkhead::Slot;
 use crate::link::GuardKind;
-use crate::policy::Judgement;
+use crate::policy::Classification;
 use crate::retry::{self, Advice, Failure, Next, TIMEOUT};
 use crate::time::nanos;
 use crate::{Clock, Time};
@@ -161,7 +161,7 @@ impl Call {
     ) -> Option<Next> {
         self.running -= 1;
         match (attempt.finish(guard, outcome, clock), outcome) {
-            (Some(Judgement::Failure), Outcome::Error(class)) => {
+            (Some(Classification::Failure), Outcome::Error(class)) => {
                 self.after_failure(guard, class, advice, may_retry(), clock)
             }
             _ => Some(Next::Stop),
@@ -361,7 +361,7 @@ impl Attempt {
         guard: &Guard,
         outcome: Outcome<'_>,
         clock: &impl Clock,
-    ) -> Option<Judgement> {
+    ) -> Option<Classification> {
         self.permits.is_some().then(|| self.finish_running(guard, outcome, clock))?
     }
 
@@ -370,7 +370,7 @@ impl Attempt {
         guard: &Guard,
         outcome: Outcome<'_>,
         clock: &impl Clock,
-    ) -> Option<Judgement> {
+    ) -> Option<Classification> {
         self.permits.take().map(|permits| guard.finish(permits, outcome, clock))
     }
 

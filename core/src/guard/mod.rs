@@ -43,9 +43,9 @@ use stats::Stats;
 
 use crate::breaker::Events;
 use crate::bulkhead::Slot;
-use crate::link::{Divided, Force, Forced, Report, Share, Usage, Verdict};
+use crate::link::{Force, Forced, PerQuota, Report, Share, Usage, Verdict};
 use crate::mechanism::Completion;
-use crate::policy::{Judgement, Mode, Resolved};
+use crate::policy::{Classification, Mode, Resolved};
 use crate::retry::{self, Failure, Next, RetryBudget, TIMEOUT};
 use crate::time::nanos;
 use crate::{Clock, State, Time};
@@ -122,7 +122,12 @@ impl Guard {
 
     /// Ends an attempt, and says what it counted as.
     #[inline(always)]
-    pub fn finish(&self, permits: Permits, outcome: Outcome<'_>, clock: &impl Clock) -> Judgement {
+    pub fn finish(
+        &self,
+        permits: Permits,
+        outcome: Outcome<'_>,
+        clock: &impl Clock,
+    ) -> Classification {
         let started = permits.sample.started();
         let at = started.map(|_| clock.now());
         let took =
@@ -131,26 +136,26 @@ impl Guard {
             self.stats.add_latency(permits.sample, took);
         }
         let slow = took > self.slow_call.load(Relaxed);
-        let (judgement, slow) = match outcome {
-            Outcome::Success if !slow => (Judgement::Success, false),
-            _ => self.judge(outcome, slow),
+        let (counts_as, slow) = match outcome {
+            Outcome::Success if !slow => (Classification::Success, false),
+            _ => self.classify(outcome, slow),
         };
-        let shows_load = judgement == Judgement::Success || outcome == Outcome::Error(TIMEOUT);
-        self.mechanisms.release(permits, Completion { judgement, slow, shows_load, at }, clock);
-        judgement
+        let shows_load = counts_as == Classification::Success || outcome == Outcome::Error(TIMEOUT);
+        self.mechanisms.release(permits, Completion { counts_as, slow, shows_load, at }, clock);
+        counts_as
     }
 
-    /// Judges and counts an attempt that was not a quick success. Also says if its slowness counts.
+    /// Classifies and counts an attempt that was not a quick success. Also says if its slowness counts.
     #[cold]
-    fn judge(&self, outcome: Outcome<'_>, slow: bool) -> (Judgement, bool) {
-        let (judgement, class) = match outcome {
-            Outcome::Success => (Judgement::Success, ""),
-            Outcome::Error(class) => (self.rules().failures.judge(class), class),
-            Outcome::Ignored | Outcome::Abandoned => (Judgement::Ignored, ""),
+    fn classify(&self, outcome: Outcome<'_>, slow: bool) -> (Classification, bool) {
+        let (counts_as, class) = match outcome {
+            Outcome::Success => (Classification::Success, ""),
+            Outcome::Error(class) => (self.rules().failures.classify(class), class),
+            Outcome::Ignored | Outcome::Abandoned => (Classification::Ignored, ""),
         };
-        let slow = slow && (judgement != Judgement::Ignored || outcome == Outcome::Abandoned);
-        self.stats.add_result(judgement, class, slow);
-        (judgement, slow)
+        let slow = slow && (counts_as != Classification::Ignored || outcome == Outcome::Abandoned);
+        self.stats.add_result(counts_as, class, slow);
+        (counts_as, slow)
     }
 
     /// Frees the slot of blocking work, which [`Attempt::take_slot`] gave, when that work ends.
@@ -167,7 +172,7 @@ impl Guard {
 
     /// Counts an error that belongs to no attempt, and that no breaker judges.
     pub fn count_error(&self, class: &str) {
-        self.stats.add_result(Judgement::Failure, class, false);
+        self.stats.add_result(Classification::Failure, class, false);
     }
 
     /// The breaker's state. Asking also ends hung probes, lapsed verdicts and expired forces.
@@ -191,7 +196,7 @@ impl Guard {
     }
 
     /// Takes the fleet's latest verdict, and any shares that came with it.
-    pub fn follow(&self, verdict: Verdict, shares: Divided<Share>, now: Time) {
+    pub fn follow(&self, verdict: Verdict, shares: PerQuota<Share>, now: Time) {
         self.mechanisms.breaker.update(now, |breaker| breaker.follow(verdict));
         // The server raises no other share until it hears that this one was lowered.
         if shares.rate.is_some_and(|share| self.mechanisms.rate_limit.follow(share, now))
@@ -223,7 +228,7 @@ impl Guard {
     /// The report of an agent that stops, which gives its shares back.
     pub fn take_last_report(&self, now: Time) -> Option<Report> {
         let rate = self.mechanisms.rate_limit.leave(now);
-        self.report(Divided { rate, floor: self.budget.leave() }, now)
+        self.report(PerQuota { rate, floor: self.budget.leave() }, now)
     }
 
     /// Whether [`Self::take_events`] has anything. It is one atomic load.
@@ -241,12 +246,12 @@ impl Guard {
         self.mechanisms.breaker.update(now, |breaker| breaker.report_soon());
     }
 
-    fn take_usage(&self, claim: bool, now: Time) -> Divided<Usage> {
+    fn take_usage(&self, claim: bool, now: Time) -> PerQuota<Usage> {
         let rate = self.mechanisms.rate_limit.take_usage(claim, now);
-        Divided { rate, floor: self.budget.take_usage(claim, now) }
+        PerQuota { rate, floor: self.budget.take_usage(claim, now) }
     }
 
-    fn report(&self, usage: Divided<Usage>, now: Time) -> Option<Report> {
+    fn report(&self, usage: PerQuota<Usage>, now: Time) -> Option<Report> {
         let (report, has_news) = self.mechanisms.breaker.update(now, |it| it.take_report());
         let traffic = self.stats.take(report.traffic.successes);
         (has_news || !usage.is_empty() || traffic != Default::default()).then_some(Report {

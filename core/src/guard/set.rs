@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Guard;
 use crate::Time;
 use crate::link::{
-    Divided, Force, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, Phase, Report,
+    Force, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, PerQuota, Phase, Report,
     Share, Verdict,
 };
 use crate::policy::{MAX_POLICIES, PolicyError, PolicySet, Scope};
@@ -78,7 +78,7 @@ impl<G: AsRef<Guard>> GuardSet<G> {
         let (verdict, heard_at) = unclaimed.unwrap_or((self.closed(), now));
         guard.reset_shares(self.holders_of(&name), heard_at);
         self.configure(&name, guard, heard_at);
-        guard.follow(verdict, Divided::default(), heard_at);
+        guard.follow(verdict, PerQuota::default(), heard_at);
         guard.set_forces(self.forces_on(&name), now);
         guard.report_soon(now);
         self.unlisted += usize::from(!self.has_own_policy(&name));
@@ -129,7 +129,7 @@ impl<G: AsRef<Guard>> GuardSet<G> {
             let guard = (**made).as_ref();
             guard.reconnect(now).into_iter().for_each(|report| dropped(made, report));
             let verdict = self.unclaimed.remove(&**name).map_or(closed, |(verdict, _)| verdict);
-            guard.follow(verdict, Divided::default(), now);
+            guard.follow(verdict, PerQuota::default(), now);
         }
     }
 
@@ -142,7 +142,7 @@ impl<G: AsRef<Guard>> GuardSet<G> {
     pub fn follow(
         &self,
         name: &str,
-        (verdict, shares): (Verdict, Divided<Share>),
+        (verdict, shares): (Verdict, PerQuota<Share>),
         now: Time,
     ) -> Option<(&Arc<G>, Option<u32>)> {
         let made = self.guards.get(name)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::link::{GuardKind, Traffic};
-use crate::policy::Judgement;
+use crate::policy::Classification;
 use crate::sync::{Striped, take};
 use crate::{Clock, Time, latency};
 
@@ -89,13 +89,13 @@ impl Stats {
         (if shadow { shadowed } else { refused })[by as usize].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn add_result(&self, judgement: Judgement, class: &str, slow: bool) {
+    pub(super) fn add_result(&self, counts_as: Classification, class: &str, slow: bool) {
         let mut results = self.results.lock();
         results.slow += u64::from(slow);
-        match judgement {
-            Judgement::Failure => results.add_failures(class, 1),
-            Judgement::Ignored => results.ignored += 1,
-            Judgement::Success => {}
+        match counts_as {
+            Classification::Failure => results.add_failures(class, 1),
+            Classification::Ignored => results.ignored += 1,
+            Classification::Success => {}
         }
     }
 

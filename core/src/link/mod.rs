@@ -16,7 +16,7 @@ pub use pacing::{Ack, Backoff, Due, Pacer};
 pub use position::{Position, Response, Timeline};
 pub use report::{ByGuard, Counts, GuardKind, MAX_CLASS_BYTES, MAX_CLASSES, Report, Traffic};
 pub use session::Session;
-pub use share::{Divided, Share, Usage};
+pub use share::{PerQuota, Share, Usage};
 pub use verdict::{Generation, Phase, Verdict};
 
 /// The longest that an agent waits between two attempts to connect.

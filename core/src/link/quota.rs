@@ -19,7 +19,7 @@ pub(crate) const SMALL_SHARE: f64 = 32.0;
 
 /// How small shares get through bursts of calls, within the fleet's bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Relief {
+pub(crate) enum BurstHandling {
     /// A small share saves up a whole `per`, and counts its calls in every window of that length.
     /// In return, a share that is lowered goes to nobody else for one `per`.
     Window,
@@ -29,7 +29,7 @@ pub(crate) enum Relief {
     None,
 }
 
-impl Relief {
+impl BurstHandling {
     pub(crate) fn of(per: Duration) -> Self {
         match per.as_secs() {
             ..=15 => Self::Window,
@@ -50,18 +50,19 @@ pub(crate) struct QuotaState {
     /// The share that is reported instead until the tokens promised under it are due.
     previous: Option<(Share, Time)>,
     /// Whether to report even without demand.
-    news: bool,
+    must_report: bool,
 }
 
 impl QuotaState {
     pub(crate) fn set_divided(&mut self, divided: bool) {
         if self.divided != divided {
-            *self = Self { divided, news: true, holders: self.holders, ..Self::default() };
+            *self = Self { divided, must_report: true, holders: self.holders, ..Self::default() };
         }
     }
 
     pub(crate) fn reset(&mut self, holders: u32) {
-        *self = Self { divided: self.divided, news: self.divided, holders, ..Self::default() };
+        *self =
+            Self { divided: self.divided, must_report: self.divided, holders, ..Self::default() };
     }
 
     /// What a last report says, to give the share back.
@@ -93,18 +94,19 @@ impl QuotaState {
         if let Some(old) = old.filter(|old| share.fraction < old.fraction) {
             self.previous.get_or_insert((old, promised_until));
         }
-        self.news |= old.is_none_or(|old| (old.seat, old.serial) != (share.seat, share.serial));
+        self.must_report |=
+            old.is_none_or(|old| (old.seat, old.serial) != (share.seat, share.serial));
         self.previous.is_some()
     }
 
     pub(crate) fn announce(&mut self) {
-        self.news |= self.divided;
+        self.must_report |= self.divided;
     }
 
     pub(crate) fn usage(&mut self, asked: u64, taken: u64, now: Time) -> Option<Usage> {
-        self.news |= self.previous.take_if(|&mut (_, until)| until <= now).is_some();
+        self.must_report |= self.previous.take_if(|&mut (_, until)| until <= now).is_some();
         let held = self.previous.map(|(share, _)| share).or(self.share);
-        let worth_telling = std::mem::take(&mut self.news) || (self.divided && asked > 0);
+        let worth_telling = std::mem::take(&mut self.must_report) || (self.divided && asked > 0);
         worth_telling.then_some(Usage { asked, taken, held, leaving: !self.divided })
     }
 }

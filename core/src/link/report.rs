@@ -2,7 +2,7 @@
 
 use std::ops::{Add, AddAssign, Index, IndexMut, SubAssign};
 
-use super::{Divided, Generation, Usage};
+use super::{Generation, PerQuota, Usage};
 use crate::latency::Histogram;
 use crate::{State, name};
 
@@ -30,7 +30,7 @@ pub struct Report {
     /// Everything that happened, in any generation, for metrics and alerts.
     pub traffic: Traffic,
     /// The demand for what the fleet divides.
-    pub usage: Divided<Usage>,
+    pub usage: PerQuota<Usage>,
 }
 
 /// Calls as a breaker sees them. A slow failure counts as both. Arithmetic saturates.

@@ -1,24 +1,24 @@
-//! An agent's part of what the whole fleet is allowed, and what it made of it.
+//! An agent's share of a fleet's quota, and its use of that share.
 
-/// One value for each thing that a fleet divides.
+/// One value for each quota that a fleet divides.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Divided<T> {
+pub struct PerQuota<T> {
     /// For a rate limit with `scope: fleet`.
     pub rate: Option<T>,
     /// For the floor of the retry budget.
     pub floor: Option<T>,
 }
 
-impl<T> Default for Divided<T> {
+impl<T> Default for PerQuota<T> {
     fn default() -> Self {
         Self { rate: None, floor: None }
     }
 }
 
-impl<T> Divided<T> {
+impl<T> PerQuota<T> {
     /// Converts both values.
-    pub fn convert<U: From<T>>(self) -> Divided<U> {
-        Divided { rate: self.rate.map(U::from), floor: self.floor.map(U::from) }
+    pub fn convert<U: From<T>>(self) -> PerQuota<U> {
+        PerQuota { rate: self.rate.map(U::from), floor: self.floor.map(U::from) }
     }
 
     /// Whether it has neither value.
@@ -42,7 +42,7 @@ pub struct Share {
     pub holders: u32,
 }
 
-/// An agent's demand for a divided thing since its last report, and the share that it holds.
+/// An agent's demand for a quota since its last report, and the share that it holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     /// Calls, or retries, that were wanted.

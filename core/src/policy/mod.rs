@@ -20,7 +20,7 @@ pub use alert::{AlertRule, ErrorCount, RefusedShare};
 pub use error::PolicyError;
 pub use file::PolicyFile;
 pub use resolved::{
-    BreakerRules, Budget, BulkheadRules, Classes, FailureRules, HedgeRules, Judgement, Mode,
+    BreakerRules, Budget, BulkheadRules, Classes, Classification, FailureRules, HedgeRules, Mode,
     RateLimitRules, Resolved, RetryRules, Scope, Window,
 };
 pub use section::Switch;

@@ -92,7 +92,7 @@ pub struct FailureRules {
 
 /// What a finished call counts as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Judgement {
+pub enum Classification {
     /// Evidence that the dependency works.
     Success,
     /// Evidence that it does not.
@@ -103,13 +103,13 @@ pub enum Judgement {
 
 impl FailureRules {
     /// What an error of this class counts as.
-    pub fn judge(&self, class: &str) -> Judgement {
+    pub fn classify(&self, class: &str) -> Classification {
         if self.ignore.matches(class) {
-            Judgement::Ignored
+            Classification::Ignored
         } else if self.record.matches(class) {
-            Judgement::Failure
+            Classification::Failure
         } else {
-            Judgement::Success
+            Classification::Success
         }
     }
 }

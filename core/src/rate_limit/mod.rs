@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use bucket::Bucket;
 use parking_lot::Mutex;
 
-use crate::link::quota::{QuotaState, Relief, SAVINGS, SMALL_SHARE, STRICT_LIFETIME};
+use crate::link::quota::{BurstHandling, QuotaState, SAVINGS, SMALL_SHARE, STRICT_LIFETIME};
 use crate::link::{GuardKind, Share, Usage};
 use crate::mechanism::{Grant, Mechanism, Refused, Request};
 use crate::policy::{RateLimitRules, Resolved, Scope};
@@ -214,13 +214,14 @@ impl LimiterState {
     fn fit(&mut self, bucket: &Bucket, now: Time) {
         let Some(rules) = self.rules else { return };
         let (calls, per) = (f64::from(rules.limit) * self.quota.fraction(), nanos(rules.per));
-        let relief = self.quota.share().map_or(Relief::None, |_| Relief::of(rules.per));
-        let is_logged = relief == Relief::Window && calls <= SMALL_SHARE;
+        let bursts =
+            self.quota.share().map_or(BurstHandling::None, |_| BurstHandling::of(rules.per));
+        let is_logged = bursts == BurstHandling::Window && calls <= SMALL_SHARE;
         self.most_in_window = is_logged.then_some((calls * (1.0 + SAVINGS)) as usize + 1);
-        let savings = match relief {
+        let savings = match bursts {
             _ if is_logged => 1.0 + SAVINGS,
-            Relief::Refund => SAVINGS / 2.0,
-            Relief::Window | Relief::None => SAVINGS,
+            BurstHandling::Refund => SAVINGS / 2.0,
+            BurstHandling::Window | BurstHandling::None => SAVINGS,
         };
         bucket.reshape(per as f64 / calls, per as f64 * savings, now.as_nanos());
         // A share that outgrows the log must not burst again in the same window.

@@ -21,7 +21,7 @@ pub use instance::{
 };
 use leases::{Lease, LeaseState, Leases};
 use watchers::Watchers;
-pub use watchers::{MAX_WATCHED, News, WatcherId};
+pub use watchers::{MAX_WATCHED, WatchUpdate, WatcherId};
 
 use crate::Time;
 use crate::fleet::AgentId;
@@ -469,7 +469,7 @@ impl Registry {
     }
 
     /// A watcher's next update, if any.
-    pub fn news(&mut self, id: WatcherId) -> Option<News> {
+    pub fn next_update(&mut self, id: WatcherId) -> Option<WatchUpdate> {
         self.watchers.next(id, |service| {
             listed(&self.entries, service, None).map(|entry| Arc::clone(&entry.instance)).collect()
         })

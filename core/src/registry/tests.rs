@@ -232,21 +232,21 @@ fn an_old_process_that_reports_down_leaves_its_successor_up() {
 fn a_watcher_hears_its_service_in_order_and_gets_a_snapshot_when_far_behind() {
     let mut registry = registry_of(2);
     registry.watch(WATCHER, "SHOP");
-    assert_eq!(registry.news(WATCHER).unwrap().instances.len(), 2);
+    assert_eq!(registry.next_update(WATCHER).unwrap().instances.len(), 2);
     registry.register(Registration::new(Key::new("other", "1"), "h", 1), None, at(0)).unwrap();
-    assert_eq!(registry.news(WATCHER), None);
+    assert_eq!(registry.next_update(WATCHER), None);
 
     registry.cancel(&key(0), None, at(0));
     registry.register(shop(0), None, at(0)).unwrap();
-    let News { snapshot_of, instances } = registry.news(WATCHER).unwrap();
+    let WatchUpdate { snapshot_of, instances } = registry.next_update(WATCHER).unwrap();
     assert_eq!((snapshot_of, instances[0].removed, instances[1].removed), (None, true, false));
 
     for number in 2..MAX_INSTANCES_OF_A_SERVICE {
         registry.register(shop(number), None, at(0)).unwrap();
     }
-    let news = registry.news(WATCHER).unwrap();
-    assert_eq!((news.snapshot_of.as_deref(), news.instances.len()), (Some("shop"), 5_000));
-    assert_eq!(registry.news(WATCHER), None);
+    let update = registry.next_update(WATCHER).unwrap();
+    assert_eq!((update.snapshot_of.as_deref(), update.instances.len()), (Some("shop"), 5_000));
+    assert_eq!(registry.next_update(WATCHER), None);
     assert_eq!(registry.register(shop(9_999), None, at(0)), Err(Refused::ServiceFull));
 }
 

@@ -18,7 +18,7 @@ pub struct WatcherId(pub u64);
 
 /// One update for a watcher.
 #[derive(Debug, PartialEq, Eq)]
-pub struct News {
+pub struct WatchUpdate {
     /// The service that these are all the instances of, or `""` for the whole registry. With
     /// `None` they are changes, in order.
     pub snapshot_of: Option<Arc<str>>,
@@ -97,14 +97,14 @@ impl Watchers {
         &mut self,
         id: WatcherId,
         all_of: impl FnOnce(&str) -> Vec<Arc<Instance>>,
-    ) -> Option<News> {
+    ) -> Option<WatchUpdate> {
         let watcher = self.by_id.get_mut(&id)?;
         if let Some(service) = watcher.pending_snapshots.pop_first() {
             watcher.queue.retain(|(watched, _)| *watched != service);
-            return Some(News { instances: all_of(&service), snapshot_of: Some(service) });
+            return Some(WatchUpdate { instances: all_of(&service), snapshot_of: Some(service) });
         }
         let queue = std::mem::take(&mut watcher.queue).into_iter();
         let instances: Vec<_> = queue.map(|(_, instance)| instance).collect();
-        (!instances.is_empty()).then_some(News { snapshot_of: None, instances })
+        (!instances.is_empty()).then_some(WatchUpdate { snapshot_of: None, instances })
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fuseboard_core::Time;
-use fuseboard_core::policy::{BreakerRules, Judgement, Resolved, Window};
+use fuseboard_core::policy::{BreakerRules, Classification, Resolved, Window};
 use fuseboard_core::replay::{LoggedCall, replay};
 use serde::Deserialize;
 
@@ -60,9 +60,9 @@ fn every_recorded_trace_gives_the_same_admissions_and_transitions() {
             start: Time::from_millis(*start),
             duration: Duration::from_millis(*duration),
             outcome: match outcome.as_str() {
-                "success" => Judgement::Success,
-                "failure" => Judgement::Failure,
-                _ => Judgement::Ignored,
+                "success" => Classification::Success,
+                "failure" => Classification::Failure,
+                _ => Classification::Ignored,
             },
         };
         let ours = replay(&rules(&trace.config), &trace.calls.iter().map(call).collect::<Vec<_>>());

@@ -127,7 +127,7 @@ impl Caller {
         self.method == AuthMethod::Certificate
     }
 
-    pub(crate) fn may_enter(&self, namespace: &str) -> bool {
+    pub(crate) fn allows_namespace(&self, namespace: &str) -> bool {
         self.grant.namespaces.contains(name::ALL) || self.grant.namespaces.contains(namespace)
     }
 
@@ -139,7 +139,7 @@ impl Caller {
     }
 
     pub(crate) fn check_namespace(&self, name: &str) -> Result<(), Status> {
-        self.require(self.may_enter(name), || format!("is not for the namespace `{name}`"))
+        self.require(self.allows_namespace(name), || format!("is not for the namespace `{name}`"))
     }
 
     /// Refuses a caller that is limited to other services. Case is ignored, as Eureka ignores it.

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use fuseboard_core::fleet::{AgentId, Fleet};
 use fuseboard_core::link::{MIN_REPORT_GAP, Position, REPORT_TICK, Response};
 use fuseboard_core::policy::keys;
-use fuseboard_core::registry::News;
+use fuseboard_core::registry::WatchUpdate;
 use fuseboard_core::{Time, name};
 use fuseboard_proto::convert::duration;
 use fuseboard_proto::v1::{self, Ack, AgentInfo, Hello, RegistryUpdate, ServerMessage, Welcome};
@@ -34,7 +34,7 @@ const AGENTS_AT_LEAST_GAP: usize = 500;
 pub(crate) enum Update {
     /// A message, and perhaps a revision to add, with the number of the one that the agent holds.
     Message(Box<ServerMessage>, Option<(Arc<Published>, Option<u64>)>),
-    Instances(News),
+    Instances(WatchUpdate),
 }
 
 #[derive(Default)]

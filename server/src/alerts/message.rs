@@ -55,17 +55,17 @@ pub(super) fn capacity(kind: Kind) -> usize {
     }
 }
 
-/// The message for news of one namespace. There must be some, and only Alertmanager takes starts
+/// The message for notifications of one namespace. There must be some, and only Alertmanager takes starts
 /// and ends together.
-pub(super) fn about(kind: Kind, news: &[Arc<Notification>]) -> Value {
+pub(super) fn about(kind: Kind, batch: &[Arc<Notification>]) -> Value {
     match kind {
-        Kind::Slack => slack(&text(news)),
+        Kind::Slack => slack(&text(batch)),
         Kind::Webhook => json!({
-            "status": news[0].event.as_str(),
-            "namespace": news[0].namespace,
-            "alerts": news.iter().map(|news| fields(news)).collect::<Vec<_>>(),
+            "status": batch[0].event.as_str(),
+            "namespace": batch[0].namespace,
+            "alerts": batch.iter().map(|it| fields(it)).collect::<Vec<_>>(),
         }),
-        Kind::Alertmanager => news.iter().map(|news| alert(news)).collect(),
+        Kind::Alertmanager => batch.iter().map(|it| alert(it)).collect(),
     }
 }
 
@@ -83,11 +83,11 @@ pub(super) fn test(kind: Kind, namespace: &str) -> Value {
 }
 
 /// An alert of Alertmanager's API v2. The labels are its identity, so they hold nothing that changes.
-fn alert(news: &Notification) -> Value {
-    let Notification { namespace, event, at, incident, .. } = news;
+fn alert(notification: &Notification) -> Value {
+    let Notification { namespace, event, at, incident, .. } = notification;
     let since = date(incident.since.unwrap_or(*at));
     let ends = if *event == Event::Firing { SystemTime::now() + FIRES_FOR } else { date(*at) };
-    let lines = lines(news);
+    let lines = lines(notification);
     json!({
         "labels": {
             "alertname": incident.rule,
@@ -130,9 +130,12 @@ fn text(all: &[Arc<Notification>]) -> String {
         text += &format!("{} alerts", all.len());
     }
     let mut shown = 0;
-    'alerts: for news in all {
-        let lines =
-            lines(news).into_iter().take(if all.len() > IN_DETAIL { 1 } else { usize::MAX });
+    'alerts: for notification in all {
+        let lines = lines(notification).into_iter().take(if all.len() > IN_DETAIL {
+            1
+        } else {
+            usize::MAX
+        });
         for (nth, line) in lines.enumerate() {
             let lead = match nth {
                 0 if all.len() == 1 => "",

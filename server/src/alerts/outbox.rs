@@ -109,7 +109,7 @@ impl Outbox {
     /// Loads what earlier servers left unsent. Those for a removed receiver await its return.
     pub(crate) async fn load(&self, store: &dyn Store) -> Result<(), StoreError> {
         for (key, notice) in records::load::<stored::Notice>(store).await? {
-            let news = Notification {
+            let notification = Notification {
                 id: (notice.epoch, notice.count),
                 namespace: self.namespace.clone(),
                 event: notice.event(),
@@ -118,14 +118,14 @@ impl Outbox {
             };
             let mut state = self.state.lock();
             // A backup brings the epochs of another store.
-            state.latest = state.latest.max(news.id);
+            state.latest = state.latest.max(notification.id);
             state.released = state.latest;
             let queue = state.queues.entry(notice.receiver).or_default();
-            queue.pending.insert(news.id, Arc::new(news));
+            queue.pending.insert(notification.id, Arc::new(notification));
         }
         for incident in records::load::<v1::Incident>(store).await?.into_values() {
-            let news = self.notification(Id::default(), Event::Firing, &incident);
-            self.state.lock().firing.insert(record_name(&incident), news);
+            let notification = self.notification(Id::default(), Event::Firing, &incident);
+            self.state.lock().firing.insert(record_name(&incident), notification);
         }
         Ok(())
     }
@@ -159,16 +159,16 @@ impl Outbox {
         };
         tracing::info!(namespace, rule, resource, errors, "alert {}", event.as_str());
         state.latest.1 = state.latest.1.wrapping_add(1);
-        let news = self.notification(state.latest, event, incident);
+        let notification = self.notification(state.latest, event, incident);
         if !lasts {
-            state.ended.push_back((Instant::now(), Arc::clone(&news)));
+            state.ended.push_back((Instant::now(), Arc::clone(&notification)));
             if state.ended.len() > MAX_REPEATED_ENDS {
                 state.ended.pop_front();
             }
         }
         for receiver in &incident.notify {
             match self.receiver(receiver) {
-                Ok(_) => state.enqueue(receiver, &news),
+                Ok(_) => state.enqueue(receiver, &notification),
                 Err(error) => tracing::error!(namespace, rule, error, "an alert is not sent"),
             }
         }
@@ -195,19 +195,20 @@ impl Outbox {
         saved
     }
 
-    /// What the next message holds: the oldest news, and more of its kind, but
-    /// nothing that would overtake earlier news of the same incident.
+    /// What the next message holds: the oldest notification, and more of its kind, but
+    /// nothing that would overtake an earlier one of the same incident.
     pub(super) fn next(&self, receiver: &str, most: usize) -> Vec<Arc<Notification>> {
         let state = self.state.lock();
         let queue = state.queues.get(receiver).into_iter();
         let mut ready = queue
             .flat_map(|queue| queue.pending.range(..=state.released))
-            .map(|(_, news)| news)
+            .map(|(_, notification)| notification)
             .peekable();
         let Some(&first) = ready.peek() else { return Vec::new() };
         let mut seen = HashSet::new();
-        let alike = ready.filter(|news| {
-            seen.insert((&news.incident.rule, &news.incident.resource)) && news.event == first.event
+        let alike = ready.filter(|notification| {
+            seen.insert((&notification.incident.rule, &notification.incident.resource))
+                && notification.event == first.event
         });
         alike.take(most).cloned().collect()
     }
@@ -218,15 +219,16 @@ impl Outbox {
         let recent = state.ended.iter().rev().filter(|(at, _)| at.elapsed() < REPEAT_ENDS_FOR);
         // What still waits must arrive in its order, so a repeat does not overtake it.
         let waiting = state.queues.get(receiver).into_iter().flat_map(|it| it.pending.values());
-        let mut seen: HashSet<_> = waiting.map(|news| record_name(&news.incident)).collect();
-        (state.firing.values().chain(recent.map(|(_, news)| news)))
-            .filter(|news| news.incident.notify.iter().any(|name| name == receiver))
-            .filter(|news| seen.insert(record_name(&news.incident)))
+        let mut seen: HashSet<_> =
+            waiting.map(|notification| record_name(&notification.incident)).collect();
+        (state.firing.values().chain(recent.map(|(_, notification)| notification)))
+            .filter(|notification| notification.incident.notify.iter().any(|name| name == receiver))
+            .filter(|notification| seen.insert(record_name(&notification.incident)))
             .cloned()
             .collect()
     }
 
-    /// Notes how a post ended, and forgets the news that needs no further one.
+    /// Notes how a post ended, and forgets the notifications that need no further one.
     pub(super) fn record_attempt(
         &self,
         receiver: &str,
@@ -234,7 +236,7 @@ impl Outbox {
         error: Option<&str>,
     ) {
         let mut state = self.state.lock();
-        done.iter().for_each(|news| state.forget(receiver, news));
+        done.iter().for_each(|notification| state.forget(receiver, notification));
         let queue = state.queues.entry(receiver.to_owned()).or_default();
         queue.dropped += error.map_or(0, |_| done.len() as u64);
         queue.last_error = error.unwrap_or_default().to_owned();
@@ -262,18 +264,18 @@ fn record_name(incident: &v1::Incident) -> String {
 }
 
 impl State {
-    fn enqueue(&mut self, receiver: &str, news: &Arc<Notification>) {
+    fn enqueue(&mut self, receiver: &str, notification: &Arc<Notification>) {
         let record = stored::Notice {
             receiver: receiver.to_owned(),
-            epoch: news.id.0,
-            count: news.id.1,
-            event: news.event.into(),
-            at: Some(news.at),
-            incident: news.incident.encode_to_vec().into(),
+            epoch: notification.id.0,
+            count: notification.id.1,
+            event: notification.event.into(),
+            at: Some(notification.at),
+            incident: notification.incident.encode_to_vec().into(),
         };
-        self.record(receiver, news, Some(&record));
+        self.record(receiver, notification, Some(&record));
         let queue = self.queues.entry(receiver.to_owned()).or_default();
-        queue.pending.insert(news.id, Arc::clone(news));
+        queue.pending.insert(notification.id, Arc::clone(notification));
         if queue.pending.len() > MAX_PENDING
             && let Some((_, oldest)) = queue.pending.pop_first()
         {
@@ -282,16 +284,21 @@ impl State {
         }
     }
 
-    fn forget(&mut self, receiver: &str, news: &Notification) {
+    fn forget(&mut self, receiver: &str, notification: &Notification) {
         if let Some(queue) = self.queues.get_mut(receiver) {
-            queue.pending.remove(&news.id);
+            queue.pending.remove(&notification.id);
         }
-        self.record(receiver, news, None);
+        self.record(receiver, notification, None);
     }
 
-    fn record(&mut self, receiver: &str, news: &Notification, record: Option<&stored::Notice>) {
-        let name = format!("{receiver}\0{:020}\0{:020}", news.id.0, news.id.1);
+    fn record(
+        &mut self,
+        receiver: &str,
+        notification: &Notification,
+        record: Option<&stored::Notice>,
+    ) {
+        let name = format!("{receiver}\0{:020}\0{:020}", notification.id.0, notification.id.1);
         let op = records::set(&name, record);
-        self.unsaved.insert(Record::Notice(news.id, receiver.to_owned()), op);
+        self.unsaved.insert(Record::Notice(notification.id, receiver.to_owned()), op);
     }
 }

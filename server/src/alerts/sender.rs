@@ -88,8 +88,8 @@ impl AlertSender {
                 self.repeat(name, receiver).await;
                 repeat_at = Instant::now() + REPEAT;
             }
-            let news = outbox.next(name, message::capacity(receiver.kind));
-            if news.is_empty() {
+            let batch = outbox.next(name, message::capacity(receiver.kind));
+            if batch.is_empty() {
                 let work = async {
                     tokio::select! {
                         _ = ready.changed() => {}
@@ -100,7 +100,7 @@ impl AlertSender {
                 pause = BATCH_DELAY;
                 continue;
             }
-            let Some(posted) = self.post(receiver, &news).await else { return };
+            let Some(posted) = self.post(receiver, &batch).await else { return };
             let error = posted.as_ref().err().map(|failure| &*failure.why);
             if let Some(asked) = posted.as_ref().err().and_then(|failure| failure.retry_after) {
                 // Exponential backoff, or longer if the receiver asks for it.
@@ -114,19 +114,19 @@ impl AlertSender {
                     tracing::error!(
                         receiver = name,
                         error,
-                        alerts = news.len(),
+                        alerts = batch.len(),
                         "alerts are given up"
                     );
                 }
-                outbox.record_attempt(name, &news, error);
+                outbox.record_attempt(name, &batch, error);
             }
         }
     }
 
     /// A repeat that fails is not tried again, since the next one says all that it did.
     async fn repeat(&self, name: &str, receiver: &Receiver) {
-        for news in self.outbox.repeats(name).chunks(message::capacity(receiver.kind)) {
-            let Some(posted) = self.post(receiver, news).await else { return };
+        for batch in self.outbox.repeats(name).chunks(message::capacity(receiver.kind)) {
+            let Some(posted) = self.post(receiver, batch).await else { return };
             let error = posted.err().map(|failure| failure.why);
             self.outbox.record_attempt(name, &[], error.as_deref());
             if error.is_some() {
@@ -139,9 +139,9 @@ impl AlertSender {
     async fn post(
         &self,
         receiver: &Receiver,
-        news: &[Arc<Notification>],
+        batch: &[Arc<Notification>],
     ) -> Option<Result<(), Failure>> {
-        let body = message::about(receiver.kind, news);
+        let body = message::about(receiver.kind, batch);
         let too_late = async {
             self.stopping.cancelled().await;
             sleep(STOP_GRACE).await;

@@ -67,7 +67,7 @@ impl Client {
     }
 
     /// Why the latest call failed, unless etcd refused it. The lease's renewals keep this current.
-    pub(super) fn trouble(&self) -> Option<String> {
+    pub(super) fn last_error(&self) -> Option<String> {
         self.last_error.lock().clone()
     }
 

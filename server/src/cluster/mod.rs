@@ -129,12 +129,12 @@ impl Cluster {
     }
 
     /// Why etcd does not answer, if it does not.
-    pub(crate) fn trouble(&self) -> Option<String> {
-        self.client.trouble()
+    pub(crate) fn last_error(&self) -> Option<String> {
+        self.client.last_error()
     }
 
     /// Waits until this server has a session or, for `false`, until it has none.
-    pub(crate) async fn until_member(&self, member: bool) {
+    pub(crate) async fn wait_for_membership(&self, member: bool) {
         let _ = self.session.subscribe().wait_for(|session| session.is_ok() == member).await;
     }
 

@@ -158,7 +158,7 @@ impl Cluster {
                 let leaving = view.borrow().handover(&self.url);
                 if let Some(namespace) = leaving.and_then(|name| directory.find(&name)) {
                     tracing::info!(namespace = &*namespace.name, "handing over, to even the load");
-                    namespace.host.stopping.cancel();
+                    namespace.context.stopping.cancel();
                 }
             }
             let until_retry = ADOPT_EVERY.saturating_sub(retried_at.elapsed());

@@ -87,8 +87,8 @@ impl Store for EtcdStore {
         Err(StoreError::Failed(why))
     }
 
-    fn trouble(&self) -> Option<String> {
-        self.closed.get().cloned().or_else(|| self.client.trouble())
+    fn last_error(&self) -> Option<String> {
+        self.closed.get().cloned().or_else(|| self.client.last_error())
     }
 
     async fn close(&self) {

@@ -74,7 +74,9 @@ fn assets<S: Clone + Send + Sync + 'static>() -> Router<S> {
 }
 
 async fn namespaces(directory: State<Arc<Directory>>, caller: Extension<Arc<Caller>>) -> Answer {
-    Ok(Json(directory.names().await?.into_iter().filter(|name| caller.may_enter(name)).collect()))
+    Ok(Json(
+        directory.names().await?.into_iter().filter(|name| caller.allows_namespace(name)).collect(),
+    ))
 }
 
 async fn warnings(directory: State<Arc<Directory>>, api: Api) -> Answer {

@@ -28,7 +28,7 @@ pub(super) async fn list(api: Api, query: Query<ListQuery>) -> Answer {
     .await?;
     all.sort_by_key(|(concern, _)| *concern);
     let not_closed = all.partition_point(|(concern, _)| *concern <= Concern::Forced);
-    let troubled = all.partition_point(|(concern, _)| *concern != Concern::Calm) - not_closed;
+    let troubled = all.partition_point(|(concern, _)| *concern != Concern::Healthy) - not_closed;
 
     let shown = query.page(all, ROWS, |(_, status)| status.name.clone());
     let resources = shown.rows.iter().map(|(_, status)| status.name.clone()).collect();

@@ -20,7 +20,7 @@ use axum::routing::post;
 use axum::{Extension, Router};
 use bytes::{Buf, BufMut, Bytes};
 use fuseboard_core::fleet::AgentId;
-use fuseboard_core::registry::News;
+use fuseboard_core::registry::WatchUpdate;
 use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::{self, AgentMessage, Hello, RegistryUpdate, ServerMessage};
 use http::header;
@@ -189,7 +189,7 @@ impl Outbound {
     fn encode(&mut self, update: Update) {
         match update {
             Update::Message(message, policies) => self.encode_message(*message, policies),
-            Update::Instances(News { mut snapshot_of, instances }) => {
+            Update::Instances(WatchUpdate { mut snapshot_of, instances }) => {
                 let clock = self.namespace.context.clock;
                 for (instances, more) in
                     split_pages(instances.iter().map(|it| registry::wire(it, clock)))

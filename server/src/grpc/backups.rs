@@ -1,6 +1,6 @@
 //! The `Backups` service: a namespace's records as they are stored, out and in.
 //!
-//! A restore fills the namespace's spare slot, checks that it loads, and only then switches to it.
+//! A restore fills the namespace's inactive slot, checks that it loads, and only then switches to it.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -38,7 +38,7 @@ impl Backups for BackupsService {
     ) -> Result<Response<v1::ListNamespacesResponse>, Status> {
         let caller = request.extensions().get::<Arc<Caller>>().ok_or_else(unchecked)?;
         let mut namespaces = self.0.coordinator.namespaces().await.map_err(request::unreadable)?;
-        namespaces.retain(|name| caller.may_enter(name));
+        namespaces.retain(|name| caller.allows_namespace(name));
         Ok(Response::new(v1::ListNamespacesResponse { namespaces }))
     }
 
@@ -76,7 +76,7 @@ impl Backups for BackupsService {
         let (scope, messages) = scoped(request)?;
         let (name, writes) =
             (Arc::clone(&scope.namespace.name), scope.namespace.context.writes.clone());
-        // It finishes even if the client hangs up, or the spare slot would stay filled.
+        // It finishes even if the client hangs up, or the inactive slot would stay filled.
         let restored = writes.spawn(restore(scope, Arc::clone(&self.0), messages));
         let revision = restored.await.map_err(request::task_failure)??;
         // The answer waits until the namespace is served. It is restored even if that fails.
@@ -97,13 +97,13 @@ async fn restore(
     })?;
     let first = next_part(context, &mut messages).await?;
     let author = scope.author(&first.who, &first.message)?;
-    let spare = context.store.spare();
+    let inactive = context.store.inactive_slot();
     let prepared = async {
-        spare.clear().await.map_err(store_failure)?;
-        fill(context, &spare, first.part.unwrap_or_default(), &mut messages).await?;
+        inactive.clear().await.map_err(store_failure)?;
+        fill(context, &inactive, first.part.unwrap_or_default(), &mut messages).await?;
         let guard = namespace.lock_writes().await;
         let revision =
-            append_revision(namespace, &spare, author).await.map_err(|error| match error {
+            append_revision(namespace, &inactive, author).await.map_err(|error| match error {
                 StoreError::Damaged(why) => damaged(why),
                 other => store_failure(other),
             })?;
@@ -114,11 +114,11 @@ async fn restore(
         Ok(prepared) => prepared,
         Err(status) => {
             // The next restore clears what this leaves.
-            let _ = spare.clear().await;
+            let _ = inactive.clear().await;
             return Err(status);
         }
     };
-    let switched = context.store.turn().await;
+    let switched = context.store.switch_slot().await;
     directory.reload(namespace);
     switched.map_err(store_failure)?;
     tracing::info!(namespace = &*namespace.name, revision, "restored from a backup");
@@ -139,7 +139,7 @@ async fn next_part(
 
 async fn fill(
     context: &NamespaceContext,
-    spare: &dyn Store,
+    inactive: &dyn Store,
     mut part: BackupPart,
     messages: &mut Streaming<RestoreRequest>,
 ) -> Result<(), Status> {
@@ -169,7 +169,7 @@ async fn fill(
             let why = format!("a namespace's backup is at most {} MiB", MAX_BYTES >> 20);
             return Err(Status::resource_exhausted(why));
         }
-        spare.write_all(ops).await.map_err(store_failure)?;
+        inactive.write_all(ops).await.map_err(store_failure)?;
         if part.last {
             return Ok(());
         }
@@ -177,14 +177,15 @@ async fn fill(
     }
 }
 
-/// Loads the spare slot, and makes its policies a revision above both its own and today's.
+/// Loads the inactive slot, and makes its policies a revision above both its own and today's.
 async fn append_revision(
     namespace: &Arc<Namespace>,
-    spare: &dyn Store,
+    inactive: &dyn Store,
     author: Author,
 ) -> Result<u64, StoreError> {
-    Outbox::new(&namespace.name, &Default::default(), 0).load(spare).await?;
-    let (mut log, state) = NamespaceState::load(&namespace.context, &namespace.name, spare).await?;
+    Outbox::new(&namespace.name, &Default::default(), 0).load(inactive).await?;
+    let (mut log, state) =
+        NamespaceState::load(&namespace.context, &namespace.name, inactive).await?;
     let restored = state.policies.revision().number();
     let number = restored.max(namespace.published().revision.number());
     let number = (number < u64::MAX / 2).then(|| number + 1);
@@ -204,7 +205,7 @@ async fn append_revision(
     };
     let timeline =
         policies::timeline_record(&namespace.with_state(|state, _| state.restarted_timeline()));
-    log.append(spare, about, state.policies.published.content(), Some(timeline)).await?;
+    log.append(inactive, about, state.policies.published.content(), Some(timeline)).await?;
     Ok(number)
 }
 

@@ -116,8 +116,8 @@ impl Registry for RegistryService {
             state.registry.table.watch(id, service);
             id
         });
-        let news = stream::try_unfold(Watch { namespace, id, _permit: permit }, Watch::next);
-        Ok(Response::new(news.try_flatten().boxed()))
+        let update = stream::try_unfold(Watch { namespace, id, _permit: permit }, Watch::next);
+        Ok(Response::new(update.try_flatten().boxed()))
     }
 }
 
@@ -191,14 +191,14 @@ type Messages = BoxStream<'static, Result<WatchInstancesResponse, Status>>;
 impl Watch {
     async fn next(self) -> Result<Option<(Messages, Self)>, Status> {
         let Self { namespace, id, .. } = &self;
-        let news = poll_fn(|cx| {
-            namespace.with_state(|state, _| state.registry.poll_news(*id, cx.waker()))
+        let update = poll_fn(|cx| {
+            namespace.with_state(|state, _| state.registry.poll_update(*id, cx.waker()))
         });
-        let news = namespace.context.stopping.run_until_cancelled(news).await;
-        let news = news.ok_or_else(request::stopping)?;
-        let mut begins = news.snapshot_of.is_some();
+        let update = namespace.context.stopping.run_until_cancelled(update).await;
+        let update = update.ok_or_else(request::stopping)?;
+        let mut begins = update.snapshot_of.is_some();
         let clock = namespace.context.clock;
-        let instances = news.instances.into_iter().map(move |it| wire(&it, clock));
+        let instances = update.instances.into_iter().map(move |it| wire(&it, clock));
         let messages = split_pages(instances).map(move |(instances, more)| {
             Ok(WatchInstancesResponse { snapshot: std::mem::take(&mut begins), instances, more })
         });

@@ -51,7 +51,7 @@ impl NamespaceContext {
     ) -> Result<Self, StoreError> {
         let store = Arc::new(NamespaceStore::open(store, namespace).await?);
         Ok(Self {
-            restarted_at: if store.is_listed() { Clock::START } else { Time::ZERO },
+            restarted_at: if store.is_in_catalog() { Clock::START } else { Time::ZERO },
             outbox: Arc::new(Outbox::new(namespace, &server.receivers, meta.epoch)),
             server,
             store,

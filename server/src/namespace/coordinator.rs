@@ -77,7 +77,7 @@ impl Coordinator for Standalone {
     }
 
     fn health(&self) -> StoreHealth {
-        StoreHealth { write_failure: self.store.trouble(), ..StoreHealth::default() }
+        StoreHealth { write_failure: self.store.last_error(), ..StoreHealth::default() }
     }
 
     async fn close(&self) {

@@ -213,7 +213,7 @@ impl Directory {
                 continue;
             }
             let vacant = matches!(&*slot.borrow(), Phase::Open(it) if it.is_vacant());
-            if vacant && let Err(error) = context.store.unlist().await {
+            if vacant && let Err(error) = context.store.remove_from_catalog().await {
                 tracing::debug!(namespace = name, %error, "an empty namespace stays listed");
             }
             self.coordinator.release(&name, context.meta.epoch).await;

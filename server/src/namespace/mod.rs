@@ -36,8 +36,6 @@ pub(crate) type WriteGuard = OwnedMutexGuard<Log>;
 pub(crate) struct Namespace {
     pub(crate) name: Arc<str>,
     pub(crate) context: Arc<NamespaceContext>,
-    /// The same, under the name that `cluster` uses.
-    pub(crate) host: Arc<NamespaceContext>,
     state: Mutex<(NamespaceState, Schedule)>,
     log: Arc<tokio::sync::Mutex<Log>>,
     /// Held for the whole of a restore.
@@ -64,7 +62,6 @@ impl Namespace {
         let namespace = Arc::new(Self {
             name,
             context: Arc::clone(context),
-            host: Arc::clone(context),
             state: Mutex::new((state, Schedule { saving: false, ticks_at: Time::ZERO })),
             log: Arc::new(log.into()),
             restoring: Default::default(),
@@ -87,7 +84,7 @@ impl Namespace {
     /// Whether it is more than a name that some request has looked at.
     fn is_in_use(&self) -> bool {
         let (state, _) = &*self.state.lock();
-        self.context.store.is_listed() || !state.is_vacant() || !state.agents.is_empty()
+        self.context.store.is_in_catalog() || !state.is_vacant() || !state.agents.is_empty()
     }
 
     pub(crate) async fn lock_writes(&self) -> WriteGuard {

@@ -165,7 +165,7 @@ impl NamespaceState {
         let update = self.agents.poll_update(id, answers, &self.policies, fleet, waker, now);
         match self.registry.watcher_of(id) {
             Some(watcher) if update.is_pending() => {
-                self.registry.poll_news(watcher, waker).map(Update::Instances)
+                self.registry.poll_update(watcher, waker).map(Update::Instances)
             }
             _ => update,
         }

@@ -179,7 +179,7 @@ impl Auth {
                             return Ok(Owner::Local(namespace));
                         }
                     }
-                    Err(trouble) => why = Some(trouble),
+                    Err(error) => why = Some(error),
                 }
                 let pause = self.directory.server.stopping.run_until_cancelled(sleep(OWNER_POLL));
                 pause.await.ok_or_else(request::stopping)?;
@@ -187,7 +187,7 @@ impl Auth {
         };
         let found = timeout(OWNER_WAIT, search).await;
         found.map_err(|_| {
-            let why = self.cluster.as_ref().and_then(|cluster| cluster.trouble()).or(why);
+            let why = self.cluster.as_ref().and_then(|cluster| cluster.last_error()).or(why);
             let why = why.as_deref().unwrap_or("it is being loaded");
             Status::unavailable(format!("no server can serve `{name}` now: {why}"))
         })?

@@ -46,7 +46,7 @@ pub(crate) async fn router(auth: Auth) -> Router {
             loop {
                 let flips = async {
                     match &cluster {
-                        Some(cluster) => cluster.until_member(!reported.member).await,
+                        Some(cluster) => cluster.wait_for_membership(!reported.member).await,
                         None => std::future::pending().await,
                     }
                 };

@@ -102,7 +102,7 @@ impl Store for SledStore {
         self.with(|disk| disk.write(batch)).await
     }
 
-    fn trouble(&self) -> Option<String> {
+    fn last_error(&self) -> Option<String> {
         self.failure.lock().clone()
     }
 

@@ -131,7 +131,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     async fn write(&self, batch: Batch) -> Result<(), StoreError>;
 
     /// Why it takes no writes, or does not answer now, if it knows.
-    fn trouble(&self) -> Option<String> {
+    fn last_error(&self) -> Option<String> {
         None
     }
 

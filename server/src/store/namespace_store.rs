@@ -44,28 +44,28 @@ impl NamespaceStore {
     }
 
     /// Whether the namespace has stored anything.
-    pub(crate) fn is_listed(&self) -> bool {
+    pub(crate) fn is_in_catalog(&self) -> bool {
         self.listed.load(Ordering::Acquire)
     }
 
     /// The slot that is not in use.
-    pub(crate) fn spare(&self) -> Self {
+    pub(crate) fn inactive_slot(&self) -> Self {
         let slot = Catalog { second_side: !self.slot.second_side };
         Self::new(Arc::clone(&self.inner), &self.namespace, slot, true)
     }
 
     /// Closes this slot, and puts the other in use.
-    pub(crate) async fn turn(&self) -> Result<(), StoreError> {
+    pub(crate) async fn switch_slot(&self) -> Result<(), StoreError> {
         self.close().await;
         // The entry is the other slot's from here on, and this one must never remove it.
         self.listed.store(false, Ordering::Release);
-        self.inner.write_all(vec![self.spare().catalog_entry()]).await
+        self.inner.write_all(vec![self.inactive_slot().catalog_entry()]).await
     }
 
     /// Takes a namespace that holds nothing out of the catalog.
-    pub(crate) async fn unlist(&self) -> Result<(), StoreError> {
+    pub(crate) async fn remove_from_catalog(&self) -> Result<(), StoreError> {
         self.close().await;
-        if self.is_listed() && self.range("", "", 1).await?.is_empty() {
+        if self.is_in_catalog() && self.range("", "", 1).await?.is_empty() {
             self.inner.write_all(vec![Op::Delete(format!("{CATALOG}{}", self.namespace))]).await?;
         }
         Ok(())
@@ -114,9 +114,9 @@ impl Store for NamespaceStore {
         let open = self.open.read().await;
         if !*open {
             let closing = || "the namespace is closing here; try again".into();
-            return Err(StoreError::Failed(self.inner.trouble().unwrap_or_else(closing)));
+            return Err(StoreError::Failed(self.inner.last_error().unwrap_or_else(closing)));
         }
-        if !self.is_listed() {
+        if !self.is_in_catalog() {
             self.inner.write_all(vec![self.catalog_entry()]).await?;
             self.listed.store(true, Ordering::Release);
         }

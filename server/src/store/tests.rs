@@ -101,14 +101,14 @@ contract! {
     async fn a_namespace_sees_only_its_active_slot_until_it_switches(store) {
         let open = async |name| NamespaceStore::open(store.clone(), name).await.unwrap();
         let (own, other) = (open("a").await, open("a/b").await);
-        for (slot, key) in [(&own, "old"), (&own.spare(), "new"), (&other, "other")] {
+        for (slot, key) in [(&own, "old"), (&own.inactive_slot(), "new"), (&other, "other")] {
             <dyn Store>::write_all(slot, vec![put(key, "")]).await.unwrap();
         }
         assert_eq!(keys(&open("a").await, "", "", 9).await, ["old"]);
-        own.turn().await.unwrap();
+        own.switch_slot().await.unwrap();
         assert!(<dyn Store>::write_all(&own, vec![put("late", "")]).await.is_err());
         own.clear().await.unwrap();
-        own.unlist().await.unwrap();
+        own.remove_from_catalog().await.unwrap();
         assert_eq!(keys(&open("a").await, "", "", 9).await, ["new"]);
         assert_eq!(keys(&*store, "data/", "", 9).await.len(), 2);
         assert_eq!(namespace_store::namespaces(&*store).await.unwrap(), ["a", "a/b"]);
@@ -235,7 +235,7 @@ async fn a_first_start_that_ended_anywhere_in_sleds_settings_is_begun_again() {
 
 async fn until_writable(store: &dyn Store) {
     let writable = async {
-        while store.trouble().is_some() {
+        while store.last_error().is_some() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
     };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fuseboard_core::Time;
 use fuseboard_core::balance::{Balancer, Pick};
 use fuseboard_core::guard::Outcome;
-use fuseboard_core::policy::Judgement;
+use fuseboard_core::policy::Classification;
 use fuseboard_core::protocol::{grpc_class, http_class};
 use fuseboard_core::retry::TIMEOUT;
 use http::header::CONTENT_TYPE;
@@ -208,9 +208,9 @@ fn apply_policy<'a>(attempt: &AttemptContext, outcome: Outcome<'a>) -> Outcome<'
         }
         _ => return outcome,
     };
-    match guard.core().rules().failures.judge(class) {
-        Judgement::Success => Outcome::Success,
-        Judgement::Failure if !body.has_failed() => Outcome::Error(class),
+    match guard.core().rules().failures.classify(class) {
+        Classification::Success => Outcome::Success,
+        Classification::Failure if !body.has_failed() => Outcome::Error(class),
         _ => Outcome::Ignored,
     }
 }

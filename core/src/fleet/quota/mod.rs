@@ -10,8 +10,8 @@ use std::time::Duration;
 use super::AgentId;
 use super::resource::Outbox;
 use crate::Time;
-use crate::link::quota::{RESERVED_FOR, Relief};
-use crate::link::{Divided, Share, Usage};
+use crate::link::quota::{BurstHandling, RESERVED_FOR};
+use crate::link::{PerQuota, Share, Usage};
 use crate::policy::{PolicySet, Resolved, Scope};
 use allocator::QuotaAllocator;
 
@@ -45,13 +45,13 @@ impl QuotaConfig {
             }
             Kind::RateLimit => {
                 let rules = policy.rate_limit.filter(|rules| rules.scope == Scope::Fleet)?;
-                let relief = Relief::of(rules.per);
+                let bursts = BurstHandling::of(rules.per);
                 Some(Self {
                     calls: rules.limit.into(),
                     per: rules.per,
                     strict: rules.strict,
-                    cooldown: if relief == Relief::Window { rules.per } else { cooldown },
-                    refunds: relief == Relief::Refund,
+                    cooldown: if bursts == BurstHandling::Window { rules.per } else { cooldown },
+                    refunds: bursts == BurstHandling::Refund,
                 })
             }
         }
@@ -90,7 +90,7 @@ impl Quotas {
     pub(super) fn report(
         &mut self,
         (agent, name): (AgentId, &Arc<str>),
-        usage: &Divided<Usage>,
+        usage: &PerQuota<Usage>,
         policies: &PolicySet,
         out: &mut Outbox,
         now: Time,
@@ -121,9 +121,9 @@ impl Quotas {
         }
     }
 
-    pub(super) fn of(&self, agent: AgentId, name: &Arc<str>) -> Divided<Share> {
+    pub(super) fn of(&self, agent: AgentId, name: &Arc<str>) -> PerQuota<Share> {
         let share = |kind| self.allocators.get(&(Arc::clone(name), kind))?.share(agent);
-        Divided { rate: share(Kind::RateLimit), floor: share(Kind::RetryFloor) }
+        PerQuota { rate: share(Kind::RateLimit), floor: share(Kind::RetryFloor) }
     }
 
     pub(super) fn next_tick(&self) -> Time {

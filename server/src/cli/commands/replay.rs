@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
-use fuseboard_core::policy::{Judgement, PolicySet};
+use fuseboard_core::policy::{Classification, PolicySet};
 use fuseboard_core::replay::{LoggedCall, replay};
 use fuseboard_core::{State, Time};
 use serde::Serialize;
@@ -102,7 +102,7 @@ fn summary(replayed: &Replayed, calls: &[LoggedCall]) -> String {
         }
     };
     let refused = || calls.iter().zip(&replayed.admitted).filter(|(_, admitted)| !**admitted);
-    let [failed, succeeded] = [Judgement::Failure, Judgement::Success]
+    let [failed, succeeded] = [Classification::Failure, Classification::Success]
         .map(|outcome| refused().filter(|(call, _)| call.outcome == outcome).count());
     let (all, refused) = (calls.len(), refused().count());
     let mut text = format!(
@@ -214,11 +214,11 @@ impl Header {
     }
 }
 
-fn outcome(cell: &str) -> anyhow::Result<Judgement> {
+fn outcome(cell: &str) -> anyhow::Result<Classification> {
     match cell.to_lowercase().as_str() {
-        "success" => Ok(Judgement::Success),
-        "failure" => Ok(Judgement::Failure),
-        "ignored" => Ok(Judgement::Ignored),
+        "success" => Ok(Classification::Success),
+        "failure" => Ok(Classification::Failure),
+        "ignored" => Ok(Classification::Ignored),
         _ => Err(unexpected("success, failure or ignored", cell)),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fuseboard_core::fleet::{Cause, RECENT, Status, Tally};
+use fuseboard_core::fleet::{AttemptCounts, Cause, RECENT, Status};
 use fuseboard_core::link::{ByGuard, Counts, GuardKind};
 use fuseboard_core::policy::{BreakerRules, Mode, Policy};
 use fuseboard_core::{State, Time};
@@ -26,27 +26,27 @@ pub(super) fn explain(state: &mut NamespaceState, resource: &str, now: Time) -> 
     reasons.extend(breaker_reasons(&state.breakers.fleet.status(resource, now), now));
 
     let mut callers = state.breakers.fleet.callers(resource, now);
-    let mut services = BTreeMap::<_, (u32, Tally)>::new();
+    let mut services = BTreeMap::<_, (u32, AttemptCounts)>::new();
     for caller in &callers {
-        let (count, tally) = services.entry(caller.service.to_string()).or_default();
-        (*count, *tally) = (*count + 1, tally.plus(caller.lately));
+        let (count, counts) = services.entry(caller.service.to_string()).or_default();
+        (*count, *counts) = (*count + 1, counts.plus(caller.recent));
     }
     let mut services: Vec<_> = services.into_iter().collect();
-    services.sort_by_key(|(_, (_, tally))| {
-        std::cmp::Reverse((tally.refused, tally.failures, tally.shadowed))
+    services.sort_by_key(|(_, (_, counts))| {
+        std::cmp::Reverse((counts.refused, counts.failures, counts.shadowed))
     });
     callers.sort_by_key(|caller| {
         (caller.suffering_since.unwrap_or(Time::NEVER), caller.local_state == State::Closed)
     });
 
     let services =
-        services.into_iter().take(MAX_LISTED).map(|(service, (callers, tally))| ServiceTraffic {
+        services.into_iter().take(MAX_LISTED).map(|(service, (callers, counts))| ServiceTraffic {
             service,
             callers,
-            successes: tally.successes.into(),
-            failures: tally.failures.into(),
-            refused: tally.refused.into(),
-            shadowed: tally.shadowed.into(),
+            successes: counts.successes.into(),
+            failures: counts.failures.into(),
+            refused: counts.refused.into(),
+            shadowed: counts.shadowed.into(),
         });
     let callers = callers.into_iter().take(MAX_LISTED).map(|caller| CallerInfo {
         service: caller.service.to_string(),

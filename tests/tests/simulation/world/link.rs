@@ -2,7 +2,7 @@
 
 use fuseboard_core::Time;
 use fuseboard_core::fleet::AgentId;
-use fuseboard_core::link::{Backoff, Divided, Pacer, REPORT_TICK, Share, Verdict};
+use fuseboard_core::link::{Backoff, Pacer, PerQuota, REPORT_TICK, Share, Verdict};
 
 use super::{Event, NETWORK, ServerEvent, World};
 
@@ -33,7 +33,7 @@ impl Link {
 pub(super) enum LinkEvent {
     Connect,
     /// The first verdict of a stream is its snapshot.
-    Verdict(AgentId, Box<(Verdict, Divided<Share>)>),
+    Verdict(AgentId, Box<(Verdict, PerQuota<Share>)>),
     Wake,
 }
 
