@@ -1,5 +1,6 @@
 //! What an agent and the server tell each other, apart from any wire format.
 
+mod delivery;
 mod force;
 mod pacing;
 mod position;
@@ -11,6 +12,7 @@ mod verdict;
 
 use std::time::Duration;
 
+pub use delivery::Delivery;
 pub use force::{Force, Forced, Forces};
 pub use pacing::{Ack, Backoff, Due, Pacer};
 pub use position::{Position, Response, Timeline};

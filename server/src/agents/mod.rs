@@ -13,7 +13,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use fuseboard_core::fleet::{AgentId, Fleet};
-use fuseboard_core::link::{MIN_REPORT_GAP, Position, REPORT_TICK, Response};
+use fuseboard_core::link::{Delivery, MIN_REPORT_GAP, Position, REPORT_TICK, Response};
 use fuseboard_core::policy::keys;
 use fuseboard_core::registry::WatchUpdate;
 use fuseboard_core::{Time, name};
@@ -65,9 +65,7 @@ struct Session {
     _current: oneshot::Sender<()>,
     /// Present while the stream waits for a change.
     waker: Option<Waker>,
-    /// The last revision sent, and what became of it.
-    sent: u64,
-    ack: AckState,
+    delivery: Delivery,
     stale: Stale,
 }
 
@@ -78,14 +76,6 @@ struct Stale {
     forces: bool,
     gap: bool,
     servers: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum AckState {
-    /// No other revision is sent meanwhile, since a diff against a refused one would be wrong.
-    Awaited,
-    Accepted,
-    Refused,
 }
 
 impl AgentSessions {
@@ -214,8 +204,7 @@ impl AgentSessions {
             connection: hello.connection,
             _current: current,
             waker: None,
-            sent: policies.revision().number(),
-            ack: AckState::Awaited,
+            delivery: Delivery::sent(policies.revision().number()),
             stale: Stale::default(),
         };
         self.sessions.insert(id, session);
@@ -245,19 +234,19 @@ impl AgentSessions {
 
     /// Takes an agent's answer to the revision that it was last sent.
     pub(crate) fn acknowledge(&mut self, id: AgentId, Ack { revision, refusal }: Ack, latest: u64) {
-        let awaited = |it: &&mut Session| it.ack == AckState::Awaited && it.sent == revision;
-        let Some(session) = self.sessions.get_mut(&id).filter(awaited) else { return };
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        if !session.delivery.acknowledge(revision, refusal.is_empty()) {
+            return;
+        }
         if refusal.is_empty() {
-            (session.ack, session.info.revision, session.info.refused) =
-                (AckState::Accepted, revision, None);
+            (session.info.revision, session.info.refused) = (revision, None);
         } else {
             let refusal = refusal[..refusal.floor_char_boundary(MAX_MESSAGE_BYTES)]
                 .replace(|c| !name::is_printable(c), " ");
             let AgentInfo { service, instance, .. } = &session.info;
             let namespace = &*self.namespace;
             tracing::warn!(namespace, service, instance, revision, refusal, "revision refused");
-            (session.ack, session.info.refused) =
-                (AckState::Refused, Some(Ack { revision, refusal }));
+            session.info.refused = Some(Ack { revision, refusal });
         }
         // A later revision was held back while this one was unanswered.
         if revision != latest {
@@ -277,9 +266,8 @@ impl AgentSessions {
     ) -> Poll<Update> {
         let Some(session) = self.sessions.get_mut(&id) else { return Poll::Pending };
         let latest = policies.revision().number();
-        let revision = (session.ack != AckState::Awaited && session.sent != latest).then(|| {
-            let held = (session.ack == AckState::Accepted).then_some(session.sent);
-            (session.sent, session.ack) = (latest, AckState::Awaited);
+        let revision = session.delivery.is_due(latest).then(|| {
+            let held = std::mem::replace(&mut session.delivery, Delivery::sent(latest)).base();
             (Arc::clone(&policies.published), held)
         });
         let stale = std::mem::take(&mut session.stale);
