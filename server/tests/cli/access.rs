@@ -287,7 +287,7 @@ fn a_certificate_keeps_its_own_role_through_an_etcd_clusters_forwarding() {
             let by = |command| with_certificate(name, address, command);
             eventually("it may force", || site.run(&by("force db open --forever")).code == Some(0));
             assert_has(&site.ok(&by("status db")), &format!("oncall ({name})"));
-            // Only the owner can refuse this, since the gate admits dry runs.
+            // Only the owner can refuse this, since the token check admits dry runs.
             let refusal = site.fails(1, &by("apply policies.yaml"));
             assert_has(&refusal, &format!("`{name}` has the role operator"));
         }
