@@ -66,7 +66,8 @@ impl fmt::Display for Refusal {
         let why = match self.guard {
             GuardKind::RateLimit => "its rate limit is used up",
             GuardKind::Bulkhead => "its bulkhead is full",
-            _ => "its breaker is open",
+            GuardKind::Breaker => "its breaker is open",
+            other => other.as_str(),
         };
         write!(f, "the call to `{}` was refused: {why}", self.resource())?;
         match self.retry_after() {

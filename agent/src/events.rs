@@ -80,6 +80,7 @@ impl Stream for Events {
     type Item = Event;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        crate::runtime::restart_if_forked();
         let missed = |BroadcastStreamRecvError::Lagged(count)| Event::Missed(count);
         Pin::new(&mut self.0).poll_next(cx).map(|next| Some(next?.unwrap_or_else(missed)))
     }

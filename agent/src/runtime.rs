@@ -51,6 +51,11 @@ fn process() -> MutexGuard<'static, Process> {
 
 pub(crate) fn background() -> io::Result<Background> {
     restart_if_forked();
+    running_or_start()
+}
+
+/// As [`background`], for a caller that has dealt with any fork.
+pub(crate) fn running_or_start() -> io::Result<Background> {
     let mut process = process();
     if let Some(running) = &process.background {
         return Ok(Arc::clone(running));
@@ -99,13 +104,20 @@ pub(crate) async fn between_forks<F: Future>(future: F) -> F::Output {
 }
 
 pub(crate) fn restart_if_forked() {
-    if FORKED.load(Ordering::Acquire) && FORKED.swap(false, Ordering::AcqRel) {
+    static RESTARTING: Mutex<()> = Mutex::new(());
+    if !FORKED.load(Ordering::Acquire) {
+        return;
+    }
+    // The child's other threads wait here, so that none of them finds its parent's runtime.
+    let _restarting = RESTARTING.lock();
+    if FORKED.load(Ordering::Acquire) {
         let mut process = process();
         // Dropping the parent's runtime would close descriptors, and wait for its thread.
         std::mem::forget(process.background.take());
         let links: Vec<_> = process.links.iter().filter_map(Weak::upgrade).collect();
         drop(process);
         links.into_iter().for_each(Restart::restart);
+        FORKED.store(false, Ordering::Release);
     }
 }
 

@@ -58,7 +58,7 @@ impl Timer {
         if at != *this.set_for {
             let wait = at.since(now().max(*this.reached));
             // Under an executor other than tokio, the agent's own thread keeps the time.
-            if *this.own || Handle::try_current().is_err() {
+            if this.background.is_none() && (*this.own || Handle::try_current().is_err()) {
                 *this.background = runtime::background().ok();
             }
             let _runtime = this.background.as_deref().map(Handle::enter);

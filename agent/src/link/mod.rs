@@ -103,7 +103,7 @@ impl LinkConfig {
     }
 
     fn spawn(self: Arc<Self>, runtime: Option<Handle>) -> io::Result<()> {
-        let runtime = runtime.map_or_else(runtime::background, |own| Ok(Arc::new(own)))?;
+        let runtime = runtime.map_or_else(runtime::running_or_start, |own| Ok(Arc::new(own)))?;
         // Forked siblings inherit one random generator, and differ only in their process ids.
         let pid = std::process::id();
         let process_id = fastrand::Rng::with_seed(fastrand::u64(..) ^ u64::from(pid)).u64(..);

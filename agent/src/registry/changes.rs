@@ -55,6 +55,7 @@ impl<S, F: FnMut(&Instance) -> S> Stream for Changes<F> {
     type Item = Result<Change<String, S>, Infallible>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        crate::runtime::restart_if_forked();
         loop {
             let change = match self.owed.pop() {
                 Some(Change::Insert(id, instance)) => Change::Insert(id, (self.connect)(&instance)),

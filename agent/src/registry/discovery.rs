@@ -79,6 +79,7 @@ impl Discovery {
     /// Waits for a list that this handle has not yet given from here. A slow reader skips to the
     /// latest. Safe to cancel.
     pub async fn changed(&mut self) -> Arc<[Instance]> {
+        crate::runtime::restart_if_forked();
         // The sender lasts as long as any receiver.
         let _ = self.known.changed().await;
         self.known.borrow_and_update().clone().unwrap_or_default()

@@ -1,11 +1,11 @@
 //! The handle of a registered instance.
 
 use fuseboard_core::Time;
-use fuseboard_core::registry::Key;
+use fuseboard_core::registry::{self, Key};
 
 use super::{Registration, Status};
 use crate::call::timer::Timer;
-use crate::directory::LINGER;
+use crate::directory::{Directory, LINGER};
 use crate::{Agent, SetupError};
 
 /// Keeps an instance in the registry. It is `starting`, and gets no calls, until [`Self::up`].
@@ -17,6 +17,8 @@ use crate::{Agent, SetupError};
 pub struct Listing {
     agent: Agent,
     key: Key,
+    /// A forked child's copy of the handle does nothing, since the registration is its parent's.
+    pid: u32,
 }
 
 impl Listing {
@@ -25,7 +27,15 @@ impl Listing {
             .complete(&agent.state().guards.service, agent.state().directory.zone.as_deref());
         let key = own.key.clone();
         agent.state().directory.add(own)?;
-        Ok(Self { agent: agent.clone(), key })
+        Ok(Self { agent: agent.clone(), key, pid: std::process::id() })
+    }
+
+    fn directory(&self) -> Option<&Directory> {
+        (self.pid == std::process::id()).then(|| &self.agent.state().directory)
+    }
+
+    fn amend(&self, change: impl FnOnce(&mut registry::Registration)) -> Result<(), SetupError> {
+        self.directory().map_or(Ok(()), |directory| directory.amend(&self.key, change))
     }
 
     /// What tells it from the service's other instances.
@@ -41,13 +51,13 @@ impl Listing {
     /// Reports a status. Only [`Status::Up`] gets calls.
     pub fn set_status(&self, status: Status) {
         // No status makes a registration invalid.
-        let _ = self.agent.state().directory.amend(&self.key, |own| own.status = status);
+        let _ = self.amend(|own| own.status = status);
     }
 
     /// Moves it to another address. Its id stays.
     pub fn set_address(&self, host: impl ToString, port: u16) -> Result<(), SetupError> {
         let host = host.to_string();
-        self.agent.state().directory.amend(&self.key, |own| (own.host, own.port) = (host, port))
+        self.amend(|own| (own.host, own.port) = (host, port))
     }
 
     /// Adds or replaces one key of its metadata.
@@ -57,13 +67,13 @@ impl Listing {
         value: impl Into<String>,
     ) -> Result<(), SetupError> {
         let (key, value) = (key.into(), value.into());
-        self.agent.state().directory.amend(&self.key, |own| drop(own.metadata.insert(key, value)))
+        self.amend(|own| drop(own.metadata.insert(key, value)))
     }
 
     /// Removes one key of its metadata.
     pub fn remove_metadata(&self, key: &str) {
         // Less metadata is never invalid.
-        let _ = self.agent.state().directory.amend(&self.key, |own| drop(own.metadata.remove(key)));
+        let _ = self.amend(|own| drop(own.metadata.remove(key)));
     }
 
     /// Takes it out of the registry, and waits half a second for its callers to hear. Close the
@@ -84,6 +94,6 @@ impl Listing {
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        self.agent.state().directory.remove(&self.key);
+        self.directory().inspect(|directory| directory.remove(&self.key));
     }
 }

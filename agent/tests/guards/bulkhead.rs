@@ -117,3 +117,14 @@ async fn a_slot_that_comes_at_the_deadline_starts_no_attempt() {
     assert_eq!([refused_by(second), refused_by(third)], [Some(GuardKind::Bulkhead); 2]);
     assert_eq!((backend.calls(), room(&db)), (vec![0], 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_is_not_refused_once_the_policy_is_in_shadow_mode() {
+    let policy = "bulkhead: { max_concurrent: 1, max_wait: 1s }";
+    let (agent, db) = guarded(policy);
+    let _held = db.try_acquire().unwrap();
+    let mut waiting = std::pin::pin!(db.call(async { Reply::Ok("up") }));
+    assert!(waiting.as_mut().now_or_never().is_none());
+    agent.set_defaults(&file(&format!("mode: shadow, {policy}"))).unwrap();
+    assert_eq!(refused_by(waiting.await), None);
+}

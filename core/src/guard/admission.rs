@@ -178,6 +178,8 @@ impl Guard {
         waker: &Waker,
         clock: &impl Clock,
     ) -> Admission {
+        // The policy may have changed meanwhile.
+        waiting.request.shadow = self.shadow.load(Relaxed);
         match self.mechanisms.resume(&mut waiting, due, waker, clock) {
             Err(Stop::Wait(kind, _)) if kind == waiting.kind => Admission::Waiting(waiting),
             // It has moved on to a later mechanism, which does not know its waker yet.

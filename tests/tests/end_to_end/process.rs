@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use fuseboard_agent::registry::Registration;
 use fuseboard_agent::{Agent, Error, Guard, State};
 use fuseboard_tests::{PATIENCE, Plane, soon, until};
 use tokio::process::Command;
@@ -67,12 +68,20 @@ fn forked_children_have_their_own_links_and_timers() {
     if let Ok(server) = std::env::var(SERVER) {
         let agent = start(&server);
         let guard = agent.guard("db").unwrap();
+        let register = || agent.register(Registration::new("127.0.0.1", 80));
+        let listing = std::cell::Cell::new(Some(register().unwrap()));
         let work = || {
             let never = guard.call(std::future::pending::<Result<(), ()>>());
             assert!(matches!(never.wait(), Err(Error::Timeout(_))));
             block_until("the second revision has come", || agent.revision() == Some(2));
         };
-        let children = [fork(work), fork(work)];
+        let child = || {
+            let _own = register().unwrap();
+            drop(listing.take());
+            assert!(register().is_err(), "the parent's handle cancelled the child's registration");
+            work();
+        };
+        let children = [fork(child), fork(child)];
         work();
         return assert!(children.into_iter().all(|succeeded| succeeded()));
     }
