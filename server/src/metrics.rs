@@ -41,16 +41,12 @@ async fn scrape(
 
 /// Makes the metrics of one scrape.
 #[derive(Default)]
-struct Page(Registry);
+struct Scrape(Registry);
 
-impl Page {
+impl Scrape {
     fn gauge(&self, name: &str, labels: &[&str], help: &str) -> prometheus::Result<GaugeVec> {
         let gauge = GaugeVec::new(Opts::new(name, help).namespace("fuseboard"), labels)?;
         self.0.register(Box::new(gauge.clone())).map(|()| gauge)
-    }
-
-    fn set(&self, name: &str, help: &str, value: f64) -> prometheus::Result<()> {
-        self.gauge(name, &[], help).map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
     }
 
     fn counter(&self, name: &str, labels: &[&str], help: &str) -> prometheus::Result<CounterVec> {
@@ -60,12 +56,9 @@ impl Page {
 }
 
 fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> {
-    let page = Page::default();
+    let page = Scrape::default();
     let version = page.gauge("build_info", &["version"], "The server's version.")?;
     version.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
-    page.set("agents", "Connected agents.", directory.server.agent_streams.taken() as f64)?;
-    let servers = directory.server.servers.borrow().len() as f64;
-    page.set("cluster_servers", "The cluster's servers, or 0 for one alone.", servers)?;
     add_server_health(&page, directory)?;
 
     let revision =
@@ -104,28 +97,22 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
     TextEncoder::new().encode_to_string(&families)
 }
 
-fn add_server_health(page: &Page, directory: &Directory) -> prometheus::Result<()> {
+fn add_server_health(page: &Scrape, directory: &Directory) -> prometheus::Result<()> {
     let StoreHealth { write_failure, not_compacted } = directory.coordinator.health();
-    page.set(
-        "store_writable",
-        "0 while the store takes no writes.",
-        write_failure.is_none().into(),
-    )?;
-    page.set(
-        "etcd_not_compacted",
-        "1 while etcd's history grows towards its quota.",
-        not_compacted.is_some().into(),
-    )?;
-    page.set(
-        "connections",
-        "Open connections from clients.",
-        transport::OPEN.load(Relaxed) as f64,
-    )?;
-    page.set(
-        "connections_max",
-        "The most connections that the limit on open files allows.",
-        transport::max_connections() as f64,
-    )?;
+    let unlabelled =
+        |name, help| page.gauge(name, &[], help).map(|it| it.with_label_values::<&str>(&[]));
+    let server = &directory.server;
+    unlabelled("agents", "Connected agents.")?.set(server.agent_streams.taken() as f64);
+    unlabelled("cluster_servers", "The cluster's servers, or 0 for one alone.")?
+        .set(server.servers.borrow().len() as f64);
+    unlabelled("store_writable", "0 while the store takes no writes.")?
+        .set(write_failure.is_none().into());
+    unlabelled("etcd_not_compacted", "1 while etcd's history grows towards its quota.")?
+        .set(not_compacted.is_some().into());
+    unlabelled("connections", "Open connections from clients.")?
+        .set(transport::OPEN.load(Relaxed) as f64);
+    unlabelled("connections_max", "The most connections that the limit on open files allows.")?
+        .set(transport::max_connections() as f64);
     let refused =
         page.counter("connections_refused_total", &[], "Connections closed at that bound.")?;
     refused.with_label_values::<&str>(&[]).inc_by(transport::REFUSED.load(Relaxed) as f64);
@@ -133,7 +120,7 @@ fn add_server_health(page: &Page, directory: &Directory) -> prometheus::Result<(
 }
 
 /// Nothing here is by service, since instances make those names up.
-fn add_registries(page: &Page, namespaces: &[Arc<Namespace>]) -> prometheus::Result<()> {
+fn add_registries(page: &Scrape, namespaces: &[Arc<Namespace>]) -> prometheus::Result<()> {
     let by = ["namespace"];
     let instances = page.gauge("instances", &["namespace", "status"], "Registered instances.")?;
     let late = page.gauge("instances_late", &by, "Instances whose renewal is overdue.")?;
@@ -156,7 +143,7 @@ fn add_registries(page: &Page, namespaces: &[Arc<Namespace>]) -> prometheus::Res
     Ok(())
 }
 
-fn add_resources(page: &Page, resources: &[(&str, Status)]) -> prometheus::Result<()> {
+fn add_resources(page: &Scrape, resources: &[(&str, Status)]) -> prometheus::Result<()> {
     let by = |label| ["namespace", "resource", label];
     let states =
         page.gauge("breaker_state", &by("state"), "1 for the fleet's state, forces included.")?;

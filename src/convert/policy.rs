@@ -37,7 +37,7 @@ macro_rules! unchanged {
     )+};
 }
 
-unchanged!(u32, f64, bool);
+unchanged!(u32, u64, f64, bool);
 
 impl<W, T: Field<W>> Field<Option<W>> for Option<T> {
     fn encode(&self) -> Option<W> {
@@ -114,32 +114,44 @@ choice!(Mode <=> v1::policy::Mode: Enforce, Shadow);
 choice!(Scope <=> v1::policy::Scope: Fleet, Agent);
 choice!(AlertState <=> v1::alert_rule::BreakerState: Open);
 
-/// A section, which is off if its `off` field is set. Both sides are built without `..`, so a field
-/// that is missing from the list does not compile.
+/// A message, field by field. Both sides are built without `..`, so a field that is missing from the
+/// list does not compile.
+macro_rules! message {
+    ($model:ident <=> $wire:path $([$only_on_wire:ident])?: $($field:ident $(/ $off:ident)?),+) => {
+        #[allow(unused_parens, reason = "only a field with an `_off` beside it makes a pair")]
+        impl Field<$wire> for $model {
+            fn encode(&self) -> $wire {
+                $(let ($field $(, $off)?) = self.$field.encode();)+
+                $wire { $($only_on_wire: false,)? $($field, $($off,)?)+ }
+            }
+
+            fn decode(wire: $wire) -> Result<Self, PolicyError> {
+                Ok(Self {
+                    $($field: decode((wire.$field $(, wire.$off)?), stringify!($field))?,)+
+                })
+            }
+        }
+    };
+}
+
+/// A section, which is off if its `off` field is set.
 macro_rules! section {
-    ($model:ident <=> $wire:ident: $($field:ident),+ $(; $switched:ident / $off:ident)?) => {
+    ($model:ident <=> $wire:ident: $($fields:tt)+) => {
+        message!($model <=> v1::policy::$wire [off]: $($fields)+);
+
         impl Field<v1::policy::$wire> for Switch<$model> {
             fn encode(&self) -> v1::policy::$wire {
-                let Self::On(section) = self else {
-                    return v1::policy::$wire { off: true, ..Default::default() };
-                };
-                $(let ($switched, $off) = section.$switched.encode();)?
-                v1::policy::$wire {
-                    off: false,
-                    $($field: section.$field.encode(),)+
-                    $($switched, $off,)?
+                match self {
+                    Self::On(section) => section.encode(),
+                    Self::Off => v1::policy::$wire { off: true, ..Default::default() },
                 }
             }
 
             fn decode(wire: v1::policy::$wire) -> Result<Self, PolicyError> {
-                let section = $model {
-                    $($field: decode(wire.$field, stringify!($field))?,)+
-                    $($switched: decode((wire.$switched, wire.$off), stringify!($switched))?,)?
-                };
-                match wire.off {
-                    false => Ok(Self::On(section)),
-                    true if section == $model::default() => Ok(Self::Off),
-                    true => Err(PolicyError::new("`off` excludes every other field")),
+                match (wire.off, $model::decode(wire)?) {
+                    (false, section) => Ok(Self::On(section)),
+                    (true, section) if section == $model::default() => Ok(Self::Off),
+                    (true, _) => Err(PolicyError::new("`off` excludes every other field")),
                 }
             }
         }
@@ -149,7 +161,7 @@ macro_rules! section {
 section!(FailuresSection <=> Failures: record, ignore);
 section!(
     BreakerSection <=> Breaker: window_calls, window, minimum_calls, failure_rate, slow_call_rate,
-    open_for, open_multiplier, max_open_for, probes, probe_timeout, ramp, scope, quorum;
+    open_for, open_multiplier, max_open_for, probes, probe_timeout, ramp, scope, quorum,
     slow_call / slow_call_off
 );
 section!(
@@ -159,6 +171,8 @@ section!(BudgetSection <=> Budget: percent, min_per_second);
 section!(HedgeSection <=> Hedge: after, max_attempts);
 section!(RateLimitSection <=> RateLimit: limit, per, scope, max_wait, strict);
 section!(BulkheadSection <=> Bulkhead: max_concurrent, max_wait, max_queue, adaptive);
+message!(ErrorCount <=> v1::alert_rule::Errors: more_than, within, classes);
+message!(RefusedShare <=> v1::alert_rule::Refused: percent, within, minimum_refused);
 
 impl Field<BTreeMap<String, v1::Policy>> for BTreeMap<String, Policy> {
     fn encode(&self) -> BTreeMap<String, v1::Policy> {
@@ -174,25 +188,14 @@ impl Field<BTreeMap<String, v1::Policy>> for BTreeMap<String, Policy> {
     }
 }
 
+message!(
+    Policy <=> v1::Policy: mode, timeout / timeout_off, deadline / deadline_off, idempotent,
+    failures, breaker, retry, hedge, rate_limit, bulkhead, callers
+);
+
 impl From<&Policy> for v1::Policy {
     fn from(policy: &Policy) -> Self {
-        let (timeout, timeout_off) = policy.timeout.encode();
-        let (deadline, deadline_off) = policy.deadline.encode();
-        Self {
-            mode: policy.mode.encode(),
-            timeout,
-            timeout_off,
-            deadline,
-            deadline_off,
-            idempotent: policy.idempotent.encode(),
-            failures: policy.failures.encode(),
-            breaker: policy.breaker.encode(),
-            retry: policy.retry.encode(),
-            hedge: policy.hedge.encode(),
-            rate_limit: policy.rate_limit.encode(),
-            bulkhead: policy.bulkhead.encode(),
-            callers: policy.callers.encode(),
-        }
+        policy.encode()
     }
 }
 
@@ -202,56 +205,8 @@ impl TryFrom<v1::Policy> for Policy {
     type Error = PolicyError;
 
     fn try_from(wire: v1::Policy) -> Result<Self, PolicyError> {
-        let policy = Self {
-            mode: decode(wire.mode, "mode")?,
-            timeout: decode((wire.timeout, wire.timeout_off), "timeout")?,
-            deadline: decode((wire.deadline, wire.deadline_off), "deadline")?,
-            idempotent: decode(wire.idempotent, "idempotent")?,
-            failures: decode(wire.failures, "failures")?,
-            breaker: decode(wire.breaker, "breaker")?,
-            retry: decode(wire.retry, "retry")?,
-            hedge: decode(wire.hedge, "hedge")?,
-            rate_limit: decode(wire.rate_limit, "rate_limit")?,
-            bulkhead: decode(wire.bulkhead, "bulkhead")?,
-            callers: decode(wire.callers, "callers")?,
-        };
+        let policy = Self::decode(wire)?;
         policy.validate().map(|()| policy)
-    }
-}
-
-impl Field<v1::alert_rule::Errors> for ErrorCount {
-    fn encode(&self) -> v1::alert_rule::Errors {
-        v1::alert_rule::Errors {
-            more_than: self.more_than,
-            within: self.within.encode(),
-            classes: self.classes.encode(),
-        }
-    }
-
-    fn decode(wire: v1::alert_rule::Errors) -> Result<Self, PolicyError> {
-        Ok(Self {
-            more_than: wire.more_than,
-            within: decode(wire.within, "within")?,
-            classes: decode(wire.classes, "classes")?,
-        })
-    }
-}
-
-impl Field<v1::alert_rule::Refused> for RefusedShare {
-    fn encode(&self) -> v1::alert_rule::Refused {
-        v1::alert_rule::Refused {
-            percent: self.percent,
-            within: self.within.encode(),
-            minimum_refused: self.minimum_refused,
-        }
-    }
-
-    fn decode(wire: v1::alert_rule::Refused) -> Result<Self, PolicyError> {
-        Ok(Self {
-            percent: wire.percent,
-            within: decode(wire.within, "within")?,
-            minimum_refused: wire.minimum_refused,
-        })
     }
 }
 

@@ -57,15 +57,15 @@ pub(super) fn capacity(kind: Kind) -> usize {
 
 /// The message for notifications of one namespace. There must be some, and only Alertmanager takes starts
 /// and ends together.
-pub(super) fn about(kind: Kind, batch: &[Arc<Notification>]) -> Value {
+pub(super) fn body(kind: Kind, batch: &[Arc<Notification>]) -> Value {
     match kind {
-        Kind::Slack => slack(&text(batch)),
+        Kind::Slack => slack(&slack_text(batch)),
         Kind::Webhook => json!({
             "status": batch[0].event.as_str(),
             "namespace": batch[0].namespace,
-            "alerts": batch.iter().map(|it| fields(it)).collect::<Vec<_>>(),
+            "alerts": batch.iter().map(|it| webhook_alert(it)).collect::<Vec<_>>(),
         }),
-        Kind::Alertmanager => batch.iter().map(|it| alert(it)).collect(),
+        Kind::Alertmanager => batch.iter().map(|it| alertmanager_alert(it)).collect(),
     }
 }
 
@@ -83,7 +83,7 @@ pub(super) fn test(kind: Kind, namespace: &str) -> Value {
 }
 
 /// An alert of Alertmanager's API v2. The labels are its identity, so they hold nothing that changes.
-fn alert(notification: &Notification) -> Value {
+fn alertmanager_alert(notification: &Notification) -> Value {
     let Notification { namespace, event, at, incident, .. } = notification;
     let since = date(incident.since.unwrap_or(*at));
     let ends = if *event == Event::Firing { SystemTime::now() + FIRES_FOR } else { date(*at) };
@@ -115,7 +115,7 @@ fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-fn text(all: &[Arc<Notification>]) -> String {
+fn slack_text(all: &[Arc<Notification>]) -> String {
     let (mark, what) = match all[0].event {
         Event::Firing => ("🔴", "Firing"),
         Event::Recovered => ("🟢", "Recovered"),
@@ -129,14 +129,10 @@ fn text(all: &[Arc<Notification>]) -> String {
     if all.len() > 1 {
         text += &format!("{} alerts", all.len());
     }
+    let lines_each = if all.len() > IN_DETAIL { 1 } else { usize::MAX };
     let mut shown = 0;
     'alerts: for notification in all {
-        let lines = lines(notification).into_iter().take(if all.len() > IN_DETAIL {
-            1
-        } else {
-            usize::MAX
-        });
-        for (nth, line) in lines.enumerate() {
+        for (nth, line) in lines(notification).into_iter().take(lines_each).enumerate() {
             let lead = match nth {
                 0 if all.len() == 1 => "",
                 0 => "\n• ",
@@ -150,11 +146,9 @@ fn text(all: &[Arc<Notification>]) -> String {
             shown += usize::from(nth == 0);
         }
     }
-    if shown < all.len() {
-        text += &format!(
-            "\n… and {} more. `fuseboard alerts` lists what is firing.",
-            all.len() - shown
-        );
+    let more = all.len() - shown;
+    if more > 0 {
+        text += &format!("\n… and {more} more. `fuseboard alerts` lists what is firing.");
     }
     text
 }
@@ -193,7 +187,7 @@ fn lines(Notification { event, at, incident, .. }: &Notification) -> Vec<String>
     lines
 }
 
-fn fields(Notification { id, event, at, incident, .. }: &Notification) -> Value {
+fn webhook_alert(Notification { id, event, at, incident, .. }: &Notification) -> Value {
     let time = |at| rfc3339(date(at));
     let tallies = |tallies: &[Tally]| -> Vec<Value> {
         tallies.iter().map(|tally| json!({"name": tally.name, "errors": tally.errors})).collect()

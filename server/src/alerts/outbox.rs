@@ -143,9 +143,8 @@ impl Outbox {
         let lasts = matches!(step, Step::Started | Step::Grew);
         let op = records::set(&name, lasts.then_some(incident));
         if lasts {
-            state
-                .firing
-                .insert(name.clone(), self.notification(Id::default(), Event::Firing, incident));
+            let notification = self.notification(Id::default(), Event::Firing, incident);
+            state.firing.insert(name.clone(), notification);
         } else {
             state.firing.remove(&name);
         }
@@ -236,8 +235,9 @@ impl Outbox {
         error: Option<&str>,
     ) {
         let mut state = self.state.lock();
-        done.iter().for_each(|notification| state.forget(receiver, notification));
+        done.iter().for_each(|notification| state.record(receiver, notification.id, None));
         let queue = state.queues.entry(receiver.to_owned()).or_default();
+        done.iter().for_each(|notification| drop(queue.pending.remove(&notification.id)));
         queue.dropped += error.map_or(0, |_| done.len() as u64);
         queue.last_error = error.unwrap_or_default().to_owned();
         self.changed.notify_one();
@@ -273,32 +273,20 @@ impl State {
             at: Some(notification.at),
             incident: notification.incident.encode_to_vec().into(),
         };
-        self.record(receiver, notification, Some(&record));
+        self.record(receiver, notification.id, Some(&record));
         let queue = self.queues.entry(receiver.to_owned()).or_default();
         queue.pending.insert(notification.id, Arc::clone(notification));
         if queue.pending.len() > MAX_PENDING
-            && let Some((_, oldest)) = queue.pending.pop_first()
+            && let Some((oldest, _)) = queue.pending.pop_first()
         {
             queue.dropped += 1;
-            self.record(receiver, &oldest, None);
+            self.record(receiver, oldest, None);
         }
     }
 
-    fn forget(&mut self, receiver: &str, notification: &Notification) {
-        if let Some(queue) = self.queues.get_mut(receiver) {
-            queue.pending.remove(&notification.id);
-        }
-        self.record(receiver, notification, None);
-    }
-
-    fn record(
-        &mut self,
-        receiver: &str,
-        notification: &Notification,
-        record: Option<&stored::Notice>,
-    ) {
-        let name = format!("{receiver}\0{:020}\0{:020}", notification.id.0, notification.id.1);
+    fn record(&mut self, receiver: &str, id: Id, record: Option<&stored::Notice>) {
+        let name = format!("{receiver}\0{:020}\0{:020}", id.0, id.1);
         let op = records::set(&name, record);
-        self.unsaved.insert(Record::Notice(notification.id, receiver.to_owned()), op);
+        self.unsaved.insert(Record::Notice(id, receiver.to_owned()), op);
     }
 }

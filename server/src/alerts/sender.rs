@@ -111,12 +111,8 @@ impl AlertSender {
             } else {
                 (pause, backoff) = (POST_INTERVAL, POST_INTERVAL);
                 if error.is_some() {
-                    tracing::error!(
-                        receiver = name,
-                        error,
-                        alerts = batch.len(),
-                        "alerts are given up"
-                    );
+                    let alerts = batch.len();
+                    tracing::error!(receiver = name, error, alerts, "alerts are given up");
                 }
                 outbox.record_attempt(name, &batch, error);
             }
@@ -141,7 +137,7 @@ impl AlertSender {
         receiver: &Receiver,
         batch: &[Arc<Notification>],
     ) -> Option<Result<(), Failure>> {
-        let body = message::about(receiver.kind, batch);
+        let body = message::body(receiver.kind, batch);
         let too_late = async {
             self.stopping.cancelled().await;
             sleep(STOP_GRACE).await;
@@ -162,14 +158,11 @@ impl AlertSender {
         wait: impl Future<Output = ()>,
     ) -> bool {
         let mut receivers = self.outbox.receivers.clone();
-        let replaced = async {
-            let _ = receivers
-                .wait_for(|all| !all.get(name).is_some_and(|now| now.is_same(receiver)))
-                .await;
-        };
+        let replaced =
+            receivers.wait_for(|all| !all.get(name).is_some_and(|it| it.is_same(receiver)));
         tokio::select! {
             biased;
-            () = replaced => false,
+            _ = replaced => false,
             waited = self.unless_stopping(wait) => waited,
         }
     }

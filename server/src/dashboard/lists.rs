@@ -113,7 +113,7 @@ pub(super) async fn instances(api: Api, query: Query<ListQuery>) -> Answer {
     });
     all.extend(absent);
     Ok(Json(json!({
-        "list": query.page(all, ROWS, words).map(|it| row(&it, now)),
+        "list": query.page(all, ROWS, search_text).map(|it| row(&it, now)),
         "services": services,
         "up": up,
         "not_up": health.instances - up,
@@ -122,8 +122,7 @@ pub(super) async fn instances(api: Api, query: Query<ListQuery>) -> Answer {
     })))
 }
 
-/// What the filter searches.
-fn words(instance: &Arc<Instance>) -> String {
+fn search_text(instance: &Arc<Instance>) -> String {
     let own = &instance.registration;
     let mark = |word, applies| if applies { word } else { "" };
     [

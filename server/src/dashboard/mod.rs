@@ -4,7 +4,6 @@
 //! cannot. The JSON is the page's own, and no contract.
 
 mod changes;
-
 mod listing;
 mod lists;
 mod resources;

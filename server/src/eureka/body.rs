@@ -25,7 +25,7 @@ pub(super) async fn read(headers: &HeaderMap, body: Body) -> Result<Value, Refus
     }
     // The only other cause is a client that has hung up, and reads no answer.
     let mut bytes = to_bytes(body, MAX_BYTES).await.map_err(|_| Refusal::TooLarge)?;
-    if names(headers, header::CONTENT_ENCODING, "gzip") {
+    if header_has(headers, header::CONTENT_ENCODING, "gzip") {
         let mut plain = Vec::new();
         (GzDecoder::new(&*bytes).take(MAX_BYTES as u64 + 1).read_to_end(&mut plain))
             .map_err(|why| Refusal::Invalid(format!("the body is not gzip: {why}")))?;
@@ -37,7 +37,7 @@ pub(super) async fn read(headers: &HeaderMap, body: Body) -> Result<Value, Refus
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
     let read = if malformed {
         Err(format!("the body is not valid {}", encoding.name()))
-    } else if names(headers, header::CONTENT_TYPE, "json") {
+    } else if header_has(headers, header::CONTENT_TYPE, "json") {
         serde_json::from_str(&text).map_err(|why| format!("the body is not JSON: {why}"))
     } else {
         xml::read(&text).map_err(|why| format!("the body is not XML: {why}"))
@@ -46,7 +46,7 @@ pub(super) async fn read(headers: &HeaderMap, body: Body) -> Result<Value, Refus
 }
 
 /// Whether a header holds a word, in an item that `q=0` does not rule out.
-fn names(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
+fn header_has(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
     let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     values.flat_map(|value| value.split(',')).map(str::to_ascii_lowercase).any(|item| {
         let weight = item.split_once("q=").and_then(|(_, weight)| weight.trim().parse().ok());
@@ -64,8 +64,8 @@ pub(super) struct Encoding {
 impl Encoding {
     pub(super) fn accepted(headers: &HeaderMap) -> Self {
         Self {
-            json: names(headers, header::ACCEPT, "json"),
-            gzip: names(headers, header::ACCEPT_ENCODING, "gzip"),
+            json: header_has(headers, header::ACCEPT, "json"),
+            gzip: header_has(headers, header::ACCEPT_ENCODING, "gzip"),
         }
     }
 

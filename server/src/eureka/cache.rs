@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 use super::body::Encoding;
-use super::lists::{Snapshot, View};
+use super::lists::{self, View};
 use crate::namespace::Namespace;
 use crate::request::task_failure;
 
@@ -29,11 +29,11 @@ const MAX_RENDERINGS_AT_ONCE: usize = 2;
 const MAX_AGE: Duration = Duration::from_secs(30);
 
 pub(super) struct Cache {
-    slots: Mutex<HashMap<Name, Slot>>,
+    slots: Mutex<HashMap<CacheKey, Slot>>,
     renderers: Arc<Semaphore>,
 }
 
-type Name = (Arc<str>, View, Encoding);
+type CacheKey = (Arc<str>, View, Encoding);
 
 struct Slot {
     /// Held for as long as the list is being rendered.
@@ -101,13 +101,12 @@ impl Cache {
         // It owns the slot's lock, so its work is kept even if this client hangs up.
         let rendering = spawn_blocking(move || {
             let (_permit, began) = (permit, Instant::now());
-            let snapshot = Snapshot::take(&namespace, &name.1);
-            let (from, version) = (Arc::downgrade(&namespace), snapshot.version);
-            let document = render(snapshot, &name.1, encoding)?;
+            let (version, document) = lists::document(&namespace, &name.1);
+            let document = document.map(|document| encoding.encode(&document)).transpose()?;
             cache.set_size(&name, document.as_ref().map_or(0, Bytes::len));
             let document = document.map(Arc::new);
             let earlier = latest.as_ref().map(Rendered::held).unwrap_or_default();
-            let (at, took) = (Instant::now(), began.elapsed());
+            let (from, at, took) = (Arc::downgrade(&namespace), Instant::now(), began.elapsed());
             *latest =
                 Some(Rendered { from, version, document: document.clone(), earlier, at, took });
             Ok(document)
@@ -115,29 +114,29 @@ impl Cache {
         rendering.await.map_err(task_failure)?
     }
 
-    fn slot(&self, name: &Name) -> Arc<tokio::sync::Mutex<Option<Rendered>>> {
+    fn slot(&self, name: &CacheKey) -> Arc<tokio::sync::Mutex<Option<Rendered>>> {
         let (mut slots, used_at) = (self.slots.lock(), Instant::now());
         let new = || Slot { latest: Arc::default(), bytes: 0, used_at };
         let slot = slots.entry(name.clone()).or_insert_with(new);
         slot.used_at = used_at;
         let latest = Arc::clone(&slot.latest);
         if slots.len() > MAX_LISTS {
-            trim(&mut slots);
+            evict(&mut slots);
         }
         latest
     }
 
-    fn set_size(&self, name: &Name, bytes: usize) {
+    fn set_size(&self, name: &CacheKey, bytes: usize) {
         let mut slots = self.slots.lock();
         if let Some(slot) = slots.get_mut(name) {
             slot.bytes = bytes;
         }
-        trim(&mut slots);
+        evict(&mut slots);
     }
 }
 
-/// Drops the lists that were asked for longest ago. The last one stays, whatever its size.
-fn trim(slots: &mut HashMap<Name, Slot>) {
+/// Drops the least recently used lists. The last one stays, whatever its size.
+fn evict(slots: &mut HashMap<CacheKey, Slot>) {
     let mut bytes: usize = slots.values().map(|slot| slot.bytes).sum();
     while (slots.len() > MAX_LISTS || (bytes > MAX_BYTES && slots.len() > 1))
         && let Some((name, slot)) = slots.iter().min_by_key(|(_, slot)| slot.used_at)
@@ -145,10 +144,6 @@ fn trim(slots: &mut HashMap<Name, Slot>) {
         bytes -= slot.bytes;
         slots.remove(&name.clone());
     }
-}
-
-fn render(snapshot: Snapshot, view: &View, encoding: Encoding) -> Result<Option<Bytes>, Status> {
-    snapshot.document(view).map(|document| encoding.encode(&document)).transpose()
 }
 
 #[cfg(test)]

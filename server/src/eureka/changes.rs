@@ -7,7 +7,7 @@ use fuseboard_core::registry::{
 };
 use serde_json::json;
 
-use super::incoming::{Sent, timestamp};
+use super::incoming::timestamp;
 use super::record::{Record, ZONE, status_name, status_named};
 use super::{Refusal, path};
 use crate::Role;
@@ -16,8 +16,8 @@ use crate::namespace::{Namespace, WriteGuard};
 use crate::registry::refusal;
 use crate::request::store_failure;
 
-pub(super) fn register(scope: &Scope, sent: Sent) -> Result<(), Refusal> {
-    let Sent { registration: mut new, dirty } = sent;
+pub(super) fn register(scope: &Scope, mut new: Registration) -> Result<(), Refusal> {
+    let dirty = last_dirty(&new);
     scope.caller.check_service(new.key.service())?;
     scope.namespace.with_state(|state, now| {
         if let (Some(old), Some(dirty)) = (state.registry.table.get(&new.key), dirty) {

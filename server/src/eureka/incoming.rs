@@ -23,13 +23,8 @@ const PASSED_ON: [&str; 10] = [
     "asgName",
 ];
 
-pub(super) struct Sent {
-    pub(super) registration: Registration,
-    pub(super) dirty: Option<u64>,
-}
-
 /// Reads the body of a registration that was posted to `app`.
-pub(super) fn read(app: &str, body: &Value) -> Result<Sent, Refusal> {
+pub(super) fn read(app: &str, body: &Value) -> Result<Registration, Refusal> {
     let Some(instance) = body.get("instance").filter(|it| it.is_object()).map(Fields) else {
         return Err(Refusal::Invalid("the body must hold one `instance`".into()));
     };
@@ -66,7 +61,7 @@ pub(super) fn read(app: &str, body: &Value) -> Result<Sent, Refusal> {
     own.lease = own.lease.max(own.renew_every);
     own.eureka = json!(record).to_string();
     own.check().map_err(crate::registry::refusal)?;
-    Ok(Sent { registration: own, dirty: record.dirty })
+    Ok(own)
 }
 
 fn record(instance: Fields<'_>) -> Result<Record, Refusal> {

@@ -22,52 +22,36 @@ pub(super) enum View {
     Svip(Arc<str>),
 }
 
-/// The instances that a view needs, at one version of a registry.
-#[derive(Default)]
-pub(super) struct Snapshot {
-    pub(super) version: u64,
-    epoch: u64,
-    hash: String,
-    instances: Vec<Listed>,
-}
-
-impl Snapshot {
-    pub(super) fn take(namespace: &Arc<Namespace>, view: &View) -> Self {
-        namespace.with_state(|state, _| {
-            let registry = &state.registry.table;
-            let listed = |instance| listed(registry, namespace.context.clock, instance);
-            let instances = match view {
-                View::Delta => registry.recent().map(listed).collect(),
-                View::App(service) => registry.instances(service, None).map(listed).collect(),
-                _ => registry.instances("", None).map(listed).collect(),
-            };
-            let (epoch, hash) = (namespace.context.meta.epoch, hash_code(registry.counts()));
-            Self { version: registry.version(), epoch, hash, instances }
-        })
+/// The registry's version, and the view's document then. An application without instances has none.
+pub(super) fn document(namespace: &Arc<Namespace>, view: &View) -> (u64, Option<Document>) {
+    let (version, mut hash, mut instances) = namespace.with_state(|state, _| {
+        let registry = &state.registry.table;
+        let listed = |instance| listed(registry, namespace.context.clock, instance);
+        let instances: Vec<_> = match view {
+            View::Delta => registry.recent().map(listed).collect(),
+            View::App(service) => registry.instances(service, None).map(listed).collect(),
+            _ => registry.instances("", None).map(listed).collect(),
+        };
+        (registry.version(), hash_code(registry.counts()), instances)
+    });
+    if let View::Vip(name) | View::Svip(name) = view {
+        let field = if matches!(view, View::Vip(_)) { VIP } else { SECURE_VIP };
+        instances.retain(|listed| {
+            let names = Record::of(&listed.instance.registration).texts.remove(field);
+            names.unwrap_or_default().split(',').any(|it| it.trim().eq_ignore_ascii_case(name))
+        });
+        hash = hash_code(instances.iter().map(|listed| (listed.instance.status(), 1)));
     }
-
-    /// `None` for an application without instances.
-    pub(super) fn document(self, view: &View) -> Option<Document> {
-        let Self { version, epoch, mut hash, mut instances } = self;
-        if let View::Vip(name) | View::Svip(name) = view {
-            let field = if matches!(view, View::Vip(_)) { VIP } else { SECURE_VIP };
-            instances.retain(|listed| {
-                let names = Record::of(&listed.instance.registration).texts.remove(field);
-                names.unwrap_or_default().split(',').any(|it| it.trim().eq_ignore_ascii_case(name))
-            });
-            hash = hash_code(instances.iter().map(|listed| (listed.instance.status(), 1)));
-        }
-        // A stable sort, so that a delta's changes of one application keep their order.
-        instances.sort_by(|a, b| a.instance.key().service().cmp(b.instance.key().service()));
-        let mut apps = instances
-            .chunk_by(|a, b| a.instance.key().service() == b.instance.key().service())
-            .map(|app| Application { name: app[0].app(), instance: app.to_vec() });
-        if let View::App(_) = view {
-            return apps.next().map(Document::Application);
-        }
-        let version = versions_delta(epoch, version).to_string();
-        Some(Document::Applications { version, hash, application: apps.collect() })
+    // A stable sort, so that a delta's changes of one application keep their order.
+    instances.sort_by(|a, b| a.instance.key().service().cmp(b.instance.key().service()));
+    let mut apps = instances
+        .chunk_by(|a, b| a.instance.key().service() == b.instance.key().service())
+        .map(|app| Application { name: app[0].app(), instance: app.to_vec() });
+    if let View::App(_) = view {
+        return (version, apps.next().map(Document::Application));
     }
+    let delta = versions_delta(namespace.context.meta.epoch, version).to_string();
+    (version, Some(Document::Applications { version: delta, hash, application: apps.collect() }))
 }
 
 /// Some clients skip a delta whose version they have just seen, so it differs after a change and

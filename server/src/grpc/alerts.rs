@@ -7,17 +7,14 @@ use fuseboard_proto::v1;
 use fuseboard_proto::v1::alerts_server::Alerts;
 use tonic::{Request, Response, Status};
 
-use crate::grpc::{Scope, scoped};
+use crate::grpc::{Reply, Scope, scoped};
 use crate::request::{self, keyed_page};
 
 pub(crate) struct AlertsService;
 
 #[tonic::async_trait]
 impl Alerts for AlertsService {
-    async fn list(
-        &self,
-        request: Request<v1::ListAlertsRequest>,
-    ) -> Result<Response<v1::ListAlertsResponse>, Status> {
+    async fn list(&self, request: Request<v1::ListAlertsRequest>) -> Reply<v1::ListAlertsResponse> {
         let (Scope { namespace, .. }, request) = scoped(request)?;
         let after = match request.page_token.split_once('\0') {
             Some((rule, resource)) => {
@@ -42,7 +39,7 @@ impl Alerts for AlertsService {
     async fn test(
         &self,
         request: Request<v1::TestReceiverRequest>,
-    ) -> Result<Response<v1::TestReceiverResponse>, Status> {
+    ) -> Reply<v1::TestReceiverResponse> {
         let (Scope { namespace, .. }, request) = scoped(request)?;
         let name = request::name("receiver", &request.receiver)?;
         namespace.context.outbox.send_test(name).await?;

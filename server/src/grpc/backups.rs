@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::access::Caller;
 use crate::alerts::Outbox;
-use crate::grpc::{Scope, scoped, unchecked};
+use crate::grpc::{Reply, Scope, scoped, unchecked};
 use crate::namespace::{Directory, Namespace, NamespaceContext, NamespaceState};
 use crate::request::{self, Author, split_pages, store_failure};
 use crate::store::{Batch, FORMAT, Op, Store, stored};
@@ -35,17 +35,14 @@ impl Backups for BackupsService {
     async fn list(
         &self,
         request: Request<v1::ListNamespacesRequest>,
-    ) -> Result<Response<v1::ListNamespacesResponse>, Status> {
+    ) -> Reply<v1::ListNamespacesResponse> {
         let caller = request.extensions().get::<Arc<Caller>>().ok_or_else(unchecked)?;
         let mut namespaces = self.0.coordinator.namespaces().await.map_err(request::unreadable)?;
         namespaces.retain(|name| caller.allows_namespace(name));
         Ok(Response::new(v1::ListNamespacesResponse { namespaces }))
     }
 
-    async fn export(
-        &self,
-        request: Request<v1::ExportRequest>,
-    ) -> Result<Response<Self::ExportStream>, Status> {
+    async fn export(&self, request: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
         // It is read whole, so that a slow client holds up no write.
         let records = scoped(request)?.0.namespace.write(|namespace, guard| async move {
             // A store that is full needs its backup most, and holds all that was acknowledged.
@@ -72,7 +69,7 @@ impl Backups for BackupsService {
     async fn restore(
         &self,
         request: Request<Streaming<v1::RestoreRequest>>,
-    ) -> Result<Response<v1::RestoreResponse>, Status> {
+    ) -> Reply<v1::RestoreResponse> {
         let (scope, messages) = scoped(request)?;
         let (name, writes) =
             (Arc::clone(&scope.namespace.name), scope.namespace.context.writes.clone());

@@ -27,6 +27,8 @@ use crate::access::Caller;
 use crate::namespace::{Directory, Namespace};
 use crate::request::Author;
 
+type Reply<T> = Result<tonic::Response<T>, Status>;
+
 /// What the token check found: the one namespace that a request may touch, and who sent it.
 #[derive(Clone)]
 pub(crate) struct Scope {

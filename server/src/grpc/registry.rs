@@ -14,7 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Request, Response, Status};
 
 use crate::access::Caller;
-use crate::grpc::{Scope, scoped};
+use crate::grpc::{Reply, Scope, scoped};
 use crate::namespace::{Namespace, WriteGuard};
 use crate::registry::{self, refusal, wire};
 use crate::request::{self, Author, StreamLimit, keyed_page, split_pages, store_failure};
@@ -34,12 +34,9 @@ impl RegistryService {
 
 #[tonic::async_trait]
 impl Registry for RegistryService {
-    type WatchStream = BoxStream<'static, Result<WatchInstancesResponse, Status>>;
+    type WatchStream = Messages;
 
-    async fn register(
-        &self,
-        request: Request<v1::RegisterRequest>,
-    ) -> Result<Response<v1::RegisterResponse>, Status> {
+    async fn register(&self, request: Request<v1::RegisterRequest>) -> Reply<v1::RegisterResponse> {
         let (Scope { namespace, caller }, request) = scoped(request)?;
         let registration: Registration =
             request.registration.unwrap_or_default().try_into().map_err(refusal)?;
@@ -50,34 +47,28 @@ impl Registry for RegistryService {
         Ok(Response::new(v1::RegisterResponse { instance }))
     }
 
-    async fn renew(
-        &self,
-        request: Request<v1::RenewRequest>,
-    ) -> Result<Response<v1::RenewResponse>, Status> {
+    async fn renew(&self, request: Request<v1::RenewRequest>) -> Reply<v1::RenewResponse> {
         let (Scope { namespace, caller }, request) = scoped(request)?;
         let key = key(&caller, &request.service, &request.id)?;
         let known = namespace.with_state(|state, now| state.registry.table.renew(&key, None, now));
         known
             .then(|| Response::new(v1::RenewResponse {}))
-            .ok_or_else(|| not_found(&key, &namespace.name))
+            .ok_or_else(|| not_found(&key, &namespace))
     }
 
-    async fn cancel(
-        &self,
-        request: Request<v1::CancelRequest>,
-    ) -> Result<Response<v1::CancelResponse>, Status> {
+    async fn cancel(&self, request: Request<v1::CancelRequest>) -> Reply<v1::CancelResponse> {
         let (Scope { namespace, caller }, request) = scoped(request)?;
         let key = key(&caller, &request.service, &request.id)?;
         let known = namespace.with_state(|state, now| state.registry.table.cancel(&key, None, now));
         known
             .then(|| Response::new(v1::CancelResponse {}))
-            .ok_or_else(|| not_found(&key, &namespace.name))
+            .ok_or_else(|| not_found(&key, &namespace))
     }
 
     async fn set_override(
         &self,
         request: Request<v1::SetOverrideRequest>,
-    ) -> Result<Response<v1::SetOverrideResponse>, Status> {
+    ) -> Reply<v1::SetOverrideResponse> {
         let (scope, request) = scoped(request)?;
         let neither = || Status::invalid_argument("give a `status`, or set `clear` to true");
         let status = match request.change {
@@ -99,15 +90,32 @@ impl Registry for RegistryService {
     async fn list(
         &self,
         request: Request<v1::ListInstancesRequest>,
-    ) -> Result<Response<v1::ListInstancesResponse>, Status> {
-        let (scope, request) = scoped(request)?;
-        list(&scope.namespace, &request).map(Response::new)
+    ) -> Reply<v1::ListInstancesResponse> {
+        let (Scope { namespace, .. }, request) = scoped(request)?;
+        let service = request::name_or("service", &request.service, "")?;
+        let after = request.page_token.split_once('\t').map(|(service, id)| Key::new(service, id));
+        if after.is_none() && !request.page_token.is_empty() {
+            return Err(Status::invalid_argument("page_token: it is not from a page of instances"));
+        }
+        let page = namespace.with_state(|state, _| {
+            let listed: &mut dyn Iterator<Item = _> = if request.absent {
+                &mut state.registry.table.absent(service, after)
+            } else {
+                &mut state.registry.table.instances(service, after)
+            };
+            let listed = listed.map(|it| (it.key(), wire(it, namespace.context.clock)));
+            let (instances, last) = keyed_page(listed, request.page_size);
+            let token = last.map(|key| format!("{}\t{}", key.service(), key.id()));
+            v1::ListInstancesResponse {
+                instances,
+                next_page_token: token.unwrap_or_default(),
+                health: Some(state.registry.table.health().into()),
+            }
+        });
+        Ok(Response::new(page))
     }
 
-    async fn watch(
-        &self,
-        request: Request<v1::WatchInstancesRequest>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
+    async fn watch(&self, request: Request<v1::WatchInstancesRequest>) -> Reply<Self::WatchStream> {
         let (Scope { namespace, .. }, request) = scoped(request)?;
         let service = request::name_or("service", &request.service, "")?;
         let permit = self.watch_streams.take()?;
@@ -116,8 +124,8 @@ impl Registry for RegistryService {
             state.registry.table.watch(id, service);
             id
         });
-        let update = stream::try_unfold(Watch { namespace, id, _permit: permit }, Watch::next);
-        Ok(Response::new(update.try_flatten().boxed()))
+        let watch = Watch { namespace, id, _permit: permit };
+        Ok(Response::new(stream::try_unfold(watch, Watch::next).try_flatten().boxed()))
     }
 }
 
@@ -129,7 +137,7 @@ pub(crate) async fn set_override(
     status: Option<fuseboard_core::registry::Status>,
     Author { who, message }: Author,
 ) -> Result<Arc<Instance>, Status> {
-    let missing = || not_found(key, &namespace.name);
+    let missing = || not_found(key, namespace);
     let overridden = status.map(|status| Override { status, who, message, at: SystemTime::now() });
     let known = namespace.with_state(|state, _| state.registry.table.known(key).cloned());
     let mut instance = Arc::unwrap_or_clone(known.ok_or_else(missing)?);
@@ -143,8 +151,8 @@ pub(crate) async fn set_override(
     set.ok_or_else(missing)
 }
 
-fn not_found(key: &Key, namespace: &str) -> Status {
-    request::not_found(format!("`{}` has no instance `{}`", key.service(), key.id()), namespace)
+fn not_found(key: &Key, Namespace { name, .. }: &Namespace) -> Status {
+    request::not_found(format!("`{}` has no instance `{}`", key.service(), key.id()), name)
 }
 
 /// The instance that a request would change, if its caller may.
@@ -152,32 +160,6 @@ fn key(caller: &Caller, service: &str, id: &str) -> Result<Key, Status> {
     let key = Key::new(request::name("service", service)?, request::name("id", id)?);
     caller.check_service(key.service())?;
     Ok(key)
-}
-
-fn list(
-    namespace: &Arc<Namespace>,
-    request: &v1::ListInstancesRequest,
-) -> Result<v1::ListInstancesResponse, Status> {
-    let service = request::name_or("service", &request.service, "")?;
-    let after = request.page_token.split_once('\t').map(|(service, id)| Key::new(service, id));
-    if after.is_none() && !request.page_token.is_empty() {
-        return Err(Status::invalid_argument("page_token: it is not from a page of instances"));
-    }
-    Ok(namespace.with_state(|state, _| {
-        let listed: &mut dyn Iterator<Item = _> = if request.absent {
-            &mut state.registry.table.absent(service, after)
-        } else {
-            &mut state.registry.table.instances(service, after)
-        };
-        let listed = listed.map(|it| (it.key(), wire(it, namespace.context.clock)));
-        let (instances, last) = keyed_page(listed, request.page_size);
-        let token = last.map(|key| format!("{}\t{}", key.service(), key.id()));
-        v1::ListInstancesResponse {
-            instances,
-            next_page_token: token.unwrap_or_default(),
-            health: Some(state.registry.table.health().into()),
-        }
-    }))
 }
 
 struct Watch {

@@ -10,61 +10,38 @@ use fuseboard_core::revision::{DEFAULT_OWNER, Edit, Edits};
 use fuseboard_proto::v1;
 use fuseboard_proto::v1::policies_server::Policies;
 use tonic::{Request, Response, Status};
-use write::{Write, WriteResult};
+use write::Write;
 
 use crate::access::rules;
-use crate::grpc::{Scope, scoped};
+use crate::grpc::{Reply, scoped};
 use crate::{policies, request};
 
 pub(crate) struct PoliciesService;
 
-async fn write(scope: Scope, write: Write) -> Result<WriteResult, Status> {
-    let Scope { namespace, .. } = scope;
-    if write.dry_run {
-        Ok(write::plan(&namespace, write).await?.0)
-    } else {
-        write::commit(namespace, write).await
-    }
-}
-
 #[tonic::async_trait]
 impl Policies for PoliciesService {
-    async fn apply(
-        &self,
-        request: Request<v1::ApplyRequest>,
-    ) -> Result<Response<v1::ApplyResponse>, Status> {
+    async fn apply(&self, request: Request<v1::ApplyRequest>) -> Reply<v1::ApplyResponse> {
         let (scope, request) = scoped(request)?;
         if !request.dry_run {
             scope.caller.check_role(rules::APPLY)?;
         }
-        let owner = request::name_or("owner", &request.owner, DEFAULT_OWNER)?.into();
+        let mut edit = blank_edit(&request.owner, request.take_over, request.expected_revision)?;
         let author = scope.author(&request.who, &request.message)?;
-        let edit = Edit {
-            expected: request.expected_revision,
-            policies: edits("policies", request.policies, &owner)?,
-            alerts: edits("alerts", request.alerts, &owner)?,
-            owner,
-            take_over: request.take_over,
-            prune: request.prune,
-        };
+        edit.policies = edits("policies", request.policies, &edit.owner)?;
+        edit.alerts = edits("alerts", request.alerts, &edit.owner)?;
+        edit.prune = request.prune;
         let write = Write { edit, back_to: None, dry_run: request.dry_run, author };
-        Ok(Response::new(self::write(scope, write).await?.answer))
+        Ok(Response::new(write::run(scope.namespace, write).await?.0))
     }
 
-    async fn accept(
-        &self,
-        request: Request<v1::AcceptRequest>,
-    ) -> Result<Response<v1::AcceptResponse>, Status> {
+    async fn accept(&self, request: Request<v1::AcceptRequest>) -> Reply<v1::AcceptResponse> {
         let (scope, request) = scoped(request)?;
         let author = scope.author(&request.who, &request.message)?;
         let revision = write::accept(scope.namespace, author).await?;
         Ok(Response::new(v1::AcceptResponse { revision }))
     }
 
-    async fn get(
-        &self,
-        request: Request<v1::GetRequest>,
-    ) -> Result<Response<v1::GetResponse>, Status> {
+    async fn get(&self, request: Request<v1::GetRequest>) -> Reply<v1::GetResponse> {
         let (scope, request) = scoped(request)?;
         let published = match request.revision {
             Some(number) => read::revision(&scope.namespace, number).await?,
@@ -73,10 +50,7 @@ impl Policies for PoliciesService {
         read::policy_page(&published.revision, &request).map(Response::new)
     }
 
-    async fn delete(
-        &self,
-        request: Request<v1::DeleteRequest>,
-    ) -> Result<Response<v1::DeleteResponse>, Status> {
+    async fn delete(&self, request: Request<v1::DeleteRequest>) -> Reply<v1::DeleteResponse> {
         let (scope, request) = scoped(request)?;
         let name = request::name("name", &request.name)?.to_owned();
         let author = scope.author(&request.who, &request.message)?;
@@ -87,22 +61,16 @@ impl Policies for PoliciesService {
             edit.policies.push((name, None));
         }
         let write = Write { edit, back_to: None, dry_run: false, author };
-        let revision = self::write(scope, write).await?.answer.revision;
+        let revision = write::run(scope.namespace, write).await?.0.revision;
         Ok(Response::new(v1::DeleteResponse { revision }))
     }
 
-    async fn history(
-        &self,
-        request: Request<v1::HistoryRequest>,
-    ) -> Result<Response<v1::HistoryResponse>, Status> {
+    async fn history(&self, request: Request<v1::HistoryRequest>) -> Reply<v1::HistoryResponse> {
         let (scope, request) = scoped(request)?;
         read::history_page(&scope.namespace, &request).await.map(Response::new)
     }
 
-    async fn rollback(
-        &self,
-        request: Request<v1::RollbackRequest>,
-    ) -> Result<Response<v1::RollbackResponse>, Status> {
+    async fn rollback(&self, request: Request<v1::RollbackRequest>) -> Reply<v1::RollbackResponse> {
         let (scope, request) = scoped(request)?;
         if !request.dry_run {
             scope.caller.check_role(rules::ROLL_BACK)?;
@@ -116,7 +84,7 @@ impl Policies for PoliciesService {
             back_to: Some(read::revision(&scope.namespace, target).await?),
             dry_run: request.dry_run,
         };
-        let WriteResult { answer, other_owners } = self::write(scope, write).await?;
+        let (answer, other_owners) = write::run(scope.namespace, write).await?;
         Ok(Response::new(v1::RollbackResponse { result: Some(answer), other_owners }))
     }
 }

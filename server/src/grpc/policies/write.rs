@@ -29,15 +29,12 @@ pub(super) struct Write {
     pub(super) author: Author,
 }
 
-pub(super) struct WriteResult {
-    pub(super) answer: ApplyResponse,
-    /// Those whose entries a rollback left different from its target.
-    pub(super) other_owners: Vec<String>,
-}
+/// The answer, and the owners whose entries a rollback left different from its target.
+type WriteResult = (ApplyResponse, Vec<String>);
 
 /// Runs on the blocking pool: validating thousands of policies takes too long for a thread that
 /// also serves agents.
-pub(super) async fn plan(
+async fn plan(
     namespace: &Namespace,
     Write { mut edit, back_to, dry_run, .. }: Write,
 ) -> Result<(WriteResult, Option<Revision>), Status> {
@@ -45,10 +42,8 @@ pub(super) async fn plan(
     let planned = spawn_blocking(move || {
         let (latest, target) = (&latest.revision, back_to.as_ref().map(|it| &it.revision));
         if let Some(target) = target {
-            edit = Edit {
-                expected: edit.expected,
-                ..latest.rollback(target, edit.owner, edit.take_over)
-            };
+            let rollback = latest.rollback(target, edit.owner, edit.take_over);
+            edit = Edit { expected: edit.expected, ..rollback };
         }
         let alerts = edit.alerts.clone();
         let plan = latest.plan(edit)?;
@@ -62,7 +57,7 @@ pub(super) async fn plan(
         }
         let others = target.into_iter().flat_map(|target| next.owners_differing_from(target));
         let other_owners = others.take(MAX_OTHER_OWNERS).map(|it| it.to_string()).collect();
-        Ok((WriteResult { answer, other_owners }, plan.next))
+        Ok(((answer, other_owners), plan.next))
     });
     planned.await.map_err(task_failure)?.map_err(|error| match error {
         WriteError::Missing(..) => request::not_found(error, &namespace.name),
@@ -70,16 +65,19 @@ pub(super) async fn plan(
     })
 }
 
-/// Plans, stores and publishes a write, under the write lock.
-pub(super) async fn commit(namespace: Arc<Namespace>, write: Write) -> Result<WriteResult, Status> {
+/// Plans a write. Unless it is a dry run, also stores and publishes it, all under the write lock.
+pub(super) async fn run(namespace: Arc<Namespace>, write: Write) -> Result<WriteResult, Status> {
+    if write.dry_run {
+        return Ok(plan(&namespace, write).await?.0);
+    }
     let author = write.author.clone();
     let owner = write.edit.owner.to_string();
     let rolled_back_to = write.back_to.as_ref().map(|target| target.revision.number());
     let write = namespace.write(move |namespace, mut log| async move {
         let (mut outcome, next) = plan(&namespace, write).await?;
         let Some(next) = next else { return Ok(outcome) };
-        outcome.answer.revision = next.number();
-        let about = stored::Revision { owner, rolled_back_to, ..revision_record(&outcome.answer) };
+        outcome.0.revision = next.number();
+        let about = stored::Revision { owner, rolled_back_to, ..revision_record(&outcome.0) };
         let timeline = namespace.with_state(|state, _| state.policies.extended_timeline());
         publish(&namespace, &mut log, next, (author, about), timeline).await?;
         Ok(outcome)

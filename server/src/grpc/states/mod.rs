@@ -3,7 +3,6 @@
 mod explain;
 mod forces;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +10,13 @@ use fuseboard_core::name;
 use fuseboard_proto::v1::force_request::End;
 use fuseboard_proto::v1::states_server::States;
 use fuseboard_proto::v1::watch_response::{Kind, Snapshot};
-use fuseboard_proto::v1::{self, StateEvent, WatchResponse};
+use fuseboard_proto::v1::{self, WatchResponse};
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
-use crate::grpc::{scoped, unchecked};
+use crate::grpc::{Reply, Scope, scoped, unchecked};
 use crate::namespace::{Coordinator, Namespace};
 use crate::request::{self, StreamLimit, keyed_page, split_pages};
 use crate::store::StoreHealth;
@@ -40,10 +39,7 @@ impl StatesService {
 impl States for StatesService {
     type WatchStream = BoxStream<'static, Result<v1::WatchResponse, Status>>;
 
-    async fn list(
-        &self,
-        request: Request<v1::ListStatesRequest>,
-    ) -> Result<Response<v1::ListStatesResponse>, Status> {
+    async fn list(&self, request: Request<v1::ListStatesRequest>) -> Reply<v1::ListStatesResponse> {
         let (scope, request) = scoped(request)?;
         let prefix = request::name_or("resource", &request.resource, name::ALL)?;
         let page = scope.namespace.with_state(|state, now| {
@@ -52,40 +48,36 @@ impl States for StatesService {
             let statuses = names.map(|name| (name.to_string(), state.status(&name, now)));
             let (resources, last) = keyed_page(statuses, request.page_size);
             let revision = state.policies.revision().number();
-            v1::ListStatesResponse {
-                next_page_token: last.unwrap_or_default(),
-                revision,
-                resources,
-            }
+            let next_page_token = last.unwrap_or_default();
+            v1::ListStatesResponse { resources, revision, next_page_token }
         });
         Ok(Response::new(page))
     }
 
-    async fn watch(
-        &self,
-        request: Request<v1::WatchRequest>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
-        let (scope, request) = scoped(request)?;
-        let prefix = request::name_or("resource", &request.resource, name::ALL)?;
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
+        let (Scope { namespace, .. }, request) = scoped(request)?;
+        let prefix = request::name_or("resource", &request.resource, name::ALL)?.into();
         let permit = self.watch_streams.take()?;
-        Ok(Response::new(watch_stream(scope.namespace, prefix, permit)))
+        let stopped = namespace.context.stopping.clone().cancelled_owned();
+        let first = subscribe(&namespace, &prefix, false);
+        // A watcher that falls behind is unsubscribed, and starts again from a snapshot.
+        let again = stream::repeat_with(move || subscribe(&namespace, &prefix, true));
+        let messages = first.chain(again.take_until(stopped).flatten()).map(move |kind| {
+            let _held_by_the_stream = &permit;
+            Ok(WatchResponse { kind: Some(kind) })
+        });
+        Ok(Response::new(messages.chain(stream::iter([Err(request::stopping())])).boxed()))
     }
 
-    async fn explain(
-        &self,
-        request: Request<v1::ExplainRequest>,
-    ) -> Result<Response<v1::ExplainResponse>, Status> {
+    async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::ExplainResponse> {
         let (scope, request) = scoped(request)?;
         let resource = request::name("resource", &request.resource)?;
-        Ok(Response::new(
-            scope.namespace.with_state(|state, now| explain::explain(state, resource, now)),
-        ))
+        let answer =
+            scope.namespace.with_state(|state, now| explain::explain(state, resource, now));
+        Ok(Response::new(answer))
     }
 
-    async fn events(
-        &self,
-        request: Request<v1::EventsRequest>,
-    ) -> Result<Response<v1::EventsResponse>, Status> {
+    async fn events(&self, request: Request<v1::EventsRequest>) -> Reply<v1::EventsResponse> {
         let (scope, request) = scoped(request)?;
         let prefix = request::name_or("resource", &request.resource, name::ALL)?;
         let before = match request.page_token.as_str() {
@@ -101,10 +93,7 @@ impl States for StatesService {
         Ok(Response::new(v1::EventsResponse { events, next_page_token }))
     }
 
-    async fn trends(
-        &self,
-        request: Request<v1::TrendsRequest>,
-    ) -> Result<Response<v1::TrendsResponse>, Status> {
+    async fn trends(&self, request: Request<v1::TrendsRequest>) -> Reply<v1::TrendsResponse> {
         let (scope, v1::TrendsRequest { resources, .. }) = scoped(request)?;
         if resources.len() > MAX_TRENDS {
             return Err(Status::invalid_argument(format!("resources: at most {MAX_TRENDS} names")));
@@ -117,20 +106,14 @@ impl States for StatesService {
         Ok(Response::new(v1::TrendsResponse { trends }))
     }
 
-    async fn warnings(
-        &self,
-        request: Request<v1::WarningsRequest>,
-    ) -> Result<Response<v1::WarningsResponse>, Status> {
+    async fn warnings(&self, request: Request<v1::WarningsRequest>) -> Reply<v1::WarningsResponse> {
         let coordinator = request.extensions().get::<Arc<dyn Coordinator>>().cloned();
         let coordinator = coordinator.ok_or_else(unchecked)?;
         let warnings = warnings(&*coordinator, &scoped(request)?.0.namespace);
         Ok(Response::new(v1::WarningsResponse { warnings }))
     }
 
-    async fn force(
-        &self,
-        request: Request<v1::ForceRequest>,
-    ) -> Result<Response<v1::ForceResponse>, Status> {
+    async fn force(&self, request: Request<v1::ForceRequest>) -> Reply<v1::ForceResponse> {
         let (scope, request) = scoped(request)?;
         let resource = request::name("resource", &request.resource)?.to_owned();
         let author = scope.author(&request.who, &request.message)?;
@@ -142,10 +125,7 @@ impl States for StatesService {
         Ok(Response::new(v1::ForceResponse { status: Some(status) }))
     }
 
-    async fn reset(
-        &self,
-        request: Request<v1::ResetRequest>,
-    ) -> Result<Response<v1::ResetResponse>, Status> {
+    async fn reset(&self, request: Request<v1::ResetRequest>) -> Reply<v1::ResetResponse> {
         let (scope, request) = scoped(request)?;
         let resource = request::name("resource", &request.resource)?.to_owned();
         let author = scope.author(&request.who, &request.message)?;
@@ -177,64 +157,21 @@ fn force_duration(end: Option<End>) -> Result<Option<Duration>, Status> {
     }
 }
 
-/// One subscription of a `Watch` stream: the unsent parts of its snapshot, and the events after it.
-struct Subscription {
-    snapshot: VecDeque<Snapshot>,
-    events: mpsc::Receiver<Arc<StateEvent>>,
-}
-
-impl Subscription {
-    /// Subscribes and takes the snapshot under one hold of the lock, so no event falls between them.
-    fn new(namespace: &Arc<Namespace>, prefix: &Arc<str>, resync: bool) -> Self {
-        let (statuses, events) = namespace.with_state(|state, now| {
-            let names = state.breakers.fleet.names(prefix);
-            let statuses: Vec<_> = names.iter().map(|name| state.status(name, now)).collect();
-            (statuses, state.events.subscribe(prefix))
-        });
-        let parts =
-            split_pages(statuses).map(|(resources, more)| Snapshot { resources, more, resync });
-        Self { snapshot: parts.collect(), events }
-    }
-}
-
-struct Watch {
-    namespace: Arc<Namespace>,
-    prefix: Arc<str>,
-    subscription: Subscription,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Watch {
-    async fn next(&mut self) -> Result<Kind, Status> {
-        loop {
-            if let Some(part) = self.subscription.snapshot.pop_front() {
-                return Ok(Kind::Snapshot(part));
-            }
-            let event = self
-                .namespace
-                .context
-                .stopping
-                .run_until_cancelled(self.subscription.events.recv());
-            match event.await.ok_or_else(request::stopping)? {
-                Some(event) => return Ok(Kind::Event(Arc::unwrap_or_clone(event))),
-                // It fell behind and was unsubscribed, so it starts again from a snapshot.
-                None => self.subscription = Subscription::new(&self.namespace, &self.prefix, true),
-            }
-        }
-    }
-}
-
-fn watch_stream(
-    namespace: Arc<Namespace>,
-    prefix: &str,
-    permit: OwnedSemaphorePermit,
-) -> BoxStream<'static, Result<WatchResponse, Status>> {
-    let prefix = prefix.into();
-    let subscription = Subscription::new(&namespace, &prefix, false);
-    let watch = Watch { namespace, prefix, subscription, _permit: permit };
-    let next = |mut watch: Watch| async move {
-        let kind = watch.next().await?;
-        Ok(Some((WatchResponse { kind: Some(kind) }, watch)))
-    };
-    stream::try_unfold(watch, next).boxed()
+/// A snapshot and the events after it, until the watcher falls behind or the namespace closes.
+fn subscribe(
+    namespace: &Arc<Namespace>,
+    prefix: &Arc<str>,
+    resync: bool,
+) -> BoxStream<'static, Kind> {
+    // Under one hold of the lock, so that no event falls between the two.
+    let (statuses, events) = namespace.with_state(|state, now| {
+        let names = state.breakers.fleet.names(prefix);
+        let statuses: Vec<_> = names.iter().map(|name| state.status(name, now)).collect();
+        (statuses, state.events.subscribe(prefix))
+    });
+    let snapshot = split_pages(statuses)
+        .map(move |(resources, more)| Kind::Snapshot(Snapshot { resources, more, resync }));
+    let events = ReceiverStream::new(events).map(Arc::unwrap_or_clone).map(Kind::Event);
+    let stopped = namespace.context.stopping.clone().cancelled_owned();
+    stream::iter(snapshot).chain(events.take_until(stopped)).boxed()
 }
