@@ -10,7 +10,7 @@ use futures_util::Stream;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::store::{Batch, Op, Store};
+use crate::store::{Batch, Entries, Op, Store};
 use crate::{Options, Server, StartError, StoreError};
 
 /// Starts a server that keeps its data on `disk` and serves these connections.
@@ -39,12 +39,7 @@ impl Store for Disk {
         Ok(self.0.lock().get(key).cloned())
     }
 
-    async fn range(
-        &self,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<(String, Bytes)>, StoreError> {
+    async fn range(&self, prefix: &str, after: &str, limit: usize) -> Result<Entries, StoreError> {
         let entries = self.0.lock();
         let wanted =
             entries.iter().filter(|(key, _)| key.starts_with(prefix) && key.as_str() > after);

@@ -1,12 +1,11 @@
 //! What operators see of agents: the list, and warnings about those that do not obey.
 
-use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::{Duration, UNIX_EPOCH};
 
 use fuseboard_core::Time;
 use fuseboard_core::fleet::{AgentId, Fleet};
-use fuseboard_core::link::{Position, RECONNECT_CAP, Response};
+use fuseboard_core::link::{Position, Response};
 use fuseboard_core::name::DEFAULT_NAMESPACE;
 use fuseboard_proto::v1::{Ack, AgentInfo, ListAgentsRequest, ListAgentsResponse};
 
@@ -14,43 +13,12 @@ use super::{AgentSessions, Session};
 use crate::policies::PolicyState;
 use crate::request::keyed_page;
 
-const MAX_LISTED: usize = 20_000;
-const LISTED_FOR: Duration = RECONNECT_CAP.saturating_mul(3);
-
-/// Agents that hold a later state than this server's, and so take nothing from it, by their keys in
-/// the list. They have no stream. Each stays listed for as long as it keeps trying.
-#[derive(Default)]
-pub(crate) struct Refusing(BTreeMap<String, RefusingAgent>);
-
-struct RefusingAgent {
-    info: AgentInfo,
-    held: Position,
-    until: Time,
-}
-
-impl Refusing {
-    /// True if the agent was not listed yet.
-    pub(super) fn add(&mut self, key: String, info: AgentInfo, held: Position, now: Time) -> bool {
-        (self.0.len() < MAX_LISTED || self.0.contains_key(&key))
-            && self.0.insert(key, RefusingAgent { info, held, until: now + LISTED_FOR }).is_none()
-    }
-
-    pub(super) fn remove(&mut self, key: &str) {
-        self.0.remove(key);
-    }
-
-    pub(crate) fn expire(&mut self, now: Time) {
-        self.0.retain(|_, agent| now < agent.until);
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// What they hold.
-    pub(crate) fn positions(&self) -> impl Iterator<Item = &Position> {
-        self.0.values().map(|agent| &agent.held)
-    }
+/// An agent that holds a later state than this server's, and so takes nothing from it. It has no
+/// stream, and stays listed for as long as it keeps trying.
+pub(crate) struct RefusingAgent {
+    pub(super) info: AgentInfo,
+    pub(crate) held: Position,
+    pub(crate) until: Time,
 }
 
 /// Why an agent at `held` refuses a server at `server`.
@@ -87,7 +55,7 @@ impl AgentList<'_> {
     /// A page takes time in proportion to its own length, since both sources are kept in order.
     pub(crate) fn page(&self, request: &ListAgentsRequest) -> ListAgentsResponse {
         let after = (Excluded(request.page_token.as_str()), Unbounded);
-        let refusing = self.agents.refusing.0.range::<str, _>(after);
+        let refusing = self.agents.refusing.range::<str, _>(after);
         let refusing = refusing.map(|(key, agent)| (key, self.describe_refusing(agent)));
         let connected = self.agents.after(after.0);
         let connected = connected.map(|(key, id, session)| (key, self.describe(id, session)));
@@ -135,7 +103,7 @@ impl AgentList<'_> {
     }
 
     fn refusing_agents(&self) -> impl Iterator<Item = &Position> {
-        self.agents.refusing.positions().filter(|held| self.is_refused_by(held))
+        self.agents.refusing.values().map(|it| &it.held).filter(|held| self.is_refused_by(held))
     }
 
     fn keeping_agents(&self) -> impl Iterator<Item = &Position> {

@@ -13,14 +13,16 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use fuseboard_core::fleet::{AgentId, Fleet};
-use fuseboard_core::link::{Delivery, MIN_REPORT_GAP, Position, REPORT_TICK, Response};
+use fuseboard_core::link::{
+    Delivery, MIN_REPORT_GAP, Position, RECONNECT_CAP, REPORT_TICK, Response,
+};
 use fuseboard_core::policy::keys;
 use fuseboard_core::registry::WatchUpdate;
 use fuseboard_core::{Time, name};
 use fuseboard_proto::convert::duration;
 use fuseboard_proto::v1::{self, Ack, AgentInfo, Hello, RegistryUpdate, ServerMessage, Welcome};
 pub(crate) use list::AgentList;
-use list::{Refusing, refusal_reason};
+use list::{RefusingAgent, refusal_reason};
 use tokio::sync::oneshot;
 use tonic::Status;
 
@@ -29,6 +31,8 @@ use crate::request::MAX_MESSAGE_BYTES;
 
 /// At the least gap this many agents send 50,000 reports a second, the most that a server asks for.
 const AGENTS_AT_LEAST_GAP: usize = 500;
+const MAX_REFUSING: usize = 20_000;
+const REFUSING_LISTED_FOR: Duration = RECONNECT_CAP.saturating_mul(3);
 
 /// What an agent has yet to be sent.
 pub(crate) enum Update {
@@ -40,8 +44,8 @@ pub(crate) enum Update {
 #[derive(Default)]
 pub(crate) struct AgentSessions {
     namespace: Arc<str>,
-
-    pub(crate) refusing: Refusing,
+    /// By their keys in the list of agents.
+    pub(crate) refusing: BTreeMap<String, RefusingAgent>,
     sessions: HashMap<AgentId, Session>,
     /// By their keys in the list of agents.
     ordered: BTreeMap<String, AgentId>,
@@ -176,7 +180,11 @@ impl AgentSessions {
         let refusing_key = list_key(Response::Refuse, &info, hello.process_id);
         if let Some(held) = held.as_ref().filter(|_| response == Response::Refuse) {
             let why = refusal_reason(held, &position);
-            if self.refusing.add(refusing_key, info, held.clone(), now) {
+            let agent =
+                RefusingAgent { info, held: held.clone(), until: now + REFUSING_LISTED_FOR };
+            let fits =
+                self.refusing.len() < MAX_REFUSING || self.refusing.contains_key(&refusing_key);
+            if fits && self.refusing.insert(refusing_key, agent).is_none() {
                 let (namespace, Hello { service, instance, .. }) = (&*self.namespace, hello);
                 tracing::warn!(namespace, service, instance, why, "an agent refuses this server");
             }

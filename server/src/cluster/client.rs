@@ -252,7 +252,9 @@ impl Client {
                 Ok(answer) => return Ok((answer, sent)),
                 Err(failure) => failure,
             };
-            if !failure.kind.is_retryable() || failure.in_doubt && !idempotent {
+            let retryable =
+                matches!(failure.kind, Kind::Unavailable | Kind::Tls | Kind::StaleToken);
+            if !retryable || failure.in_doubt && !idempotent {
                 return Err(failure);
             }
             if failure.kind == Kind::Tls {

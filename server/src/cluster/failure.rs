@@ -40,13 +40,6 @@ pub(super) enum Kind {
     Refused,
 }
 
-impl Kind {
-    /// Whether another try, or another member, may do better.
-    pub(super) fn is_retryable(self) -> bool {
-        matches!(self, Self::Unavailable | Self::Tls | Self::StaleToken)
-    }
-}
-
 impl Failure {
     pub(super) fn new(member: &Uri, status: &Status, has_login: bool) -> Self {
         let causes = || cause::causes(status).skip(1);

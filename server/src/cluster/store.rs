@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::Client;
 use super::failure::{Failure, Kind};
 use crate::StoreError;
-use crate::store::{Batch, Op, Store};
+use crate::store::{Batch, Entries, Op, Store};
 
 pub(crate) struct EtcdStore {
     client: Arc<Client>,
@@ -51,12 +51,7 @@ impl Store for EtcdStore {
         Ok(self.client.get(key).await?.map(|found| found.value))
     }
 
-    async fn range(
-        &self,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<(String, Bytes)>, StoreError> {
+    async fn range(&self, prefix: &str, after: &str, limit: usize) -> Result<Entries, StoreError> {
         let found = self.client.range_prefix(prefix, after, limit).await?.kvs;
         Ok(found.into_iter().map(|found| (self.client.name(&found), found.value)).collect())
     }

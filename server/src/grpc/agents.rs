@@ -191,16 +191,12 @@ impl Outbound {
             Update::Message(message, policies) => self.encode_message(*message, policies),
             Update::Instances(WatchUpdate { mut snapshot_of, instances }) => {
                 let clock = self.namespace.context.clock;
-                for (instances, more) in
-                    split_pages(instances.iter().map(|it| registry::wire(it, clock)))
-                {
+                let instances = instances.iter().map(|it| registry::wire(it, clock));
+                for (instances, more) in split_pages(instances) {
                     let snapshot_of = snapshot_of.take().as_deref().unwrap_or_default().to_owned();
-                    let registry =
-                        Some(RegistryUpdate { snapshot_of, instances, ..Default::default() });
-                    self.push(
-                        &ServerMessage { registry, more, ..Default::default() },
-                        Bytes::new(),
-                    );
+                    let update = RegistryUpdate { snapshot_of, instances, ..Default::default() };
+                    let own = ServerMessage { registry: Some(update), more, ..Default::default() };
+                    self.push(&own, Bytes::new());
                 }
             }
         }

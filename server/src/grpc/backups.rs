@@ -187,16 +187,12 @@ async fn append_revision(
     let number = restored.max(namespace.published().revision.number());
     let number = (number < u64::MAX / 2).then(|| number + 1);
     let number = number.ok_or_else(|| StoreError::Damaged("its revision is absurd".into()))?;
-    let message = format!("restored from a backup of revision {restored}");
+    let colon = if author.message.is_empty() { "" } else { ": " };
     let about = stored::Revision {
         number,
         at: Some(SystemTime::now().into()),
         who: author.who,
-        message: if author.message.is_empty() {
-            message
-        } else {
-            format!("{message}: {}", author.message)
-        },
+        message: format!("restored from a backup of revision {restored}{colon}{}", author.message),
         follows: Some(restored),
         ..stored::Revision::default()
     };

@@ -102,7 +102,7 @@ impl NamespaceState {
 
     /// The timeline to store with a state that every agent must take.
     pub(crate) fn restarted_timeline(&self) -> Timeline {
-        let seen = self.agents.refusing.positions().map(|held| held.changed_at);
+        let seen = self.agents.refusing.values().map(|agent| agent.held.changed_at);
         self.policies.restarted_timeline(seen)
     }
 
@@ -182,7 +182,7 @@ impl NamespaceState {
         self.breakers.fleet.tick(now);
         self.alerts.tick(now);
         self.registry.tick(namespace, now);
-        self.agents.refusing.expire(now);
+        self.agents.refusing.retain(|_, agent| now < agent.until);
         self.agents.follow_load(self.context.server.agent_streams.taken());
         self.agents.follow_servers(&self.context.server.servers.borrow());
     }

@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 
 use super::database::Database;
 use super::folder::Folder;
-use super::{Batch, Changes, Op, Store, StoreError, integrity};
+use super::{Batch, Changes, Entries, Op, Store, StoreError, integrity};
 
 /// How soon it is noticed, with no write, that writes would fail or would work again.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -83,12 +83,7 @@ impl Store for SledStore {
         .await
     }
 
-    async fn range(
-        &self,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<(String, Bytes)>, StoreError> {
+    async fn range(&self, prefix: &str, after: &str, limit: usize) -> Result<Entries, StoreError> {
         let prefix = prefix.to_owned();
         let start = if after < prefix.as_str() {
             Bound::Included(prefix.clone())
@@ -140,7 +135,7 @@ impl Disk {
         prefix: &str,
         start: Bound<String>,
         limit: usize,
-    ) -> Result<Vec<(String, Bytes)>, StoreError> {
+    ) -> Result<Entries, StoreError> {
         let none = Changes::new();
         let undo = self.undo.as_ref().unwrap_or(&none);
         let mut entries = BTreeMap::new();

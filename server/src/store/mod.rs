@@ -93,6 +93,9 @@ impl Op {
     }
 }
 
+/// Keys and their values, in order.
+pub(crate) type Entries = Vec<(String, Bytes)>;
+
 /// The new value of each key, or `None` to delete it.
 type Changes = BTreeMap<String, Option<Bytes>>;
 
@@ -120,12 +123,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError>;
 
     /// In order, up to `limit` entries whose keys start with `prefix` and sort after `after`.
-    async fn range(
-        &self,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<(String, Bytes)>, StoreError>;
+    async fn range(&self, prefix: &str, after: &str, limit: usize) -> Result<Entries, StoreError>;
 
     /// Does all of the batch or none of it. `Ok` means that it survives a loss of power.
     async fn write(&self, batch: Batch) -> Result<(), StoreError>;
@@ -158,9 +156,9 @@ impl dyn Store + '_ {
     }
 
     /// Every entry under `prefix`.
-    pub(crate) async fn entries(&self, prefix: &str) -> Result<Vec<(String, Bytes)>, StoreError> {
+    pub(crate) async fn entries(&self, prefix: &str) -> Result<Entries, StoreError> {
         const PAGE: usize = 512;
-        let mut entries: Vec<(String, _)> = Vec::new();
+        let mut entries = Entries::new();
         loop {
             let page = self.range(prefix, entries.last().map_or("", |(key, _)| key), PAGE).await?;
             let last = page.len() < PAGE;

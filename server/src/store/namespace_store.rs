@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tokio::sync::RwLock;
 
 use super::stored::Catalog;
-use super::{Batch, Op, Store, StoreError, decode};
+use super::{Batch, Entries, Op, Store, StoreError, decode};
 
 const CATALOG: &str = "namespace/";
 
@@ -78,9 +78,8 @@ impl NamespaceStore {
             if page.is_empty() {
                 return Ok(());
             }
-            self.inner
-                .write_all(page.into_iter().map(|(key, _)| Op::Delete(key)).collect())
-                .await?;
+            let deletes = page.into_iter().map(|(key, _)| Op::Delete(key));
+            self.inner.write_all(deletes.collect()).await?;
         }
     }
 
@@ -99,12 +98,7 @@ impl Store for NamespaceStore {
         self.inner.get(&self.full_key(key)).await
     }
 
-    async fn range(
-        &self,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<(String, Bytes)>, StoreError> {
+    async fn range(&self, prefix: &str, after: &str, limit: usize) -> Result<Entries, StoreError> {
         let page = self.inner.range(&self.full_key(prefix), &self.full_key(after), limit).await?;
         let unprefixed = |(key, value): (String, _)| (key[self.prefix.len()..].to_owned(), value);
         Ok(page.into_iter().map(unprefixed).collect())

@@ -39,10 +39,8 @@ pub(super) fn policy_page(
         items.extend(revision.alerts().contains_key(name).then_some(Item::Alert(name)));
         if items.is_empty() {
             let relation = if request.resolved { "covers" } else { "is named" };
-            return Err(request::not_found(
-                format!("no policy {relation} `{name}`"),
-                request::namespace(&request.namespace)?,
-            ));
+            let namespace = request::namespace(&request.namespace)?;
+            return Err(request::not_found(format!("no policy {relation} `{name}`"), namespace));
         }
     }
 
@@ -135,22 +133,20 @@ pub(super) async fn history_page(
 pub(super) async fn revision(namespace: &Namespace, number: u64) -> Result<Arc<Published>, Status> {
     let (store, latest) = (namespace.context.store(), namespace.published());
     let namespace = &*namespace.name;
+    let missing = |what| Err(request::not_found(what, namespace));
     let head = latest.revision.number();
     match number {
         0 => return Ok(Arc::default()),
         _ if number == head => return Ok(latest),
         _ if number > head => {
-            return Err(request::not_found(
-                format!("there is no revision {number}: {head} is the latest"),
-                namespace,
-            ));
+            return missing(format!("there is no revision {number}: {head} is the latest"));
         }
         _ => {}
     }
     let read = Log::read(store, number).await;
     // Asked afterwards, since a write may trim the revision while it is being read.
     if Log::about(store, number).await.map_err(unreadable)?.is_none() {
-        return Err(request::not_found(format!("revision {number} is no longer kept"), namespace));
+        return missing(format!("revision {number} is no longer kept"));
     }
     let ((_, content), namespace) = (read.map_err(unreadable)?, namespace.to_owned());
     let loaded = spawn_blocking(move || Published::load(&namespace, number, content));

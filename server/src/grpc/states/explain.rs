@@ -79,12 +79,8 @@ fn why_forced(resource: &str, force: &ForceInfo) -> String {
         }
         _ => format!("forced {what} open"),
     };
-    let end = force.remaining.map_or("until a reset".to_owned(), |left| {
-        format!(
-            "for another {}",
-            humantime::format_duration(Duration::from_secs(remaining(Some(left)).as_secs() + 1))
-        )
-    });
+    let left = force.remaining.map(|left| Duration::from_secs(remaining(Some(left)).as_secs() + 1));
+    let end = left.map_or("until a reset".into(), |left| format!("for another {}", seconds(left)));
     let why =
         if force.message.is_empty() { ".".to_owned() } else { format!(": {}", force.message) };
     format!("{who} {did} {end}{why}")
@@ -92,7 +88,7 @@ fn why_forced(resource: &str, force: &ForceInfo) -> String {
 
 /// The reasons, the most important first. Who forced a state is not known here.
 fn breaker_reasons(status: &Status, now: Time) -> Vec<String> {
-    let beneath = if status.force.is_some() { "Beneath the force, the" } else { "The" };
+    let subject = if status.force.is_some() { "Beneath the force, the" } else { "The" };
     let mut reasons = match (status.rules, status.breaker) {
         (None, _) if !status.covered => {
             vec!["No policy on the server covers it, so the fleet never trips.".to_owned()]
@@ -100,8 +96,8 @@ fn breaker_reasons(status: &Status, now: Time) -> Vec<String> {
         (None, _) => vec![
             "Its policy has no breaker with `scope: fleet`, so the fleet never trips.".to_owned(),
         ],
-        (Some(rules), State::Closed) => why_closed(status, beneath, &rules, now),
-        (Some(rules), _) => why_open(status, beneath, &rules, now),
+        (Some(rules), State::Closed) => why_closed(status, subject, &rules, now),
+        (Some(rules), _) => why_open(status, subject, &rules, now),
     };
     if status.locally_open > 0 && status.breaker == State::Closed {
         reasons.push(format!(
@@ -113,16 +109,16 @@ fn breaker_reasons(status: &Status, now: Time) -> Vec<String> {
     reasons
 }
 
-fn why_closed(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Vec<String> {
+fn why_closed(status: &Status, subject: &str, rules: &BreakerRules, now: Time) -> Vec<String> {
     let (calls, minimum) = (status.window.calls, rules.window_minimum());
     let quorum = status.quorum(rules);
     let mut reasons = vec![match status.voters {
-        0 => format!("{the} fleet breaker is closed, and no caller follows it."),
+        0 => format!("{subject} fleet breaker is closed, and no caller follows it."),
         1 => format!(
-            "{the} fleet breaker is closed. It takes two callers to trip it, and there is one."
+            "{subject} fleet breaker is closed. It takes two callers to trip it, and there is one."
         ),
         voters => format!(
-            "{the} fleet breaker is closed: {} of {voters} callers suffer, and it takes {quorum} to trip it.",
+            "{subject} fleet breaker is closed: {} of {voters} callers suffer, and it takes {quorum} to trip it.",
             status.suffering
         ),
     }];
@@ -139,30 +135,25 @@ fn why_closed(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Ve
         };
         reasons.push(format!("In its window {}.{margin}", rates(status.window, rules)));
     }
-    if let Some(until) = status.held_until {
-        reasons.push(format!(
-            "Nothing trips for another {}, while agents reconnect.",
-            seconds(until.since(now))
-        ));
+    let left = |until: Option<Time>| until.map(|until| seconds(until.since(now)));
+    if let Some(left) = left(status.held_until) {
+        reasons.push(format!("Nothing trips for another {left}, while agents reconnect."));
     }
-    if let Some(until) = status.ramp_until {
-        reasons.push(format!(
-            "It has recovered, and lets traffic back in over another {}.",
-            seconds(until.since(now))
-        ));
+    if let Some(left) = left(status.ramp_until) {
+        reasons.push(format!("It has recovered, and lets traffic back in over another {left}."));
     }
     reasons
 }
 
-fn why_open(status: &Status, the: &str, rules: &BreakerRules, now: Time) -> Vec<String> {
+fn why_open(status: &Status, subject: &str, rules: &BreakerRules, now: Time) -> Vec<String> {
     let mut reasons = vec![match status.trip {
         Some(trip) => format!(
-            "{the} fleet breaker tripped when {} of {} callers suffered and {}.",
+            "{subject} fleet breaker tripped when {} of {} callers suffered and {}.",
             trip.suffering,
             trip.callers,
             rates(trip.window, rules)
         ),
-        None => format!("{the} fleet breaker was open when the server last stopped."),
+        None => format!("{subject} fleet breaker was open when the server last stopped."),
     }];
     if let Some(Cause::ProbesFailed(round)) = status.cause {
         let bad = round.failures.max(round.slow);
@@ -184,11 +175,9 @@ fn recent_trouble(status: &Status) -> Vec<String> {
         let used = GuardKind::ALL.into_iter().filter(move |&kind| counts[kind] > 0);
         used.map(move |kind| format!("{} {}", counts[kind], kind.as_str())).collect::<Vec<_>>()
     };
+    let failures = classes.iter().take(5).map(|(class, count)| format!("{count} {class}"));
     let lists = [
-        (
-            "Failures",
-            classes.iter().take(5).map(|(class, count)| format!("{count} {class}")).collect(),
-        ),
+        ("Failures", failures.collect()),
         ("Refusals", by_guard(status.recent.refused)),
         ("Calls that shadow mode would have stopped", by_guard(status.recent.shadowed)),
     ];
@@ -199,20 +188,13 @@ fn recent_trouble(status: &Status) -> Vec<String> {
 
 /// The window's failure and slow-call rates, beside their thresholds.
 fn rates(window: Counts, rules: &BreakerRules) -> String {
+    let BreakerRules { failure_rate, slow_call_rate, .. } = rules;
     let percent = |bad: u64| 100.0 * bad as f64 / window.calls.max(1) as f64;
+    let (failed, slow) = (percent(window.failures), percent(window.slow));
     let slow = rules.slow_call.map_or_else(String::new, |limit| {
-        format!(
-            ", and {:.0}% took longer than {limit:?} (threshold {}%)",
-            percent(window.slow),
-            rules.slow_call_rate
-        )
+        format!(", and {slow:.0}% took longer than {limit:?} (threshold {slow_call_rate}%)")
     });
-    format!(
-        "{:.0}% of {} calls failed (threshold {}%){slow}",
-        percent(window.failures),
-        window.calls,
-        rules.failure_rate
-    )
+    format!("{failed:.0}% of {} calls failed (threshold {failure_rate}%){slow}", window.calls)
 }
 
 fn seconds(time: Duration) -> String {

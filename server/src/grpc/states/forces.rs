@@ -39,7 +39,7 @@ pub(super) async fn force(
             .chain([records::set(&resource, Some(&record)), policies::timeline_record(&timeline)]);
         namespace.context.store().write_all(ops.collect()).await.map_err(store_failure)?;
 
-        Ok(act(&namespace, &resource, Cause::Forced, &author, |state, now| {
+        Ok(as_operator(&namespace, &resource, Cause::Forced, &author, |state, now| {
             expired.iter().for_each(|name| state.policies.forces.remove(name));
             state.policies.forces.insert(resource.clone(), record, namespace.context.clock);
             state.policies.timeline = timeline;
@@ -55,13 +55,11 @@ pub(super) async fn reset(
     author: Author,
 ) -> Result<ResourceStatus, Status> {
     let write = namespace.write(|namespace, guard| async move {
-        let (forced, known) = namespace.with_state(|state, _| {
-            (
-                state.policies.forces.record(&resource).is_some(),
-                !state.breakers.fleet.names(&resource).is_empty(),
-            )
+        let (forced, known, timeline) = namespace.with_state(|state, _| {
+            let forced = state.policies.forces.record(&resource).is_some();
+            let known = !state.breakers.fleet.names(&resource).is_empty();
+            (forced, known, state.policies.extended_timeline())
         });
-        let timeline = namespace.with_state(|state, _| state.policies.extended_timeline());
         if forced {
             let removal = records::set::<stored::Force>(&resource, None);
             let ops = vec![removal, policies::timeline_record(&timeline)];
@@ -72,7 +70,7 @@ pub(super) async fn reset(
                 &namespace.name,
             ));
         }
-        let status = act(&namespace, &resource, Cause::Reset, &author, |state, now| {
+        let status = as_operator(&namespace, &resource, Cause::Reset, &author, |state, now| {
             state.breakers.fleet.reset(&resource, now);
             if forced {
                 state.policies.forces.remove(&resource);
@@ -88,7 +86,7 @@ pub(super) async fn reset(
 }
 
 /// Makes an operator's change, so that its events, and no others, carry the operator's name.
-fn act(
+fn as_operator(
     namespace: &Arc<Namespace>,
     resource: &str,
     cause: Cause,
