@@ -23,7 +23,7 @@ use tonic::{Code, Response, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
-use super::output::Escaped;
+use super::output::{Escaped, Output};
 use super::values::{self, brief};
 
 /// Applies to each request after the health check.
@@ -49,7 +49,7 @@ pub(crate) struct ClientOptions {
     /// The namespace to work in
     #[arg(long, short, env = "FUSEBOARD_NAMESPACE", value_name = "NAME")]
     #[arg(default_value = name::DEFAULT_NAMESPACE, value_parser = values::name)]
-    namespace: String,
+    pub(crate) namespace: Option<String>,
     /// A file that holds the token, in place of the variable FUSEBOARD_TOKEN
     #[arg(long, env = "FUSEBOARD_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -65,6 +65,11 @@ pub(crate) struct ClientOptions {
 }
 
 impl ClientOptions {
+    /// The option is absent only in `backup` and `restore`, which take away its default.
+    fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(name::DEFAULT_NAMESPACE)
+    }
+
     /// The token is not a command-line argument, since anyone on the host can read a process's arguments.
     fn credentials(&self) -> Credentials {
         let variable = std::env::var_os("FUSEBOARD_TOKEN").filter(|token| !token.is_empty());
@@ -80,29 +85,30 @@ impl ClientOptions {
     /// An agent of `service` that joins this namespace.
     pub(crate) fn agent(&self, service: &str) -> Builder {
         let builder =
-            Agent::builder(service).namespace(&self.namespace).credentials(self.credentials());
+            Agent::builder(service).namespace(self.namespace()).credentials(self.credentials());
         self.servers.iter().fold(builder, |builder, server| builder.server(server.to_string()))
     }
 }
 
 /// The options of every command that needs a server.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Server")]
-pub(crate) struct ConnectOptions {
+pub(crate) struct CommonOptions {
     #[command(flatten)]
-    client: ClientOptions,
+    pub(crate) output: Output,
+    #[command(flatten)]
+    pub(crate) client: ClientOptions,
     /// How long to wait for a server's first answer
     #[arg(long, env = "FUSEBOARD_CONNECT_TIMEOUT", value_name = "DURATION")]
-    #[arg(default_value = "3s", value_parser = values::duration)]
+    #[arg(default_value = "3s", value_parser = values::duration, help_heading = "Server")]
     connect_timeout: Duration,
 }
 
-impl ConnectOptions {
+impl CommonOptions {
     /// Connects to the first server that answers.
     pub(crate) async fn connect(&self) -> anyhow::Result<Connection> {
-        let ClientOptions { servers, namespace, .. } = &self.client;
+        let namespace = self.client.namespace();
         let (mut failures, credentials) = (Vec::new(), self.client.credentials());
-        for server in servers {
+        for server in &self.client.servers {
             match Connection::open(server, &credentials, namespace, self.connect_timeout).await {
                 Ok(connection) => return Ok(connection),
                 Err(error) if error.is::<SetupError>() => return Err(error),

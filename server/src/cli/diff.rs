@@ -110,11 +110,8 @@ impl Diff {
         let resolved = response.resolved.into_iter().map(|it| {
             let (before, after) = (value::<_, Policy>(it.before)?, value::<_, Policy>(it.after)?);
             let keys = changed_keys(before.as_ref(), after.as_ref());
-            Ok(Resolved {
-                name: it.name,
-                service: Some(it.service).filter(|it| !it.is_empty()),
-                keys,
-            })
+            let service = Some(it.service).filter(|it| !it.is_empty());
+            Ok(Resolved { name: it.name, service, keys })
         });
         Ok(Self {
             revision: response.revision,
@@ -186,19 +183,16 @@ struct KeyChange {
 
 /// The keys that differ, in the order of the file.
 fn changed_keys(before: Option<&Value>, after: Option<&Value>) -> Vec<KeyChange> {
-    let mut changes = Vec::new();
-    compare(&mut Vec::new(), before, after, &mut changes);
-    changes
+    compare(&[], before, after)
 }
 
 fn compare<'a>(
-    path: &mut Vec<&'a str>,
+    path: &[&str],
     before: Option<&'a Value>,
     after: Option<&'a Value>,
-    changes: &mut Vec<KeyChange>,
-) {
+) -> Vec<KeyChange> {
     if before == after {
-        return;
+        return Vec::new();
     }
     let keys = |side: Option<&'a Value>| {
         side.and_then(Value::as_object).into_iter().flat_map(|map| map.keys().map(String::as_str))
@@ -210,14 +204,11 @@ fn compare<'a>(
     // `breaker: {}` switches a guard on, so a section without keys is a value of its own.
     if !path.is_empty() && (!sections || children.is_empty()) {
         let (before, after) = (before.cloned(), after.cloned());
-        return changes.push(KeyChange { key: path.join("."), before, after });
+        return vec![KeyChange { key: path.join("."), before, after }];
     }
     // Both sides are sections or absent, so compare their keys.
-    for key in children {
-        path.push(key);
-        compare(path, child(before, key), child(after, key), changes);
-        path.pop();
-    }
+    let below = |key| compare(&[path, &[key]].concat(), child(before, key), child(after, key));
+    children.into_iter().flat_map(below).collect()
 }
 
 impl Display for KeyChange {

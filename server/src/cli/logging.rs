@@ -37,7 +37,13 @@ impl Logging {
         let filter = Targets::new()
             .with_target("fuseboard", level)
             .with_default(level.min(LevelFilter::WARN));
-        let queue = LogQueue::start()?;
+        let dropped = prometheus::register_int_counter!(
+            "fuseboard_log_lines_dropped_total",
+            "Log lines that were dropped because standard error was not being read."
+        )?;
+        let (entries, queued) = sync_channel(MAX_QUEUED_LINES);
+        let queue = Arc::new(LogQueue { entries, dropped: dropped.clone() });
+        std::thread::Builder::new().name("log".into()).spawn(move || drain(&queued, &dropped))?;
         // It would report its own errors on standard error, which may block.
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(Arc::clone(&queue))
@@ -70,19 +76,6 @@ struct LogQueue {
 /// Writes the lines that are still queued, when it is dropped.
 #[must_use]
 pub(crate) struct Flush(Arc<LogQueue>);
-
-impl LogQueue {
-    fn start() -> anyhow::Result<Arc<Self>> {
-        let dropped = prometheus::register_int_counter!(
-            "fuseboard_log_lines_dropped_total",
-            "Log lines that were dropped because standard error was not being read."
-        )?;
-        let (entries, queued) = sync_channel(MAX_QUEUED_LINES);
-        let counter = dropped.clone();
-        std::thread::Builder::new().name("log".into()).spawn(move || drain(&queued, &counter))?;
-        Ok(Arc::new(Self { entries, dropped }))
-    }
-}
 
 fn drain(queued: &Receiver<Entry>, dropped: &IntCounter) {
     let mut reported = 0;

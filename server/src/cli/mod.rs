@@ -151,7 +151,7 @@ pub(crate) fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            output::error(&error);
+            output::notef!("error: {error:#}");
             if error.is::<apply::Drift>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
     }

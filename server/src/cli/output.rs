@@ -54,7 +54,6 @@ impl Output {
     }
 }
 
-/// `value` as a YAML document.
 pub(crate) fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
     serde_saphyr::to_string(value).context("cannot write YAML")
 }
@@ -115,10 +114,19 @@ pub(crate) fn note(text: impl Display) {
     let _ = io::stderr().write_all(escape_lines(text).as_bytes());
 }
 
-/// Prints a warning on standard error.
 pub(crate) fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
 }
+
+/// [`note`], with the arguments of `format!`.
+macro_rules! notef {
+    ($($text:tt)*) => { $crate::cli::output::note(format_args!($($text)*)) };
+}
+/// [`warn`], with the arguments of `format!`.
+macro_rules! warnf {
+    ($($text:tt)*) => { $crate::cli::output::warn(format_args!($($text)*)) };
+}
+pub(crate) use {notef, warnf};
 
 /// Prints the first few warnings, and counts the rest.
 pub(super) fn warn_each(mut warnings: impl Iterator<Item = String>) {
@@ -128,11 +136,6 @@ pub(super) fn warn_each(mut warnings: impl Iterator<Item = String>) {
         0 => {}
         rest => warn(format_args!("and {}", count(rest, "other", "others"))),
     }
-}
-
-/// Says why the command failed, with each cause.
-pub(super) fn error(error: &anyhow::Error) {
-    note(format_args!("error: {error:#}"));
 }
 
 fn escape_lines(text: impl Display) -> String {

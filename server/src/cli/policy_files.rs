@@ -73,7 +73,7 @@ impl Sources {
         }
         let part = PolicyFile::parse(text, origin)?;
         for hint in part.policies.keys().filter_map(|name| values::mistaken_wildcard(name)) {
-            output::warn(format_args!("{origin}: {hint}"));
+            output::warnf!("{origin}: {hint}");
         }
         let policies = part.policies.keys().map(|name| ("policies".to_owned(), name.clone()));
         let alerts = part.alerts.keys().map(|name| ("alerts".to_owned(), name.clone()));

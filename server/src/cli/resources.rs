@@ -1,7 +1,7 @@
 //! How several commands show a resource's status and the registry's health.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use fuseboard_core::latency::Histogram;
 use fuseboard_core::policy::{PolicySet, Scope};
@@ -14,48 +14,24 @@ use super::output::{self, count};
 use super::values::{self, brief, or_dash};
 
 /// A resource in JSON and YAML.
-#[derive(Serialize)]
-pub(crate) struct ResourceView<'a> {
-    name: &'a str,
-    state: &'static str,
-    since: Option<String>,
-    has_policy: bool,
-    callers: u32,
-    suffering: u32,
-    locally_open: u32,
-    next_probe_in: Option<String>,
-    force: Option<ForceView<'a>>,
-    traffic: Traffic<'a>,
-}
-
-#[derive(Serialize)]
-struct ForceView<'a> {
-    name: &'a str,
-    remaining: Option<String>,
-    who: &'a str,
-    message: &'a str,
-}
-
-impl<'a> ResourceView<'a> {
-    pub(crate) fn of(status: &'a ResourceStatus) -> Self {
-        Self {
-            name: &status.name,
-            state: values::state(status.state()),
-            since: since(status).map(values::timestamp),
-            has_policy: status.has_policy,
-            callers: status.callers,
-            suffering: status.suffering,
-            locally_open: status.locally_open,
-            next_probe_in: values::std_duration(status.retry_after).map(values::exact),
-            force: status.force.as_ref().map(|force| ForceView {
-                name: &force.name,
-                remaining: values::std_duration(force.remaining).map(values::exact),
-                who: &force.who,
-                message: &force.message,
-            }),
-            traffic: Traffic::of(status),
-        }
-    }
+pub(crate) fn view(status: &ResourceStatus) -> Value {
+    json!({
+        "name": status.name,
+        "state": values::state(status.state()),
+        "since": values::system_time(status.since).map(values::timestamp),
+        "has_policy": status.has_policy,
+        "callers": status.callers,
+        "suffering": status.suffering,
+        "locally_open": status.locally_open,
+        "next_probe_in": values::std_duration(status.retry_after).map(values::exact),
+        "force": status.force.as_ref().map(|force| json!({
+            "name": force.name,
+            "remaining": values::std_duration(force.remaining).map(values::exact),
+            "who": force.who,
+            "message": force.message,
+        })),
+        "traffic": Traffic::of(status),
+    })
 }
 
 /// The callers' recent traffic.
@@ -107,10 +83,6 @@ impl<'a> Traffic<'a> {
 
 fn sum(counts: impl IntoIterator<Item = u64>) -> u64 {
     counts.into_iter().fold(0, u64::saturating_add)
-}
-
-fn since(status: &ResourceStatus) -> Option<SystemTime> {
-    values::system_time(status.since)
 }
 
 /// The NOTES column, most urgent first.
@@ -165,7 +137,7 @@ pub(crate) fn table(resources: &[ResourceStatus], policies: Option<&PolicySet>) 
             [
                 status.name.clone(),
                 values::state(status.state()).to_owned(),
-                values::age(since(status)),
+                values::age(values::system_time(status.since)),
                 status.callers.to_string(),
                 traffic.per_second(traffic.calls),
                 or_dash(values::percent(traffic.failed, traffic.calls)),
@@ -183,10 +155,10 @@ pub(crate) fn note_no_resources(server: &Connection, resource: &str) {
         "" => String::new(),
         name => format!(" at or below `{name}`"),
     };
-    output::note(format_args!(
+    output::notef!(
         "Nothing{below} has a policy, a caller or a force in the namespace `{}`.",
         server.namespace
-    ));
+    );
     if let Some(hint) = values::mistaken_wildcard(resource) {
         output::warn(hint);
     }
@@ -204,12 +176,12 @@ pub(super) fn health_view(health: &RegistryHealth) -> Value {
 
 pub(super) fn warn_of_self_preservation(health: &RegistryHealth) {
     if health.self_preservation {
-        output::warn(format_args!(
+        output::warnf!(
             "self-preservation is on: {} of {} are late to renew. The network may be at fault, so \
              each stays listed for up to {} past its lease",
             health.late,
             count(health.instances, "instance", "instances"),
             or_dash(values::std_duration(health.self_preservation_limit).map(brief)),
-        ));
+        );
     }
 }

@@ -73,14 +73,11 @@ impl Wait {
             bail!("revision {revision} is stored, but {}", describe_lagging(&rollout));
         }
         match connected {
-            0 => output::warn(format_args!(
-                "no agent is connected to the namespace `{}`",
-                server.namespace
-            )),
-            _ => output::note(format_args!(
+            0 => output::warnf!("no agent is connected to the namespace `{}`", server.namespace),
+            _ => output::notef!(
                 "{} revision {revision}.",
                 count(connected, "agent has", "agents have")
-            )),
+            ),
         }
         Ok(())
     }
@@ -117,10 +114,8 @@ fn describe_lagging(rollout: &Rollout<(String, String)>) -> String {
         format!("  {} {}: {why}", Escaped(service), Escaped(instance))
     }));
     if lacking.len() > MAX_LISTED_AGENTS {
-        lines.push(format!(
-            "  and {} more; see `fuseboard agents`",
-            lacking.len() - MAX_LISTED_AGENTS
-        ));
+        let more = lacking.len() - MAX_LISTED_AGENTS;
+        lines.push(format!("  and {more} more; see `fuseboard agents`"));
     }
     lines.join("\n")
 }

@@ -69,11 +69,7 @@ impl Placeholders {
         }
     }
 
-    pub(super) fn expand(&self, text: &str) -> Result<String, String> {
-        self.expand_within(text, 0)
-    }
-
-    fn expand_within(&self, mut text: &str, depth: usize) -> Result<String, String> {
+    pub(super) fn expand(&self, mut text: &str, depth: usize) -> Result<String, String> {
         if depth > MAX_DEPTH {
             return Err(format!("its placeholders form a cycle, or nest over {MAX_DEPTH} deep"));
         }
@@ -86,12 +82,12 @@ impl Placeholders {
         while let Some((before, rest)) = text.split_once("${") {
             let (inside, after) = split_outside(rest, '}').ok_or("a `${` has no `}`")?;
             let (key, default) = split_outside(inside, ':').unzip();
-            let key = self.expand_within(key.unwrap_or(inside), depth + 1)?;
+            let key = self.expand(key.unwrap_or(inside), depth + 1)?;
             let value = self.get(&key).or(default).ok_or_else(|| {
                 format!("`${{{key:.100}}}` has no default, and the file does not set that key")
             })?;
             filled += before;
-            filled += &self.expand_within(value, depth + 1)?;
+            filled += &self.expand(value, depth + 1)?;
             text = after;
         }
         Ok(filled + text)

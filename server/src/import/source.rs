@@ -76,7 +76,7 @@ impl Source {
     }
 
     pub(super) fn expand(&self, text: &str) -> Result<String, String> {
-        self.placeholders.expand(text)
+        self.placeholders.expand(text, 0)
     }
 
     /// The last setting of `key`, in any spelling that Spring takes.

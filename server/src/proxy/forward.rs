@@ -31,16 +31,10 @@ impl Forwarder {
         if route.per_method {
             (http, grpc) = (http.per_method(), grpc.per_method());
         }
-        Ok(Self {
-            origin: route.to.clone(),
-            http: http.layer(Upstream::new(
-                &route.to,
-                instances,
-                tls.clone(),
-                route.upstream_http2,
-            )),
-            grpc: grpc.layer(Upstream::new(&route.to, instances, tls, true)),
-        })
+        let http =
+            http.layer(Upstream::new(&route.to, instances, tls.clone(), route.upstream_http2));
+        let grpc = grpc.layer(Upstream::new(&route.to, instances, tls, true));
+        Ok(Self { origin: route.to.clone(), http, grpc })
     }
 
     pub(super) async fn forward(&self, mut request: Request<Incoming>) -> Response {

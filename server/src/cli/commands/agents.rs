@@ -3,8 +3,8 @@
 use fuseboard_proto::v1::AgentInfo;
 use serde_json::json;
 
-use crate::cli::connection::ConnectOptions;
-use crate::cli::output::{self, Output};
+use crate::cli::connection::CommonOptions;
+use crate::cli::output;
 use crate::cli::queries;
 use crate::cli::values::{self, or_dash};
 
@@ -14,23 +14,18 @@ use crate::cli::values::{self, or_dash};
   fuseboard agents --namespace staging -o json")]
 pub(crate) struct Args {
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let (revision, agents) = queries::agents(&server).await?;
     if agents.is_empty() {
-        output::note(format_args!(
-            "No agent is connected to the namespace `{}`.",
-            server.namespace
-        ));
+        output::notef!("No agent is connected to the namespace `{}`.", server.namespace);
     }
     let views: Vec<_> = agents.iter().map(view).collect();
     let result = json!({"revision": revision, "agents": views, "warnings": queries::show_warnings(&server).await});
-    args.output.print(&result, || table(&agents, revision))
+    args.common.output.print(&result, || table(&agents, revision))
 }
 
 fn view(agent: &AgentInfo) -> serde_json::Value {

@@ -6,8 +6,8 @@ use fuseboard_proto::v1::incident::Tally;
 use fuseboard_proto::v1::{Incident, ListAlertsRequest, ReceiverStatus, TestReceiverRequest};
 use serde_json::{Value, json};
 
-use crate::cli::connection::ConnectOptions;
-use crate::cli::output::{self, Output, count};
+use crate::cli::connection::CommonOptions;
+use crate::cli::output::{self, count};
 use crate::cli::values::{self, or_dash};
 
 #[derive(clap::Args)]
@@ -19,19 +19,17 @@ pub(crate) struct Args {
     #[arg(long, value_name = "RECEIVER", value_parser = values::name)]
     test: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let namespace = server.namespace.clone();
     if let Some(receiver) = args.test {
         let request = TestReceiverRequest { namespace, receiver: receiver.clone() };
         server.read(server.alerts().test(request)).await?;
         let view = json!({"receiver": receiver, "delivered": true});
-        return args.output.print(&view, || format!("`{receiver}` took the test message."));
+        return args.common.output.print(&view, || format!("`{receiver}` took the test message."));
     }
     let mut request = ListAlertsRequest { namespace, ..Default::default() };
     let mut incidents = Vec::new();
@@ -45,10 +43,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
     if incidents.is_empty() {
         let rules = count(rules, "alert rule", "alert rules");
-        output::note(format_args!(
-            "Nothing is firing. The namespace `{}` has {rules}.",
-            server.namespace
-        ));
+        output::notef!("Nothing is firing. The namespace `{}` has {rules}.", server.namespace);
     }
     receivers.iter().for_each(warn_of_failed_deliveries);
     warn_of_missing_receivers(&incidents, &receivers);
@@ -57,20 +52,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         "rules": rules,
         "receivers": receivers.iter().map(receiver_view).collect::<Vec<_>>(),
     });
-    args.output.print(&view, || table(&incidents))
+    args.common.output.print(&view, || table(&incidents))
 }
 
-fn warn_of_failed_deliveries(
-    ReceiverStatus { name, pending, dropped, last_error, .. }: &ReceiverStatus,
-) {
+fn warn_of_failed_deliveries(receiver: &ReceiverStatus) {
+    let ReceiverStatus { name, pending, dropped, last_error, .. } = receiver;
     if !last_error.is_empty() {
         let waiting = count(*pending, "alert waits", "alerts wait");
-        output::warn(format_args!(
-            "the latest post to `{name}` failed, and {waiting}: {last_error}"
-        ));
+        output::warnf!("the latest post to `{name}` failed, and {waiting}: {last_error}");
     }
     if *dropped > 0 {
-        output::warn(format_args!("`{name}` never got {}", count(*dropped, "alert", "alerts")));
+        output::warnf!("`{name}` never got {}", count(*dropped, "alert", "alerts"));
     }
 }
 
@@ -78,10 +70,10 @@ fn warn_of_failed_deliveries(
 fn warn_of_missing_receivers(incidents: &[Incident], receivers: &[ReceiverStatus]) {
     let named: BTreeSet<_> = incidents.iter().flat_map(|incident| &incident.notify).collect();
     for name in named.into_iter().filter(|name| receivers.iter().all(|it| it.name != **name)) {
-        output::warn(format_args!(
+        output::warnf!(
             "alerts for `{name}` are not sent: the server has no such receiver; \
              name it in the file for `serve --config`"
-        ));
+        );
     }
 }
 

@@ -10,9 +10,9 @@ use fuseboard_core::policy::PolicyFile;
 use fuseboard_proto::v1::{AcceptRequest, ApplyRequest, DeleteRequest, RollbackRequest};
 use serde_json::json;
 
-use crate::cli::connection::{ConnectOptions, who};
+use crate::cli::connection::{CommonOptions, who};
 use crate::cli::diff::Diff;
-use crate::cli::output::{self, Output};
+use crate::cli::output;
 use crate::cli::{policy_files, rollout, values};
 
 #[derive(clap::Args)]
@@ -36,9 +36,7 @@ pub(crate) struct ApplyArgs {
     #[command(flatten)]
     write: rollout::Options,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 /// It has an exit status of its own, so that a check for drift can tell it from a failure.
@@ -62,7 +60,7 @@ pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
          `fuseboard rollback 0 --owner {0}` does that",
         args.write.owner
     );
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let request = ApplyRequest {
         expected_revision: args.write.if_revision,
         dry_run: args.dry_run,
@@ -74,7 +72,7 @@ pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
     };
     let response = rollout::send(&server, args.dry_run, server.policies().apply(request)).await?;
     let diff = Diff::new(response, &file, args.dry_run)?;
-    let printed = args.output.print(&diff, || diff.describe());
+    let printed = args.common.output.print(&diff, || diff.describe());
     // The exit status holds even if standard output was closed early.
     ensure!(!(args.exit_code && diff.differs()), Drift);
     if !args.dry_run {
@@ -97,13 +95,11 @@ pub(crate) struct DeleteArgs {
     #[command(flatten)]
     write: rollout::Options,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn delete(args: DeleteArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let request = DeleteRequest {
         namespace: server.namespace.clone(),
         name: args.name.clone(),
@@ -115,7 +111,7 @@ pub(crate) async fn delete(args: DeleteArgs) -> anyhow::Result<()> {
         who: who(),
     };
     let revision = rollout::send(&server, false, server.policies().delete(request)).await?.revision;
-    let printed = args.output.print(&json!({"revision": revision}), || {
+    let printed = args.common.output.print(&json!({"revision": revision}), || {
         format!("Deleted {} in revision {revision}.", args.name)
     });
     args.write.wait.for_agents(&server, revision).await?;
@@ -135,13 +131,11 @@ pub(crate) struct RollbackArgs {
     #[command(flatten)]
     write: rollout::Options,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn rollback(args: RollbackArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let request = RollbackRequest {
         namespace: server.namespace.clone(),
         revision: Some(args.revision),
@@ -165,13 +159,13 @@ pub(crate) async fn rollback(args: RollbackArgs) -> anyhow::Result<()> {
         response.other_owners.join("`, `"),
         args.write.owner
     );
-    let printed = args.output.print(&diff, || diff.describe());
+    let printed = args.common.output.print(&diff, || diff.describe());
     if !response.other_owners.is_empty() {
-        output::warn(format_args!(
+        output::warnf!(
             "what belongs to `{}` still differs from revision {}; roll that back with --owner",
             response.other_owners.join("`, `"),
             args.revision
-        ));
+        );
     }
     if !args.dry_run {
         args.write.wait.for_agents(&server, diff.revision).await?;
@@ -189,20 +183,18 @@ pub(crate) struct AcceptArgs {
     #[command(flatten)]
     wait: rollout::Wait,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn accept(args: AcceptArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let request = AcceptRequest {
         namespace: server.namespace.clone(),
         message: args.message.unwrap_or_default(),
         who: who(),
     };
     let revision = server.write(server.policies().accept(request)).await?.revision;
-    let printed = args.output.print(&json!({"revision": revision}), || {
+    let printed = args.common.output.print(&json!({"revision": revision}), || {
         format!("Every agent will take this server's policies and forces, as revision {revision}.")
     });
     args.wait.for_agents(&server, revision).await?;

@@ -3,18 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
-use clap::parser::ValueSource;
-use clap::{ArgMatches, Command};
 use fuseboard_proto::v1::{ExportRequest, ListNamespacesRequest, RestoreRequest};
 use serde::Serialize;
 use serde_json::json;
 use tonic::Response;
 
 use crate::cli::backup_file::{BackupReader, BackupWriter};
-use crate::cli::connection::{ConnectOptions, Connection, RequestError, who};
-use crate::cli::output::{self, Output, count};
+use crate::cli::connection::{CommonOptions, Connection, RequestError, who};
+use crate::cli::output::{self, count};
 
 #[derive(clap::Args)]
+#[command(mut_arg("namespace", all_by_default))]
 #[command(after_help = "Examples:
   fuseboard backup nightly.backup
   fuseboard backup billing.backup --namespace billing")]
@@ -22,12 +21,11 @@ pub(crate) struct BackupArgs {
     /// The file to write; an earlier backup there is replaced once the new one is whole
     file: PathBuf,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    filter: NamespaceFilter,
+    common: CommonOptions,
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("namespace", all_by_default))]
 #[command(after_help = "Examples:
   fuseboard restore nightly.backup --dry-run
   fuseboard restore nightly.backup --namespace billing --message 'Undo the migration'")]
@@ -41,55 +39,12 @@ pub(crate) struct RestoreArgs {
     #[arg(long, short, value_name = "TEXT")]
     message: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    filter: NamespaceFilter,
+    common: CommonOptions,
 }
 
-/// The usual options of a server, where no `--namespace` means every namespace.
-struct NamespaceFilter {
-    target: ConnectOptions,
-    only: Option<String>,
-}
-
-impl NamespaceFilter {
-    /// Keeps what was asked for, of the namespaces that `source` has.
-    fn retain<T>(
-        &self,
-        all: &mut Vec<T>,
-        name: fn(&T) -> &str,
-        source: &str,
-    ) -> anyhow::Result<()> {
-        if let Some(only) = &self.only {
-            all.retain(|it| name(it) == only);
-            ensure!(!all.is_empty(), "{source} has nothing in the namespace `{only}`");
-        }
-        Ok(())
-    }
-}
-
-impl clap::Args for NamespaceFilter {
-    fn augment_args(command: Command) -> Command {
-        ConnectOptions::augment_args(command).mut_arg("namespace", |namespace| {
-            namespace.help("Only this namespace, instead of all").hide_default_value(true)
-        })
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for NamespaceFilter {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let named = matches.value_source("namespace") != Some(ValueSource::DefaultValue);
-        let only = matches.get_one::<String>("namespace").filter(|_| named).cloned();
-        Ok(Self { target: ConnectOptions::from_arg_matches(matches)?, only })
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|filter| *self = filter)
-    }
+/// Makes a missing `--namespace` mean every namespace.
+fn all_by_default(namespace: clap::Arg) -> clap::Arg {
+    namespace.help("Only this namespace, instead of all").default_value(None)
 }
 
 /// One namespace in a result.
@@ -117,9 +72,12 @@ async fn stored_namespaces(server: &Connection) -> Result<Vec<String>, RequestEr
 pub(crate) async fn backup(args: BackupArgs) -> anyhow::Result<()> {
     let unwritable = || format!("cannot write {}", args.file.display());
     let mut writer = BackupWriter::create(&args.file).with_context(unwritable)?;
-    let server = args.filter.target.connect().await?;
+    let server = args.common.connect().await?;
     let mut names = stored_namespaces(&server).await?;
-    args.filter.retain(&mut names, |name| name, "the server")?;
+    if let Some(only) = &args.common.client.namespace {
+        names.retain(|name| name == only);
+        ensure!(!names.is_empty(), "the server has nothing in the namespace `{only}`");
+    }
     // A wrong address or token must not replace a good backup with an empty one.
     ensure!(!names.is_empty(), "{} has nothing stored, so no backup was written", server.address);
 
@@ -138,7 +96,7 @@ pub(crate) async fn backup(args: BackupArgs) -> anyhow::Result<()> {
         entries.push(Entry { name, records, revision: None });
     }
     let bytes = writer.finish().with_context(unwritable)?;
-    args.output.print(&json!({"namespaces": entries, "bytes": bytes}), || {
+    args.common.output.print(&json!({"namespaces": entries, "bytes": bytes}), || {
         describe(&entries, "Saved", &format!("to {}", args.file.display()))
     })
 }
@@ -148,13 +106,16 @@ pub(crate) async fn restore(args: RestoreArgs) -> anyhow::Result<()> {
     let unreadable = || format!("cannot restore from {file}");
     let mut backup = BackupReader::open(&args.file).with_context(unreadable)?;
     let mut sections = backup.sections.clone();
-    args.filter.retain(&mut sections, |section| &section.namespace, &file)?;
+    if let Some(only) = &args.common.client.namespace {
+        sections.retain(|section| section.namespace == *only);
+        ensure!(!sections.is_empty(), "{file} has nothing in the namespace `{only}`");
+    }
     let mut entries: Vec<_> = (sections.iter())
         .map(|it| Entry { name: it.namespace.clone(), records: it.records, revision: None })
         .collect();
 
     if !args.dry_run {
-        let server = args.filter.target.connect().await?;
+        let server = args.common.connect().await?;
         let mut others = stored_namespaces(&server).await?;
         for (done, section) in sections.iter().enumerate() {
             let failed = || stopped_at(&section.namespace, &entries[..done]);
@@ -163,14 +124,11 @@ pub(crate) async fn restore(args: RestoreArgs) -> anyhow::Result<()> {
             entries[done].revision = Some(revision);
             others.retain(|name| *name != section.namespace);
         }
-        if args.filter.only.is_none() && !others.is_empty() {
-            output::warn(format_args!(
-                "not in the backup, and unchanged: `{}`",
-                others.join("`, `")
-            ));
+        if args.common.client.namespace.is_none() && !others.is_empty() {
+            output::warnf!("not in the backup, and unchanged: `{}`", others.join("`, `"));
         }
     }
-    args.output.print(&json!({"namespaces": entries, "dry_run": args.dry_run}), || {
+    args.common.output.print(&json!({"namespaces": entries, "dry_run": args.dry_run}), || {
         let verb = if args.dry_run { "Would restore" } else { "Restored" };
         describe(&entries, verb, &format!("from {file}"))
     })
@@ -185,12 +143,8 @@ async fn send(
     if let Some(first) = parts.first_mut() {
         (first.who, first.message) = (who(), args.message.clone().unwrap_or_default());
     }
-    match server
-        .backups()
-        .restore(tokio_stream::iter(parts))
-        .await
-        .map_err(|it| server.failure(&it))
-    {
+    let response = server.backups().restore(tokio_stream::iter(parts)).await;
+    match response.map_err(|status| server.failure(&status)) {
         Ok(response) => Ok(response.into_inner().revision),
         Err(lost @ RequestError::Indeterminate(_)) => {
             Err(anyhow!("{lost}\nIt may have been restored even so. Restoring again is safe."))

@@ -9,10 +9,9 @@ use fuseboard_core::policy::Mode;
 use fuseboard_proto::v1::force_request::End;
 use fuseboard_proto::v1::{ForceRequest, ResetRequest, ResourceStatus, State};
 
-use crate::cli::connection::{ConnectOptions, Connection, who};
-use crate::cli::output::{self, Output};
-use crate::cli::resources::ResourceView;
-use crate::cli::{queries, values};
+use crate::cli::connection::{CommonOptions, Connection, who};
+use crate::cli::output;
+use crate::cli::{queries, resources, values};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("end").required(true))]
@@ -35,9 +34,7 @@ pub(crate) struct ForceArgs {
     #[arg(long, short, value_name = "TEXT")]
     message: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -61,7 +58,7 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
         ForcedState::Open => State::ForcedOpen,
         ForcedState::Disabled => State::Disabled,
     };
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let request = ForceRequest {
         namespace: server.namespace.clone(),
         resource: args.resource.clone(),
@@ -71,7 +68,7 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
         who: who(),
     };
     let status = server.write(server.states().force(request)).await?.status.unwrap_or_default();
-    args.output.print(&ResourceView::of(&status), || {
+    args.common.output.print(&resources::view(&status), || {
         format!("{} is {} {lasting}.", args.resource, values::state(state))
     })?;
     if state == State::Disabled {
@@ -81,7 +78,7 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
     queries::show_warnings(&server).await;
     // The force is in effect, so a failure from here on must not read as if it were not.
     if let Err(error) = warn_if_ineffective(&server, &args.resource, state).await {
-        output::warn(format_args!("cannot tell whom the force reaches: {error:#}"));
+        output::warnf!("cannot tell whom the force reaches: {error:#}");
     }
     Ok(())
 }
@@ -89,11 +86,11 @@ pub(crate) async fn force(args: ForceArgs) -> anyhow::Result<()> {
 async fn warn_if_ineffective(server: &Connection, name: &str, state: State) -> anyhow::Result<()> {
     let (_, covered) = queries::resources(server, name).await?;
     if covered.iter().all(|status| status.callers == 0) {
-        output::warn(format_args!(
+        output::warnf!(
             "no connected agent calls `{name}` or a name below it in the namespace `{}`; \
              `fuseboard status` lists the names in use",
             server.namespace
-        ));
+        );
         if let Some(hint) = values::mistaken_wildcard(name) {
             output::warn(hint);
         }
@@ -131,13 +128,11 @@ pub(crate) struct ResetArgs {
     #[arg(long, short, value_name = "TEXT")]
     message: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn reset(args: ResetArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let request = ResetRequest {
         namespace: server.namespace.clone(),
         resource: args.resource.clone(),
@@ -145,13 +140,13 @@ pub(crate) async fn reset(args: ResetArgs) -> anyhow::Result<()> {
         who: who(),
     };
     let status = server.write(server.states().reset(request)).await?.status.unwrap_or_default();
-    args.output.print(&ResourceView::of(&status), || {
+    args.common.output.print(&resources::view(&status), || {
         format!("{} is {}.", args.resource, values::state(status.state()))
     })?;
     queries::show_warnings(&server).await;
     match queries::resources(&server, &args.resource).await {
         Ok((_, covered)) => warn_of_other_forces(&args.resource, covered.iter().chain([&status])),
-        Err(error) => output::warn(format_args!("cannot tell whether other forces stay: {error}")),
+        Err(error) => output::warnf!("cannot tell whether other forces stay: {error}"),
     }
     Ok(())
 }

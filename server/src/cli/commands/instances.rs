@@ -8,8 +8,8 @@ use fuseboard_proto::v1::{
 };
 use serde_json::{Value, json};
 
-use crate::cli::connection::{ConnectOptions, Connection, RequestError, who};
-use crate::cli::output::{self, Output};
+use crate::cli::connection::{CommonOptions, Connection, RequestError, who};
+use crate::cli::output;
 use crate::cli::resources;
 use crate::cli::values::{self, or_dash};
 
@@ -37,9 +37,7 @@ pub(crate) struct Args {
     #[arg(long, short, value_name = "TEXT", requires = "status")]
     message: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -54,7 +52,7 @@ enum OverrideStatus {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     if args.status.is_some() || args.clear_override {
         return set_override(&server, args).await;
     }
@@ -69,13 +67,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     if instances.iter().all(|it| it.removed) {
         let of = if service.is_empty() { service } else { format!(" of `{service}`") };
-        output::note(format_args!("No instance{of} is registered in the namespace `{namespace}`."));
+        output::notef!("No instance{of} is registered in the namespace `{namespace}`.");
     }
     let views =
         |absent| instances.iter().filter(move |it| it.removed == absent).map(view).collect();
     let [registered, absent]: [Vec<_>; 2] = [false, true].map(views);
     let result = json!({"instances": registered, "absent": absent, "registry": resources::health_view(&health)});
-    args.output.print(&result, || table(&instances))?;
+    args.common.output.print(&result, || table(&instances))?;
     resources::warn_of_self_preservation(&health);
     Ok(())
 }
@@ -98,18 +96,18 @@ async fn set_override(server: &Connection, args: Args) -> anyhow::Result<()> {
     let instance = response.instance.unwrap_or_default();
     let (Registration { service, id, .. }, now) =
         (registration(&instance), effective_status(&instance));
-    args.output.print(&json!({"instances": [view(&instance)]}), || match wanted {
+    args.common.output.print(&json!({"instances": [view(&instance)]}), || match wanted {
         Some(wanted) => format!("{id} of {service} is overridden to {}.", status_name(wanted)),
         None => format!("{id} of {service} has no override, and is {now}."),
     })?;
     if !instance.removed && wanted.is_some_and(|wanted| instance.status() != wanted) {
-        output::warn(format_args!("it reports {now}, and stays so until it reports otherwise"));
+        output::warnf!("it reports {now}, and stays so until it reports otherwise");
     }
     // The change is made, so a failure from here on must not read as if it were not.
     match list(server, service, false).await {
         Ok((all, _)) if all.iter().any(|other| other.status() == InstanceStatus::Up) => {}
-        Ok(_) => output::warn(format_args!("no instance of `{service}` is up")),
-        Err(error) => output::warn(format_args!("cannot tell whether any instance is up: {error}")),
+        Ok(_) => output::warnf!("no instance of `{service}` is up"),
+        Err(error) => output::warnf!("cannot tell whether any instance is up: {error}"),
     }
     Ok(())
 }

@@ -6,9 +6,9 @@ use fuseboard_proto::v1::revision_info::Change;
 use fuseboard_proto::v1::{GetRequest, HistoryRequest, RevisionInfo};
 use serde_json::json;
 
-use crate::cli::connection::ConnectOptions;
+use crate::cli::connection::CommonOptions;
 use crate::cli::diff::Kind;
-use crate::cli::output::{self, Format, Output};
+use crate::cli::output::{self, Format};
 use crate::cli::queries;
 use crate::cli::values::{self, or_dash};
 
@@ -31,13 +31,11 @@ pub(crate) struct GetArgs {
     #[arg(long, value_name = "N")]
     revision: Option<u64>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn get(args: GetArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let request = GetRequest {
         name: args.name.unwrap_or_default(),
         resolved: args.resolved,
@@ -46,9 +44,9 @@ pub(crate) async fn get(args: GetArgs) -> anyhow::Result<()> {
         ..Default::default()
     };
     let (revision, file) = queries::policies(&server, request).await?;
-    match args.output.format {
+    match args.common.output.format {
         Format::Table => output::print(format!("# revision {revision}\n{}", output::yaml(&file)?)),
-        Format::Yaml | Format::Json => args.output.print(&file, String::new),
+        Format::Yaml | Format::Json => args.common.output.print(&file, String::new),
     }
 }
 
@@ -64,13 +62,11 @@ pub(crate) struct HistoryArgs {
     #[arg(long, value_name = "N")]
     limit: Option<NonZeroU32>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn history(args: HistoryArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let limit = args.limit.map_or(u32::MAX, NonZeroU32::get);
     let mut request = HistoryRequest { namespace: server.namespace.clone(), ..Default::default() };
     let mut revisions = Vec::new();
@@ -84,13 +80,10 @@ pub(crate) async fn history(args: HistoryArgs) -> anyhow::Result<()> {
         request.page_token = page.next_page_token;
     }
     if revisions.is_empty() {
-        output::note(format_args!(
-            "Nothing was ever applied to the namespace `{}`.",
-            server.namespace
-        ));
+        output::notef!("Nothing was ever applied to the namespace `{}`.", server.namespace);
     }
     let views: Vec<_> = revisions.iter().map(view).collect();
-    args.output.print(&json!({"revisions": views}), || table(&revisions))
+    args.common.output.print(&json!({"revisions": views}), || table(&revisions))
 }
 
 fn view(info: &RevisionInfo) -> serde_json::Value {
@@ -127,12 +120,8 @@ fn table(revisions: &[RevisionInfo]) -> String {
 
 fn changes(info: &RevisionInfo) -> String {
     let named = info.changes.iter().take(NAMES_IN_A_ROW).map(|it| {
-        format!(
-            "{}{}{}",
-            Kind::from(it.kind()).sign(),
-            if it.alert { "alert " } else { "" },
-            it.name
-        )
+        let noun = if it.alert { "alert " } else { "" };
+        format!("{}{noun}{}", Kind::from(it.kind()).sign(), it.name)
     });
     let more = (info.change_count as usize).saturating_sub(NAMES_IN_A_ROW);
     named.chain((more > 0).then(|| format!("{more} more"))).collect::<Vec<_>>().join(", ")

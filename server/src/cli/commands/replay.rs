@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
+use fuseboard_core::Time;
 use fuseboard_core::policy::{Classification, PolicySet};
-use fuseboard_core::replay::{LoggedCall, replay};
-use fuseboard_core::{State, Time};
-use serde::Serialize;
-use serde_json::Number;
+use fuseboard_core::replay::{LoggedCall, Replay, replay};
+use serde_json::{Number, json};
 
 use crate::cli::output::{self, Escaped, Output, count};
 use crate::cli::{input, policy_files};
@@ -42,19 +41,6 @@ pub(crate) struct Args {
     output: Output,
 }
 
-#[derive(Serialize)]
-struct Replayed {
-    /// One for each row of the log.
-    admitted: Vec<bool>,
-    transitions: Vec<Transition>,
-}
-
-#[derive(Serialize)]
-struct Transition {
-    at_ms: Option<Number>,
-    state: State,
-}
-
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     ensure!(
         !(input::is_stdin(&args.calls) && args.policy.iter().any(|path| input::is_stdin(path))),
@@ -74,14 +60,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
     let calls = load_calls(&args.calls)?;
     let replay = replay(&rules, &calls);
-    let transitions = replay.transitions.into_iter();
-    let replayed = Replayed {
-        admitted: replay.admitted,
-        transitions: transitions
-            .map(|(at, state)| Transition { at_ms: millis(at), state })
-            .collect(),
-    };
-    args.output.print(&replayed, || summary(&replayed, &calls))
+    let transitions =
+        replay.transitions.iter().map(|&(at, state)| json!({"at_ms": millis(at), "state": state}));
+    let view = json!({"admitted": replay.admitted, "transitions": Vec::from_iter(transitions)});
+    args.output.print(&view, || summary(&replay, &calls))
 }
 
 /// A whole number, unless the log's times have fractions.
@@ -92,12 +74,12 @@ fn millis(at: Time) -> Option<Number> {
     }
 }
 
-fn summary(replayed: &Replayed, calls: &[LoggedCall]) -> String {
+fn summary(replayed: &Replay, calls: &[LoggedCall]) -> String {
     let changes = match replayed.transitions.as_slice() {
         [] => "The breaker stayed closed.".to_owned(),
         all => {
-            let at = |t: &Transition| t.at_ms.iter().map(Number::to_string).collect();
-            let rows = all.iter().map(|t| [at(t), t.state.to_string()]);
+            let at = |time| millis(time).iter().map(Number::to_string).collect();
+            let rows = all.iter().map(|&(time, state)| [at(time), state.to_string()]);
             output::table(["AT_MS", "STATE"], rows) + "\n"
         }
     };

@@ -65,8 +65,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let stop = process::stop_signal()?;
     let sighup = process::Sighup::catch()?;
     let config = args.config.as_deref().map(Config::read).transpose()?;
-    let mut options =
-        args.cluster.options()?.unwrap_or_else(|| Options::new(args.data)).listen(args.listen);
+    let mut options = args.cluster.options(args.data)?.listen(args.listen);
     if let Some(config) = &config {
         options = config.apply(options)?;
     }
@@ -138,10 +137,10 @@ struct ClusterArgs {
 }
 
 impl ClusterArgs {
-    /// The options of a cluster's server, if this is one.
-    fn options(self) -> anyhow::Result<Option<Options>> {
+    /// The options of a cluster's server, or without --etcd of one that stores in `data`.
+    fn options(self, data: PathBuf) -> anyhow::Result<Options> {
         if self.etcd.is_empty() {
-            return Ok(None);
+            return Ok(Options::new(data));
         }
         let read = |path: &PathBuf| {
             input::read_settings(path, "a password, key or certificate file").map(|file| file.text)
@@ -172,6 +171,6 @@ impl ClusterArgs {
         if let Some(url) = self.advertise {
             options = options.advertise(url);
         }
-        Ok(Some(options))
+        Ok(options)
     }
 }

@@ -2,15 +2,13 @@
 
 use fuseboard_core::policy::Policy;
 use fuseboard_proto::v1::{
-    CallerInfo, ExplainRequest, ExplainResponse, ListInstancesRequest, RegistryHealth,
-    ResourceStatus, State,
+    CallerInfo, ExplainRequest, ExplainResponse, ListInstancesRequest, ResourceStatus, State,
 };
 use serde_json::json;
 
-use crate::cli::connection::{ConnectOptions, Connection, RequestError};
-use crate::cli::output::{self, Escaped, Output};
-use crate::cli::resources::{self, ResourceView};
-use crate::cli::{queries, values};
+use crate::cli::connection::CommonOptions;
+use crate::cli::output::{self, Escaped};
+use crate::cli::{queries, resources, values};
 
 /// The callers in trouble that the text names. JSON has all that the server sent.
 const MAX_LISTED_CALLERS: usize = 10;
@@ -24,44 +22,34 @@ pub(crate) struct StatusArgs {
     #[arg(value_parser = values::name)]
     resource: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn status(args: StatusArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let resource = args.resource.as_deref().unwrap_or("");
     let (revision, resources) = queries::resources(&server, resource).await?;
     if resources.is_empty() {
         resources::note_no_resources(&server, resource);
     }
     // Only a row that is closed in spite of trouble needs the policies to explain it.
-    let policies = match resources.iter().any(resources::is_closed_in_trouble) {
-        true => queries::policy_set(&server)
-            .await
-            .inspect_err(|error| {
-                output::warn(format_args!(
-                    "cannot tell which names have a fleet breaker: {error:#}"
-                ));
-            })
-            .ok(),
-        false => None,
-    };
-    let views: Vec<_> = resources.iter().map(ResourceView::of).collect();
-    let health = registry_health(&server).await?;
+    let mut policies = None;
+    if resources.iter().any(resources::is_closed_in_trouble) {
+        match queries::policy_set(&server).await {
+            Ok(set) => policies = Some(set),
+            Err(error) => output::warnf!("cannot tell which names have a fleet breaker: {error:#}"),
+        }
+    }
+    let views: Vec<_> = resources.iter().map(resources::view).collect();
+    let namespace = server.namespace.clone();
+    let request = ListInstancesRequest { namespace, page_size: 1, ..Default::default() };
+    let health = server.read(server.registry().list(request)).await?.health.unwrap_or_default();
     let registry = resources::health_view(&health);
     let warnings = queries::show_warnings(&server).await;
     let result = json!({"revision": revision, "resources": views, "registry": registry, "warnings": warnings});
-    args.output.print(&result, || resources::table(&resources, policies.as_ref()))?;
+    args.common.output.print(&result, || resources::table(&resources, policies.as_ref()))?;
     resources::warn_of_self_preservation(&health);
     Ok(())
-}
-
-async fn registry_health(server: &Connection) -> Result<RegistryHealth, RequestError> {
-    let namespace = server.namespace.clone();
-    let request = ListInstancesRequest { namespace, page_size: 1, ..Default::default() };
-    Ok(server.read(server.registry().list(request)).await?.health.unwrap_or_default())
 }
 
 #[derive(clap::Args)]
@@ -73,13 +61,11 @@ pub(crate) struct ExplainArgs {
     #[arg(value_parser = values::name)]
     resource: String,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn explain(args: ExplainArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let request =
         ExplainRequest { namespace: server.namespace.clone(), resource: args.resource.clone() };
     let mut response = server.read(server.states().explain(request)).await?;
@@ -87,10 +73,10 @@ pub(crate) async fn explain(args: ExplainArgs) -> anyhow::Result<()> {
     if found.callers == 0 {
         let (_, below) = queries::resources(&server, &args.resource).await?;
         match below.iter().find(|other| other.callers > 0) {
-            Some(other) => output::note(format_args!(
+            Some(other) => output::notef!(
                 "Each name has its own breaker, and callers use names such as `{}`.",
                 other.name
-            )),
+            ),
             None if below.is_empty() && !found.has_policy => {
                 resources::note_no_resources(&server, &args.resource)
             }
@@ -119,33 +105,23 @@ pub(crate) async fn explain(args: ExplainArgs) -> anyhow::Result<()> {
             "shadowed": it.shadowed,
         })
     });
-    let mut view = serde_json::to_value(ResourceView::of(&found))?;
+    let mut view = resources::view(&found);
     view["revision"] = json!(response.revision);
     view["reasons"] = json!(response.reasons);
     view["services"] = services.collect();
     view["instances"] = callers.collect();
     view["policy"] = json!(response.policy.take().map(Policy::try_from).transpose()?);
-    args.output.print(&view, || describe(&found, &response))
+    args.common.output.print(&view, || describe(&found, &response))
 }
 
 fn describe(status: &ResourceStatus, response: &ExplainResponse) -> String {
     let since =
-        values::system_time(status.since).map(|since| format!(" for {}", values::age(Some(since))));
-    let state = values::state(status.state());
-    let mut parts = vec![
-        format!(
-            "{} is {state}{}, under revision {}.",
-            Escaped(&status.name),
-            since.unwrap_or_default(),
-            response.revision
-        ),
-        response
-            .reasons
-            .iter()
-            .map(|reason| format!("  {}", Escaped(reason)))
-            .collect::<Vec<_>>()
-            .join("\n"),
-    ];
+        values::system_time(status.since).map(|at| format!(" for {}", values::age(Some(at))));
+    let (name, state) = (Escaped(&status.name), values::state(status.state()));
+    let (since, revision) = (since.unwrap_or_default(), response.revision);
+    let reasons: Vec<_> = response.reasons.iter().map(|it| format!("  {}", Escaped(it))).collect();
+    let mut parts =
+        vec![format!("{name} is {state}{since}, under revision {revision}."), reasons.join("\n")];
     if !response.services.is_empty() {
         let rows = response.services.iter().map(|it| {
             let [ok, failed, refused, shadowed] =

@@ -14,7 +14,7 @@ use fuseboard_proto::v1::{
 };
 use serde_json::json;
 
-use crate::cli::connection::{ConnectOptions, Connection, RequestError};
+use crate::cli::connection::{CommonOptions, Connection, RequestError};
 use crate::cli::output::{self, Escaped, Output};
 use crate::cli::{resources, values};
 
@@ -31,25 +31,23 @@ pub(crate) struct WatchArgs {
     #[arg(value_parser = values::name)]
     resource: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn watch(args: WatchArgs) -> anyhow::Result<()> {
-    let mut server = args.target.connect().await?;
-    let mut watch = EventPrinter::new(args.output, args.resource.unwrap_or_default());
+    let mut server = args.common.connect().await?;
+    let mut watch = EventPrinter::new(args.common.output, args.resource.unwrap_or_default());
     loop {
         let Err(error) = watch.follow(&server).await;
         if !matches!(error.downcast_ref(), Some(RequestError::Indeterminate(_))) {
             return Err(error);
         }
         if watch.connected.replace(false) != Some(false) {
-            output::warn(format_args!("{error}; trying again"));
+            output::warnf!("{error}; trying again");
         }
         server = loop {
             tokio::time::sleep(RECONNECT_DELAY).await;
-            if let Ok(server) = args.target.connect().await {
+            if let Ok(server) = args.common.connect().await {
                 break server;
             }
         };
@@ -71,13 +69,11 @@ pub(crate) struct EventsArgs {
     #[arg(long, value_name = "N")]
     limit: Option<NonZeroUsize>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    target: ConnectOptions,
+    common: CommonOptions,
 }
 
 pub(crate) async fn events(args: EventsArgs) -> anyhow::Result<()> {
-    let server = args.target.connect().await?;
+    let server = args.common.connect().await?;
     let default = if args.since.is_some() { usize::MAX } else { 100 };
     let limit = args.limit.map_or(default, NonZeroUsize::get);
     let from = args.since.and_then(|since| SystemTime::now().checked_sub(since));
@@ -98,15 +94,12 @@ pub(crate) async fn events(args: EventsArgs) -> anyhow::Result<()> {
         request.page_token = page.next_page_token;
     }
     if events.is_empty() {
-        output::note(format_args!(
-            "There are no such events in the namespace `{}`.",
-            server.namespace
-        ));
+        output::notef!("There are no such events in the namespace `{}`.", server.namespace);
     } else if events.len() > limit {
-        output::note(format_args!("These are the newest {limit}; --limit or --since shows more."));
+        output::notef!("These are the newest {limit}; --limit or --since shows more.");
         events.truncate(limit);
     }
-    let mut lines = EventPrinter::new(args.output, request.resource);
+    let mut lines = EventPrinter::new(args.common.output, request.resource);
     events.iter().for_each(|event| lines.widen_name_column(&event.resource));
     events.iter().rev().try_for_each(|event| lines.event(event))
 }
@@ -152,13 +145,11 @@ impl EventPrinter {
 
     fn announce(&mut self, server: &Connection, resync: bool) {
         let Connection { address, namespace, .. } = server;
-        output::note(match self.connected.replace(true) {
-            _ if resync => {
-                "warning: fell behind and missed changes; the states now are:".to_owned()
-            }
-            None => format!("Watching the namespace `{namespace}` at {address}."),
-            Some(_) => format!("Back with {address}. Changes meanwhile are not shown."),
-        });
+        match self.connected.replace(true) {
+            _ if resync => output::warn("fell behind and missed changes; the states now are:"),
+            None => output::notef!("Watching the namespace `{namespace}` at {address}."),
+            Some(_) => output::notef!("Back with {address}. Changes meanwhile are not shown."),
+        }
     }
 
     fn snapshot(&mut self, mut resources: Vec<ResourceStatus>) -> anyhow::Result<()> {
@@ -215,22 +206,17 @@ impl EventPrinter {
         details: serde_json::Value,
         why: &str,
     ) -> anyhow::Result<()> {
-        #[derive(serde::Serialize)]
-        struct Line<'a> {
-            resource: &'a str,
-            state: &'a str,
-            at: &'a str,
-            #[serde(flatten)]
-            details: serde_json::Value,
-        }
-
         if state == State::Closed {
             self.not_closed.remove(resource);
         } else {
             self.not_closed.insert(resource.to_owned());
         }
         let (at, state, width) = (&values::timestamp(at), values::state(state), self.name_width);
-        self.output.print_item(&Line { resource, state, at, details }, || {
+        let mut view = json!({"resource": resource, "state": state, "at": at});
+        for (key, value) in details.as_object().into_iter().flatten() {
+            view[key] = value.clone();
+        }
+        self.output.print_item(&view, || {
             let line = format!("{at}  {resource:width$}  {state:11}  {why}");
             Escaped(line.trim_end()).to_string()
         })

@@ -92,9 +92,8 @@ impl Settings for Breaker {
         }
     }
 
-    fn write(rules: BreakerRules, sections: &Sections, policy: &mut Policy) -> anyhow::Result<()> {
+    fn write(rules: BreakerRules, sections: &Sections, policy: &mut Policy) {
         policy.breaker = Some(sections.breaker(rules));
-        Ok(())
     }
 }
 

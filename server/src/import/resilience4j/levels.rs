@@ -28,6 +28,7 @@ pub(super) enum Kind {
 pub(super) enum Version {
     Before2_0,
     Before2_3,
+    /// Only breakers changed in 2.3.
     Current,
 }
 
@@ -84,17 +85,13 @@ impl<'a> Level<'a> {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Module<'a> {
-    kind: Kind,
     pub(super) instances: BTreeMap<String, Level<'a>>,
     pub(super) configs: BTreeMap<String, Level<'a>>,
 }
 
 impl<'a> Module<'a> {
-    pub(super) fn new(kind: Kind) -> Self {
-        Self { kind, instances: BTreeMap::new(), configs: BTreeMap::new() }
-    }
-
     /// Adds an instance that the application makes on demand. False if the file lists it.
     pub(super) fn imply(&mut self, source: &'a Source, name: &str) -> bool {
         let level = self.instances.entry(name.to_owned()).or_insert_with(|| Level::new(source));
@@ -118,7 +115,7 @@ impl<'a> Module<'a> {
         mut is_instance: bool,
         version: Version,
     ) -> anyhow::Result<Vec<&'s str>> {
-        let new_breaker = self.kind == Kind::Breaker && version == Version::Current;
+        let new_breaker = version == Version::Current;
         let (source, start, mut bases) = (level.source, (!is_instance).then_some(name), Vec::new());
         loop {
             let is_new = |name: &str| start != Some(name) && !bases.contains(&name);
@@ -159,10 +156,10 @@ impl<'a> Module<'a> {
 }
 
 pub(super) fn collect(source: &Source) -> anyhow::Result<BTreeMap<Kind, Module<'_>>> {
-    let mut modules = BTreeMap::new();
+    let mut modules = BTreeMap::<_, Module>::new();
     for setting in &source.settings {
         let Some((kind, is_instance, name, property)) = parse_key(&setting.key) else { continue };
-        let module = modules.entry(kind).or_insert_with(|| Module::new(kind));
+        let module = modules.entry(kind).or_default();
         let levels = if is_instance { &mut module.instances } else { &mut module.configs };
         let level = levels.entry(name.to_owned()).or_insert_with(|| Level::new(source));
         level.settings.push(setting);

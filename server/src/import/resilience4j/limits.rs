@@ -25,9 +25,8 @@ impl Settings for TimeLimiter {
         nearest(chain, |it| it.0).unwrap_or(Duration::from_secs(1))
     }
 
-    fn write(limit: Duration, sections: &Sections, policy: &mut Policy) -> anyhow::Result<()> {
+    fn write(limit: Duration, sections: &Sections, policy: &mut Policy) {
         policy.timeout = Some(sections.timeout(limit));
-        Ok(())
     }
 }
 
@@ -61,14 +60,8 @@ impl Settings for RateLimiter {
         )
     }
 
-    fn write(
-        rate: Self::Effective,
-        sections: &Sections,
-        policy: &mut Policy,
-    ) -> anyhow::Result<()> {
-        let (limit, period, wait) = rate;
+    fn write((limit, period, wait): Self::Effective, sections: &Sections, policy: &mut Policy) {
         policy.rate_limit = Some(sections.rate_limit(limit, period, wait));
-        Ok(())
     }
 }
 
@@ -93,13 +86,8 @@ impl Settings for Semaphore {
         (calls, nearest(chain, |it| it.wait).unwrap_or_default())
     }
 
-    fn write(
-        slots: Self::Effective,
-        sections: &Sections,
-        policy: &mut Policy,
-    ) -> anyhow::Result<()> {
+    fn write(slots: Self::Effective, sections: &Sections, policy: &mut Policy) {
         policy.bulkhead = Some(sections.bulkhead(slots.0, slots.1));
-        Ok(())
     }
 }
 
@@ -140,14 +128,16 @@ impl Settings for ThreadPool {
         }
     }
 
-    fn write(pool: Self, sections: &Sections, policy: &mut Policy) -> anyhow::Result<()> {
+    fn check(pool: &Self) -> anyhow::Result<()> {
+        let too_few = pool.max.as_ref().filter(|(max, _)| Some(*max) < pool.core);
+        too_few.map_or(Ok(()), |(_, error)| anyhow::bail!("{error}"))
+    }
+
+    fn write(pool: Self, sections: &Sections, policy: &mut Policy) {
         let core = pool.core.unwrap_or(0);
-        if let Some((_, error)) = pool.max.as_ref().filter(|(max, _)| *max < core) {
-            anyhow::bail!("{error}");
-        }
         if policy.bulkhead.is_some() {
             sections.warn("its thread-pool-bulkhead is not carried over, as it has a bulkhead too");
-            return Ok(());
+            return;
         }
         if !pool.has_queue_key {
             sections.warn("the pool's default queueCapacity of 100 is not carried over");
@@ -159,6 +149,5 @@ impl Settings for ThreadPool {
             ));
         }
         policy.bulkhead = Some(sections.bulkhead(threads, Duration::ZERO));
-        Ok(())
     }
 }

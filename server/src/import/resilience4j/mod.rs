@@ -29,11 +29,11 @@ trait Settings: Sized {
     fn ignored(_chain: &[&Self]) -> Vec<&'static str> {
         Vec::new()
     }
-    fn write(
-        effective: Self::Effective,
-        sections: &Sections,
-        policy: &mut Policy,
-    ) -> anyhow::Result<()>;
+    /// Refuses values that are wrong only in combination.
+    fn check(_effective: &Self::Effective) -> anyhow::Result<()> {
+        Ok(())
+    }
+    fn write(effective: Self::Effective, sections: &Sections, policy: &mut Policy);
 }
 
 /// The value at the nearest level that has one.
@@ -69,8 +69,8 @@ fn add_implied<'a>(
     let listed = Vec::from_iter(modules.values().flat_map(|it| it.instances.keys().cloned()));
     let cloud = SpringCloud::read(source)?;
     let lists_none = listed.is_empty();
-    let [mut breakers, mut limiters] = [Kind::Breaker, Kind::TimeLimiter]
-        .map(|kind| modules.remove(&kind).unwrap_or_else(|| Module::new(kind)));
+    let [mut breakers, mut limiters] =
+        [Kind::Breaker, Kind::TimeLimiter].map(|kind| modules.remove(&kind).unwrap_or_default());
     // These two defaults are meant for any remote call. A limit or a retry is for chosen methods.
     for module in [&mut breakers, &mut limiters] {
         if lists_none && module.configs.contains_key(levels::DEFAULT) {
@@ -110,10 +110,11 @@ impl Import<'_> {
         let (source, Some(module)) = (self.source, self.modules.get(&S::KIND)) else {
             return Ok(());
         };
+        let latest = if S::KIND == Kind::Breaker { Version::Current } else { Version::Before2_3 };
         // As at Spring's start-up, a config must be valid even if nothing uses it.
         let mut configs = BTreeMap::new();
         for (name, level) in &module.configs {
-            module.bases(name, level, false, Version::Current)?;
+            module.bases(name, level, false, latest)?;
             configs.insert(name.as_str(), S::read(level)?);
         }
         let mut used = BTreeSet::new();
@@ -125,7 +126,7 @@ impl Import<'_> {
             };
             let merge = |bases: &[&str]| S::merge(&chain(bases));
             let bases = |version| module.bases(name, level, true, version);
-            let (current, sections) = (bases(Version::Current)?, Sections { source, name });
+            let (current, sections) = (bases(latest)?, Sections { source, name });
             let effective = merge(&current);
             if merge(&bases(Version::Before2_3)?) != effective {
                 sections.warn(
@@ -142,7 +143,8 @@ impl Import<'_> {
                 ));
             }
             used.extend(current);
-            S::write(effective, &sections, self.policies.entry(name.to_owned()).or_default())?;
+            S::check(&effective)?;
+            S::write(effective, &sections, self.policies.entry(name.to_owned()).or_default());
         }
         for (_, level) in module.configs.iter().filter(|(name, _)| !used.contains(name.as_str())) {
             for setting in level.settings.iter().filter(|setting| setting.is_handled()) {

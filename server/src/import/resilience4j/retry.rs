@@ -87,13 +87,8 @@ impl Settings for Retry {
         checks.into_iter().filter_map(|(property, ignored)| ignored.then_some(property)).collect()
     }
 
-    fn write(
-        series: (u32, Backoff),
-        sections: &Sections,
-        policy: &mut Policy,
-    ) -> anyhow::Result<()> {
+    fn write(series: (u32, Backoff), sections: &Sections, policy: &mut Policy) {
         policy.retry = Some(sections.retry(series.0, series.1));
-        Ok(())
     }
 }
 

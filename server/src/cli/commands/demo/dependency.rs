@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use axum::body::Body;
+use axum::extract::State;
 use http::{StatusCode, Uri};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -16,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(super) struct Dependency {
-    health: Arc<Health>,
+    pub(super) health: Arc<Health>,
     pub(super) url: Uri,
     /// One pool for the whole fleet keeps the demo's open files few.
     client: Client<HttpConnector, Body>,
@@ -24,21 +25,19 @@ pub(super) struct Dependency {
 }
 
 #[derive(Default)]
-struct Health {
-    down: AtomicBool,
-    served: AtomicU64,
-    failed: AtomicU64,
+pub(super) struct Health {
+    pub(super) down: AtomicBool,
+    pub(super) served: AtomicU64,
+    pub(super) failed: AtomicU64,
 }
 
-impl Health {
-    fn response(&self) -> StatusCode {
-        let (counter, status) = match self.down.load(Relaxed) {
-            true => (&self.failed, StatusCode::SERVICE_UNAVAILABLE),
-            false => (&self.served, StatusCode::OK),
-        };
-        counter.fetch_add(1, Relaxed);
-        status
-    }
+async fn respond(State(health): State<Arc<Health>>) -> StatusCode {
+    let (counter, status) = match health.down.load(Relaxed) {
+        true => (&health.failed, StatusCode::SERVICE_UNAVAILABLE),
+        false => (&health.served, StatusCode::OK),
+    };
+    counter.fetch_add(1, Relaxed);
+    status
 }
 
 impl Dependency {
@@ -46,8 +45,7 @@ impl Dependency {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}/", listener.local_addr()?).parse()?;
         let health = Arc::new(Health::default());
-        let answering = Arc::clone(&health);
-        let app = axum::Router::new().fallback(move || std::future::ready(answering.response()));
+        let app = axum::Router::new().fallback(respond).with_state(Arc::clone(&health));
         let server = tokio::spawn(axum::serve(listener, app).into_future());
         let client = Client::builder(TokioExecutor::new()).build_http();
         Ok(Self { health, url, client, _server: AbortOnDropHandle::new(server) })
@@ -55,17 +53,5 @@ impl Dependency {
 
     pub(super) async fn call(&self) -> anyhow::Result<StatusCode> {
         Ok(self.client.get(self.url.clone()).await?.status())
-    }
-
-    pub(super) fn set_down(&self, down: bool) {
-        self.health.down.store(down, Relaxed);
-    }
-
-    pub(super) fn served(&self) -> u64 {
-        self.health.served.load(Relaxed)
-    }
-
-    pub(super) fn failed(&self) -> u64 {
-        self.health.failed.load(Relaxed)
     }
 }

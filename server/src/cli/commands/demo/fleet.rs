@@ -122,9 +122,9 @@ impl Fleet {
 
     pub(super) fn calls(&self) -> Calls {
         Calls {
-            failed: self.dependency.failed(),
+            failed: self.dependency.health.failed.load(Relaxed),
             refused: self.refused.load(Relaxed),
-            served: self.dependency.served(),
+            served: self.dependency.health.served.load(Relaxed),
         }
     }
 

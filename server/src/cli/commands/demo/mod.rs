@@ -1,12 +1,13 @@
 //! `fuseboard demo`: the same outage for two fleets, one sharing a breaker and one not.
 //!
-//! The server, the agents and the HTTP calls are real. [`Fleets::outage`] can be run repeatedly.
+//! The server, the agents and the HTTP calls are real. [`outage`] can be run repeatedly.
 
 mod dependency;
 mod fleet;
 mod timeline;
 
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -79,9 +80,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         if args.serve {
             timeline.say(&format!("{dashboard}\n"))?;
         }
-        let fleets = Fleets::start(&url, started, timeline).await?;
+        let [fleet, local] = start_fleets(&url, started, timeline).await?;
         let outcome = loop {
-            match fleets.outage(timeline).await {
+            match outage([&fleet, &local], timeline).await {
                 Ok(outcome) if args.serve => args.output.print(&outcome, || summary(&outcome))?,
                 last => break last,
             }
@@ -90,7 +91,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
                 .say(&format!("{dashboard}\nAnother outage in {rest}. Ctrl-C ends the demo."))?;
             sleep(INTERVAL).await;
         };
-        tokio::join!(fleets.fleet.stop(), fleets.local.stop());
+        tokio::join!(fleet.stop(), local.stop());
         outcome
     };
     let outcome = tokio::select! {
@@ -105,73 +106,70 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-/// Two fleets with warm windows and steady traffic, alike but for their breaker's scope.
-struct Fleets {
-    fleet: Fleet,
-    local: Fleet,
-}
-
-impl Fleets {
-    async fn start(server: &str, started: Instant, timeline: Timeline) -> anyhow::Result<Self> {
-        timeline.say(&format!(
-            "Two fleets of {AGENTS} agents each call an HTTP dependency, once a second per agent.\n\
+/// Starts two fleets with warm windows and steady traffic, alike but for their breaker's scope.
+async fn start_fleets(
+    server: &str,
+    started: Instant,
+    timeline: Timeline,
+) -> anyhow::Result<[Fleet; 2]> {
+    timeline.say(&format!(
+        "Two fleets of {AGENTS} agents each call an HTTP dependency, once a second per agent.\n\
              Both have the default breaker: one with `scope: fleet`, one with `scope: agent`.\n\
              Look in from another terminal: fuseboard status --server {server} -n fleet"
-        ))?;
-        let (mut fleet, mut local) =
-            tokio::try_join!(Fleet::start(server, "fleet"), Fleet::start(server, "agent"))?;
-        timeline.say("\nWarming the agents' windows with real calls...")?;
-        let deadline = started + MAX_SETUP;
-        let (first, second) = tokio::join!(fleet.warm(deadline), local.warm(deadline));
-        timeline.say(&format!("Every agent has made {} good calls.", first.min(second)))?;
-        fleet.start_traffic();
-        local.start_traffic();
-        sleep_until(started + MIN_SETUP).await;
-        Ok(Self { fleet, local })
-    }
+    ))?;
+    let (mut fleet, mut local) =
+        tokio::try_join!(Fleet::start(server, "fleet"), Fleet::start(server, "agent"))?;
+    timeline.say("\nWarming the agents' windows with real calls...")?;
+    let deadline = started + MAX_SETUP;
+    let (first, second) = tokio::join!(fleet.warm(deadline), local.warm(deadline));
+    timeline.say(&format!("Every agent has made {} good calls.", first.min(second)))?;
+    fleet.start_traffic();
+    local.start_traffic();
+    sleep_until(started + MIN_SETUP).await;
+    Ok([fleet, local])
+}
 
-    /// Runs healthy for a while, breaks both dependencies, heals them, and waits for recovery.
-    async fn outage(&self, timeline: Timeline) -> anyhow::Result<OutageResult> {
-        const SECOND: Duration = Duration::from_secs(1);
-        const HEALS_AT: u64 = HEALTHY_SECONDS + OUTAGE_SECONDS;
+/// Runs healthy for a while, breaks both dependencies, heals them, and waits for recovery.
+async fn outage(fleets: [&Fleet; 2], timeline: Timeline) -> anyhow::Result<OutageResult> {
+    const SECOND: Duration = Duration::from_secs(1);
+    const HEALS_AT: u64 = HEALTHY_SECONDS + OUTAGE_SECONDS;
 
-        let fleets = [&self.fleet, &self.local];
-        let set_down = |down| fleets.iter().for_each(|fleet| fleet.dependency.set_down(down));
-        let start = fleets.map(Fleet::calls);
-        let mut previous = start;
-        let mut recovered = false;
-        let mut ticks = interval_at(Instant::now() + SECOND, SECOND);
-        timeline.header()?;
-        for second in 1..=HEALS_AT + RECOVERY_SECONDS {
-            ticks.tick().await;
-            if matches!(second, HEALTHY_SECONDS | HEALS_AT) {
-                set_down(second == HEALTHY_SECONDS);
-            }
-            let now = fleets.map(Fleet::calls);
-            let samples = [0, 1].map(|index| Sample {
-                this_second: now[index] - previous[index],
-                so_far: now[index] - start[index],
-                open: fleets[index].open(),
-            });
-            previous = now;
-            recovered = second > HEALS_AT && samples.iter().all(|sample| sample.open == 0);
-            let settled = recovered && samples.iter().all(|sample| sample.this_second.refused == 0);
-            timeline.second(second, samples)?;
-            match second {
-                HEALTHY_SECONDS => timeline.event("the dependency fails")?,
-                HEALS_AT => timeline.event("the dependency heals")?,
-                _ if settled => break,
-                _ => {}
-            }
+    let set_down =
+        |down| fleets.iter().for_each(|it| it.dependency.health.down.store(down, Relaxed));
+    let start = fleets.map(Fleet::calls);
+    let mut previous = start;
+    let mut recovered = false;
+    let mut ticks = interval_at(Instant::now() + SECOND, SECOND);
+    timeline.header()?;
+    for second in 1..=HEALS_AT + RECOVERY_SECONDS {
+        ticks.tick().await;
+        if matches!(second, HEALTHY_SECONDS | HEALS_AT) {
+            set_down(second == HEALTHY_SECONDS);
         }
-        Ok(OutageResult {
-            fleet: previous[0] - start[0],
-            local: previous[1] - start[1],
-            agents: AGENTS,
-            outage: format!("{OUTAGE_SECONDS}s"),
-            recovered,
-        })
+        let now = fleets.map(Fleet::calls);
+        let samples = [0, 1].map(|index| Sample {
+            this_second: now[index] - previous[index],
+            so_far: now[index] - start[index],
+            open: fleets[index].open(),
+        });
+        previous = now;
+        recovered = second > HEALS_AT && samples.iter().all(|sample| sample.open == 0);
+        let settled = recovered && samples.iter().all(|sample| sample.this_second.refused == 0);
+        timeline.second(second, samples)?;
+        match second {
+            HEALTHY_SECONDS => timeline.event("the dependency fails")?,
+            HEALS_AT => timeline.event("the dependency heals")?,
+            _ if settled => break,
+            _ => {}
+        }
     }
+    Ok(OutageResult {
+        fleet: previous[0] - start[0],
+        local: previous[1] - start[1],
+        agents: AGENTS,
+        outage: format!("{OUTAGE_SECONDS}s"),
+        recovered,
+    })
 }
 
 fn summary(outcome: &OutageResult) -> String {
