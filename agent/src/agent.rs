@@ -111,8 +111,8 @@ impl Agent {
     }
 
     /// Sends the last counts, gives back the agent's probes, cancels its registrations as
-    /// [`Listing::cancel`] does and ends the link, within two seconds. Guards and discoveries go on
-    /// working, on their own.
+    /// [`Listing::cancel`](crate::registry::Listing::cancel) does and ends the link, within two
+    /// seconds. Guards and discoveries go on working, on their own.
     pub async fn shutdown(&self) {
         runtime::restart_if_forked();
         self.stop.send_replace(true);

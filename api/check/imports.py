@@ -79,7 +79,8 @@ class Crate:
             inline = [tuple(it.split("::")) for it in INLINE_PATH.findall(USE.sub("", code))]
             for path in [path for _, path in self.uses[module]] + inline:
                 target = self.resolve(module, path) or ()
-                differ = (at for at, pair in enumerate(zip(module, target)) if pair[0] != pair[1])
+                pairs = enumerate(zip(module, target, strict=False))
+                differ = (at for at, (own, other) in pairs if own != other)
                 if (at := next(differ, None)) is not None:
                     example = f"{'/'.join(module)} uses {'::'.join(path)}"
                     found[module[: at + 1]].setdefault(target[: at + 1], example)

@@ -1,6 +1,6 @@
 //! The circuit breaker of one resource in one agent.
 //!
-//! [`state`] decides, under a lock. This file keeps healthy calls and refusals off that lock:
+//! `state.rs` decides, under a lock. This file keeps healthy calls and refusals off that lock:
 //!
 //! - The current decision is published in one atomic, the *gate*, which admits or refuses with a load.
 //! - A success that cannot change the state is added to a striped counter. The counter carries the
