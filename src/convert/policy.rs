@@ -162,15 +162,15 @@ section!(FailuresSection <=> Failures: record, ignore);
 section!(
     BreakerSection <=> Breaker: window_calls, window, minimum_calls, failure_rate, slow_call_rate,
     open_for, open_multiplier, max_open_for, probes, probe_timeout, ramp, scope, quorum,
-    slow_call / slow_call_off
+    slow_call / slow_call_off, mode
 );
 section!(
     RetrySection <=> Retry: max_attempts, wait, multiplier, max_wait, jitter, on, except, budget
 );
 section!(BudgetSection <=> Budget: percent, min_per_second);
 section!(HedgeSection <=> Hedge: after, max_attempts);
-section!(RateLimitSection <=> RateLimit: limit, per, scope, max_wait, strict);
-section!(BulkheadSection <=> Bulkhead: max_concurrent, max_wait, max_queue, adaptive);
+section!(RateLimitSection <=> RateLimit: limit, per, scope, max_wait, strict, mode, burst);
+section!(BulkheadSection <=> Bulkhead: max_concurrent, max_wait, max_queue, adaptive, mode);
 message!(ErrorCount <=> v1::alert_rule::Errors: more_than, within, classes);
 message!(RefusedShare <=> v1::alert_rule::Refused: percent, within, minimum_refused);
 
@@ -257,7 +257,7 @@ policies:
     breaker: { window: 10s, slow_call: 1s, failure_rate: 12.5, quorum: 0, ramp: 0s, scope: agent }
     retry: { on: [], budget: off }
     hedge: { after: 50ms }
-    rate_limit: { limit: 6, per: 1m, scope: fleet, strict: false }
+    rate_limit: { limit: 6, per: 1m, scope: fleet, strict: false, mode: enforce, burst: 2 }
     bulkhead: {}
     callers: { batch: { timeout: off, retry: off, breaker: { slow_call: off } } }
   b: {}

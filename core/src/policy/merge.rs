@@ -4,7 +4,7 @@ use super::section::{Switch, on};
 use super::value::Value;
 use super::{
     BreakerRules, BreakerSection, Budget, BudgetSection, BulkheadRules, BulkheadSection, Classes,
-    FailureRules, FailuresSection, HedgeRules, HedgeSection, Policy, RateLimitRules,
+    FailureRules, FailuresSection, HedgeRules, HedgeSection, Mode, Policy, RateLimitRules,
     RateLimitSection, Resolved, RetryRules, RetrySection, Window,
 };
 
@@ -16,18 +16,27 @@ pub(super) fn resolve<'a>(layers: impl Iterator<Item = &'a Policy>) -> Resolved 
         merged.merge(layer);
         covered = true;
     }
+    let mode = merged.mode.unwrap_or_default();
+    // A shadowed policy leaves every call alone, whatever its sections say or inherit.
+    let effective = |section| if mode == Mode::Shadow { mode } else { section };
     Resolved {
         covered,
-        mode: merged.mode.unwrap_or_default(),
+        mode,
         timeout: on(&merged.timeout).copied(),
         deadline: on(&merged.deadline).copied(),
         idempotent: merged.idempotent.unwrap_or_default(),
         failures: on(&merged.failures).map(FailuresSection::rules).unwrap_or_default(),
-        breaker: on(&merged.breaker).map(BreakerSection::rules),
+        breaker: on(&merged.breaker)
+            .map(BreakerSection::rules)
+            .map(|it| BreakerRules { mode: effective(it.mode), ..it }),
         retry: on(&merged.retry).map(RetrySection::rules),
         hedge: on(&merged.hedge).and_then(|hedge| hedge.rules().ok()),
-        rate_limit: on(&merged.rate_limit).and_then(|limit| limit.rules().ok()),
-        bulkhead: on(&merged.bulkhead).map(BulkheadSection::rules),
+        rate_limit: on(&merged.rate_limit)
+            .and_then(|limit| limit.rules().ok())
+            .map(|it| RateLimitRules { mode: effective(it.mode), ..it }),
+        bulkhead: on(&merged.bulkhead)
+            .map(BulkheadSection::rules)
+            .map(|it| BulkheadRules { mode: effective(it.mode), ..it }),
         fleet_floor: false,
     }
 }
@@ -80,7 +89,7 @@ with_defaults!(
 with_defaults!(
     BreakerSection <=> BreakerRules,
     [
-        minimum_calls, failure_rate, slow_call_rate, open_for, open_multiplier, max_open_for,
+        mode, minimum_calls, failure_rate, slow_call_rate, open_for, open_multiplier, max_open_for,
         probes, probe_timeout, ramp, scope, quorum
     ],
     |written, default| {
@@ -120,7 +129,7 @@ with_defaults!(BudgetSection <=> Budget, [percent, min_per_second], |written, de
 
 with_defaults!(
     BulkheadSection <=> BulkheadRules,
-    [max_concurrent, max_wait, max_queue, adaptive],
+    [mode, max_concurrent, max_wait, max_queue, adaptive],
     |written, default| {},
     |rules| {}
 );
@@ -142,10 +151,14 @@ impl From<&HedgeRules> for HedgeSection {
 impl RateLimitSection {
     /// The rules, or a required key that is missing.
     fn rules(&self) -> Result<RateLimitRules, &'static str> {
+        let limit = self.limit.ok_or("limit")?;
         Ok(RateLimitRules {
-            limit: self.limit.ok_or("limit")?,
+            mode: self.mode.unwrap_or_default(),
+            limit,
             per: self.per.ok_or("per")?,
             scope: self.scope.ok_or("scope")?,
+            // A policy may lower the limit below a burst that it inherits.
+            burst: self.burst.map(|burst| burst.min(limit)),
             max_wait: self.max_wait.unwrap_or_default(),
             strict: self.strict.unwrap_or_default(),
         })
@@ -155,9 +168,11 @@ impl RateLimitSection {
 impl From<&RateLimitRules> for RateLimitSection {
     fn from(rules: &RateLimitRules) -> Self {
         Self {
+            mode: Some(rules.mode),
             limit: Some(rules.limit),
             per: Some(rules.per),
             scope: Some(rules.scope),
+            burst: rules.burst,
             max_wait: Some(rules.max_wait),
             strict: Some(rules.strict),
         }

@@ -62,7 +62,7 @@ pub enum Scope {
     Agent,
 }
 
-/// A list of error classes, each of which may end in `*`.
+/// A list of error classes, each of which may end in `*`. `http.5xx` is any status from 500 to 599.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Classes(pub Vec<String>);
 
@@ -76,9 +76,21 @@ impl Classes {
     pub fn matches(&self, class: &str) -> bool {
         self.0.iter().any(|pattern| match pattern.strip_suffix('*') {
             Some(prefix) => class.starts_with(prefix),
-            None => pattern == class,
+            None => pattern == class || matches_status(pattern, class),
         })
     }
+}
+
+/// Whether `class` is an HTTP status that fits a pattern with `x` for any digit, such as `http.5xx`.
+fn matches_status(pattern: &str, class: &str) -> bool {
+    let [Some(pattern), Some(status)] =
+        [pattern, class].map(|it| it.strip_prefix("http.").filter(|status| status.len() == 3))
+    else {
+        return false;
+    };
+    pattern.bytes().zip(status.bytes()).all(|(wanted, digit)| {
+        digit.is_ascii_digit() && (wanted == digit || wanted.eq_ignore_ascii_case(&b'x'))
+    })
 }
 
 /// Which error classes count against a dependency.
@@ -132,6 +144,8 @@ pub enum Window {
 /// The settings of a circuit breaker. Rates are percentages.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BreakerRules {
+    /// Shadow if the section or the whole policy says so.
+    pub mode: Mode,
     /// Which calls are judged.
     pub window: Window,
     /// As written. [`Self::window_minimum`] is what a window needs.
@@ -195,6 +209,7 @@ impl BreakerRules {
 impl Default for BreakerRules {
     fn default() -> Self {
         Self {
+            mode: Mode::Enforce,
             window: Window::Calls(100),
             minimum_calls: 20,
             failure_rate: 50.0,
@@ -275,12 +290,16 @@ pub struct HedgeRules {
 /// The settings of a rate limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RateLimitRules {
+    /// Shadow if the section or the whole policy says so.
+    pub mode: Mode,
     /// Calls allowed in each `per`.
     pub limit: u32,
     /// The time that `limit` is for.
     pub per: Duration,
     /// Whether the limit is for each agent or for all together.
     pub scope: Scope,
+    /// Calls that may go at once, from 1 to `limit`. `None` is half the limit.
+    pub burst: Option<u32>,
     /// The longest that a call waits for a token.
     pub max_wait: Duration,
     /// Whether an agent without a live share of a fleet limit refuses every call.
@@ -290,6 +309,8 @@ pub struct RateLimitRules {
 /// The settings of a bulkhead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BulkheadRules {
+    /// Shadow if the section or the whole policy says so.
+    pub mode: Mode,
     /// Calls allowed at once.
     pub max_concurrent: u32,
     /// The longest that a call waits for a slot.
@@ -302,6 +323,12 @@ pub struct BulkheadRules {
 
 impl Default for BulkheadRules {
     fn default() -> Self {
-        Self { max_concurrent: 25, max_wait: Duration::ZERO, max_queue: 100, adaptive: false }
+        Self {
+            mode: Mode::Enforce,
+            max_concurrent: 25,
+            max_wait: Duration::ZERO,
+            max_queue: 100,
+            adaptive: false,
+        }
     }
 }

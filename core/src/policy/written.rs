@@ -82,6 +82,8 @@ section! {
 section! {
     /// The keys under `breaker`. [`BreakerRules`](super::BreakerRules) explains them.
     BreakerSection {
+        /// Shadows this guard alone.
+        mode: Option<Mode> = (),
         /// A count window. Replaces an inherited `window`.
         window_calls: Option<u32> = WINDOW_CALLS,
         /// A time window. Replaces an inherited `window_calls`.
@@ -173,12 +175,16 @@ section! {
 section! {
     /// The keys under `rate_limit`. [`RateLimitRules`](super::RateLimitRules) explains them.
     RateLimitSection {
+        /// Shadows this guard alone.
+        mode: Option<Mode> = (),
         /// Calls in each `per`. Required once merged.
         limit: Option<u32> = 1..=1_000_000_000,
         /// The time that `limit` is for. Required once merged.
         per: Option<Duration> = PERIOD,
         /// Whose calls count together. Required once merged.
         scope: Option<Scope> = (),
+        /// Calls that may go at once.
+        burst: Option<u32> = 1..=1_000_000_000,
         /// The longest wait for a token.
         max_wait: Option<Duration> = WAIT,
         /// Whether calls need a live share.
@@ -186,9 +192,23 @@ section! {
     }
 }
 
+impl Section for RateLimitSection {
+    fn check_together(&self) -> Checked {
+        match self.burst.zip(self.limit) {
+            Some((burst, limit)) if burst > limit => {
+                let message = format!("must be at most the `limit` of {limit}, not {burst}");
+                Err(PolicyError::new(message).within("burst"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 section! {
     /// The keys under `bulkhead`. [`BulkheadRules`](super::BulkheadRules) explains them.
     BulkheadSection {
+        /// Shadows this guard alone.
+        mode: Option<Mode> = (),
         /// Calls at once.
         max_concurrent: Option<u32> = 1..=1_000_000,
         /// The longest wait for a slot.
@@ -204,5 +224,4 @@ impl Section for FailuresSection {}
 impl Section for RetrySection {}
 impl Section for BudgetSection {}
 impl Section for HedgeSection {}
-impl Section for RateLimitSection {}
 impl Section for BulkheadSection {}

@@ -86,6 +86,7 @@ impl Sections<'_> {
         let probe_timeout =
             self.clamp("breaker.probe_timeout", rules.probe_timeout, MILLISECOND, DAY);
         Switch::On(BreakerSection {
+            mode: None,
             window_calls,
             window,
             minimum_calls: Some(self.clamp("breaker.minimum_calls", minimum, 1, MILLION)),
@@ -140,6 +141,8 @@ impl Sections<'_> {
             ));
         }
         Switch::On(RateLimitSection {
+            mode: None,
+            burst: None,
             limit: self.clamp("rate_limit.limit", scaled, 1, 1_000_000_000).try_into().ok(),
             per: Some(per),
             scope: Some(Scope::Agent),
@@ -150,6 +153,7 @@ impl Sections<'_> {
 
     pub(super) fn bulkhead(&self, calls: u32, max_wait: Duration) -> Switch<BulkheadSection> {
         Switch::On(BulkheadSection {
+            mode: None,
             max_concurrent: Some(self.clamp("bulkhead.max_concurrent", calls, 1, MILLION)),
             max_wait: Some(self.clamp("bulkhead.max_wait", max_wait, Duration::ZERO, DAY)),
             max_queue: Some(MILLION),
