@@ -70,7 +70,10 @@ impl PolicySet {
         if let Some(limit) = rules.rate_limit.as_mut().filter(|limit| limit.scope == Scope::Fleet) {
             match fleet.rate_limit.filter(|fleet| fleet.scope == Scope::Fleet) {
                 // Shares add up only if they are shares of the same thing.
-                Some(fleet) => *limit = super::RateLimitRules { max_wait: limit.max_wait, ..fleet },
+                Some(fleet) => {
+                    let (mode, max_wait) = (limit.mode, limit.max_wait);
+                    *limit = super::RateLimitRules { mode, max_wait, ..fleet };
+                }
                 None => limit.scope = Scope::Agent,
             }
         }
@@ -90,6 +93,7 @@ impl PolicySet {
             let obeyed = self.resolve_for(name, service, &Self::default()).rate_limit?;
             let overruled = written.limit.is_some_and(|limit| limit != obeyed.limit)
                 || written.per.is_some_and(|per| per != obeyed.per)
+                || written.burst.is_some_and(|burst| Some(burst) != obeyed.burst)
                 || written.strict.is_some_and(|strict| strict != obeyed.strict);
             overruled.then_some((name, service))
         })
