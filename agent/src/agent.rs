@@ -36,6 +36,7 @@ impl Agent {
     /// It has no server, reads no environment, and follows tokio's paused clock.
     pub fn local(policy_file: &str) -> Result<Self, SetupError> {
         let agent = Self::new("local".to_owned(), Some(policy_file), Clock::tokio(), None)?;
+        agent.state.guards.set.write().standalone = true;
         agent.state.guards.expect_no_policies();
         Ok(agent)
     }

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use fuseboard_core::latency::Histogram;
+use fuseboard_core::link::quota::DeclaredLimit;
 use fuseboard_core::link::{
     Ack, ByGuard, Counts, Force, Forced, Forces, Generation, GuardKind, PerQuota, Phase, Position,
     Report, Share, Traffic, Usage, Verdict,
@@ -280,14 +281,24 @@ impl From<v1::Share> for Share {
 }
 
 impl From<Usage> for v1::Usage {
-    fn from(Usage { asked, taken, held, leaving }: Usage) -> Self {
-        Self { asked, taken, held: held.map(Into::into), leaving }
+    fn from(Usage { asked, taken, held, leaving, limit }: Usage) -> Self {
+        let limit = limit.map(|DeclaredLimit { calls, per, strict }| v1::DeclaredLimit {
+            calls,
+            per: Some(duration(per)),
+            strict,
+        });
+        Self { asked, taken, held: held.map(Into::into), leaving, limit }
     }
 }
 
 impl From<v1::Usage> for Usage {
-    fn from(v1::Usage { asked, taken, held, leaving }: v1::Usage) -> Self {
-        Self { asked, taken, held: held.map(Into::into), leaving }
+    fn from(v1::Usage { asked, taken, held, leaving, limit }: v1::Usage) -> Self {
+        let limit = limit.map(|v1::DeclaredLimit { calls, per, strict }| DeclaredLimit {
+            calls,
+            per: remaining(per),
+            strict,
+        });
+        Self { asked, taken, held: held.map(Into::into), leaving, limit }
     }
 }
 
@@ -300,6 +311,7 @@ mod tests {
     #[test]
     fn a_report_survives_the_wire() {
         let held = Share { seat: 1, serial: 2, fraction: 0.5, refunded: 3, holders: 3 };
+        let limit = Some(DeclaredLimit { calls: 9, per: Duration::from_secs(1), strict: true });
         let mut report = Report {
             generation: Generation { epoch: 2, counter: 7 },
             local_state: State::HalfOpen,
@@ -309,7 +321,7 @@ mod tests {
             probes_returned: 1,
             traffic: Traffic { successes: 5, slow: 1, ignored: 3, ..Traffic::default() },
             usage: PerQuota {
-                rate: Some(Usage { asked: 7, taken: 6, held: Some(held), leaving: false }),
+                rate: Some(Usage { asked: 7, taken: 6, held: Some(held), leaving: false, limit }),
                 floor: Some(Usage { leaving: true, ..Usage::default() }),
             },
         };

@@ -167,7 +167,8 @@ impl Guard {
     pub fn next_attempt(&self, failure: Failure<'_>, now: Time) -> Next {
         let seed = self.seed.fetch_add(1, Relaxed) ^ now.as_nanos();
         let random = fastrand::Rng::with_seed(seed).f64();
-        retry::next(&self.rules(), failure, random, || self.budget.withdraw(now))
+        let spend = || self.budget.withdraw_retry(failure.attempts, now);
+        retry::next(&self.rules(), failure, random, spend)
     }
 
     /// Counts an error that belongs to no attempt, and that no breaker judges.

@@ -30,6 +30,8 @@ pub struct GuardSet<G> {
     epoch: u64,
     /// By resource, how many agents divided its fleet limit when last heard.
     pub share_holders: BTreeMap<String, u32>,
+    /// True if no server will ever divide a limit, because this agent is its whole fleet.
+    pub standalone: bool,
     /// The snapshot's verdicts for names that have no guard yet, each with when it was heard.
     unclaimed: HashMap<String, (Verdict, Time)>,
 }
@@ -49,6 +51,7 @@ impl<G: AsRef<Guard>> GuardSet<G> {
             forces,
             epoch,
             share_holders,
+            standalone: false,
             unclaimed,
         }
     }
@@ -165,6 +168,8 @@ impl<G: AsRef<Guard>> GuardSet<G> {
         if name == OVERFLOW_RESOURCE {
             // Unrelated resources share it, and the server divides nothing for it.
             (rules.breaker, rules.fleet_floor) = (None, false);
+        }
+        if name == OVERFLOW_RESOURCE || self.standalone {
             rules.rate_limit.iter_mut().for_each(|limit| limit.scope = Scope::Agent);
         }
         guard.configure(rules, now);

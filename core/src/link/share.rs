@@ -1,5 +1,7 @@
 //! An agent's share of a fleet's quota, and its use of that share.
 
+use super::quota::DeclaredLimit;
+
 /// One value for each quota that a fleet divides.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PerQuota<T> {
@@ -53,4 +55,6 @@ pub struct Usage {
     pub held: Option<Share>,
     /// True if the agent gives its share back.
     pub leaving: bool,
+    /// The rate limit that the agent obeys.
+    pub limit: Option<DeclaredLimit>,
 }

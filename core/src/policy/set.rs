@@ -67,15 +67,12 @@ impl PolicySet {
         {
             breaker.scope = Scope::Agent;
         }
-        if let Some(limit) = rules.rate_limit.as_mut().filter(|limit| limit.scope == Scope::Fleet) {
-            match fleet.rate_limit.filter(|fleet| fleet.scope == Scope::Fleet) {
-                // Shares add up only if they are shares of the same thing.
-                Some(fleet) => {
-                    let (mode, max_wait) = (limit.mode, limit.max_wait);
-                    *limit = super::RateLimitRules { mode, max_wait, ..fleet };
-                }
-                None => limit.scope = Scope::Agent,
-            }
+        // Shares add up only if they are shares of the same thing.
+        if let Some(limit) = rules.rate_limit.as_mut().filter(|limit| limit.scope == Scope::Fleet)
+            && let Some(fleet) = fleet.rate_limit.filter(|fleet| fleet.scope == Scope::Fleet)
+        {
+            let (mode, max_wait) = (limit.mode, limit.max_wait);
+            *limit = super::RateLimitRules { mode, max_wait, ..fleet };
         }
         rules.fleet_floor = fleet.budget().is_some();
         rules

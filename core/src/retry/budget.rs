@@ -57,13 +57,21 @@ impl RetryBudget {
         }
     }
 
-    /// Asks for one retry or hedge. Without a budget the answer is yes.
+    /// Asks for one hedge. Without a budget the answer is yes.
     pub(crate) fn withdraw(&self, now: Time) -> bool {
+        self.withdraw_retry(1, now)
+    }
+
+    /// Asks for the retry of a call that has had so many `attempts`.
+    ///
+    /// The call may overdraw the account by what it has spent itself, so a lone call gets all its
+    /// attempts. In a storm that is one call's retries, once: no other starts until they are repaid.
+    pub(crate) fn withdraw_retry(&self, attempts: u32, now: Time) -> bool {
         let mut account = self.account(now);
         if account.rules.is_none() {
             return true;
         }
-        let allowed = account.balance > -ROUNDING;
+        let allowed = account.balance + f64::from(attempts.saturating_sub(1)) > -ROUNDING;
         account.balance -= f64::from(allowed);
         account.asked += 1;
         account.taken += u64::from(allowed);

@@ -50,7 +50,7 @@ fn the_server_wins_at_the_same_name_and_callers_come_last() {
 }
 
 #[test]
-fn only_the_servers_own_values_make_a_guard_fleet_wide() {
+fn only_the_servers_own_values_make_a_breaker_fleet_wide_but_any_can_a_limit() {
     let guards = "breaker: {scope: fleet}, rate_limit: {limit: 1, per: 1s, scope: fleet}";
     let (fleet, none) = (set(&format!("db: {{{guards}}}")), PolicySet::default());
     let scopes = |server: &PolicySet, code: &PolicySet| {
@@ -58,10 +58,10 @@ fn only_the_servers_own_values_make_a_guard_fleet_wide() {
         [rules.breaker.unwrap().scope, rules.rate_limit.unwrap().scope]
     };
     assert_eq!(scopes(&fleet, &none), [Scope::Fleet; 2]);
-    assert_eq!(scopes(&none, &fleet), [Scope::Agent; 2]);
+    assert_eq!(scopes(&none, &fleet), [Scope::Agent, Scope::Fleet]);
     assert_eq!(
         scopes(&set(&format!("db: {{callers: {{web: {{{guards}}}}}}}")), &none),
-        [Scope::Agent; 2]
+        [Scope::Agent, Scope::Fleet]
     );
 }
 
