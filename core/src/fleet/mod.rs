@@ -399,9 +399,12 @@ impl Fleet {
     }
 }
 
-/// True if this service has no breaker for the resource, or one with `scope: agent`.
+/// True if this service has no breaker for the resource, one with `scope: agent`, or one whose mode
+/// is not that of the fleet's.
 fn is_exempt(policies: &PolicySet, resource: &str, service: &str) -> bool {
-    fleet_rules(&policies.resolve_for(resource, service, &PolicySet::default())).is_none()
+    let fleet = fleet_rules(&policies.resolve(resource));
+    fleet_rules(&policies.resolve_for(resource, service, &PolicySet::default()))
+        .is_none_or(|own| fleet.is_some_and(|fleet| fleet.mode != own.mode))
 }
 
 fn forced(forces: &Forces, name: &str, now: Time) -> Option<Forced> {
