@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::link::GuardKind;
 use crate::policy::Resolved;
 
 /// The error class of a request that never left, because no connection could be made.
@@ -26,6 +27,34 @@ pub fn grpc_class(code: i32) -> Option<&'static str> {
         15 => Some("grpc.data_loss"),
         _ => Some("grpc.unknown"),
     }
+}
+
+/// The code of a gRPC response that has no `grpc-status`, such as a load balancer's own, by gRPC's
+/// "HTTP to gRPC Status Code Mapping".
+pub fn grpc_code_of_http(status: u16) -> i32 {
+    match status {
+        400 => 13,             // INTERNAL
+        401 => 16,             // UNAUTHENTICATED
+        403 => 7,              // PERMISSION_DENIED
+        404 => 12,             // UNIMPLEMENTED
+        429 | 502..=504 => 14, // UNAVAILABLE
+        _ => 2,                // UNKNOWN
+    }
+}
+
+/// The `grpc-retry-pushback-ms` of a refusal, where -1 means "do not retry". A client sleeps for the
+/// whole pushback, even past its deadline, and an open breaker is there to fail calls at once.
+pub fn grpc_pushback(
+    guard: GuardKind,
+    wait: Option<Duration>,
+    time_left: Option<Duration>,
+) -> Option<i32> {
+    if guard == GuardKind::Breaker {
+        return Some(-1);
+    }
+    let millis = wait?.as_millis() + 1;
+    let in_time = time_left.is_none_or(|left| millis < left.as_millis());
+    Some(i32::try_from(millis).ok().filter(|_| in_time).unwrap_or(-1))
 }
 
 /// The wait that a `Retry-After` header asks for, in seconds or as a date that `parse_date` reads.

@@ -1,8 +1,13 @@
 //! How gRPC calls are judged, refused and timed.
 
-use fuseboard_agent::layer::refused_by;
-use fuseboard_agent::{GuardKind, Outcome, State};
+use std::convert::Infallible;
+use std::future::ready;
+
+use fuseboard_agent::layer::{GrpcLayer, refused_by};
+use fuseboard_agent::{Agent, GuardKind, Outcome, State};
+use http::{Request, Response};
 use tonic::Code;
+use tower::{Layer, ServiceExt, service_fn};
 
 use crate::rig::grpc::{Client, Reply, layer, order, serve};
 use crate::rig::{ONE_SLOT, RETRY, TOUCHY, agent, ms, spans, state};
@@ -130,6 +135,66 @@ async fn each_method_can_have_a_breaker_of_its_own() {
         (client.code("Charge").await, client.code("Quote").await),
         (Code::Internal, Code::Ok)
     );
-    assert_eq!(spans::field("resource"), ["shop/Charge", "shop/Quote"]);
+    assert_eq!(spans::field("resource"), ["shop/Charge/shop.v1.Till", "shop/Quote/shop.v1.Till"]);
     assert_eq!(refused_by(&client.call("Charge").await.unwrap_err()), Some(GuardKind::Breaker));
+}
+
+/// Calls a load balancer that answers with this HTTP status itself. True if the call was refused.
+async fn call_balancer(layer: &GrpcLayer, path: &str, status: u16) -> bool {
+    let answer = move |_| ready(Response::builder().status(status).body(String::new()));
+    let request = Request::post(path).body(String::new()).unwrap();
+    let response = layer.layer(service_fn(answer)).oneshot(request).await.unwrap();
+    response.headers().contains_key("fuseboard-refused")
+}
+
+#[tokio::test]
+async fn two_services_share_a_methods_policy_but_not_its_breaker() {
+    let agent = Agent::local(&format!("policies: {{ shop/Get: {{ {TOUCHY} }} }}")).unwrap();
+    let layer = layer(&agent).per_method();
+    for path in ["/shop.A/Get", "/shop.B/Get", &format!("/{}/Get", "long".repeat(50))] {
+        assert!(!call_balancer(&layer, path, 503).await, "{path}");
+        assert!(call_balancer(&layer, path, 503).await, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn an_http_status_has_the_class_of_the_code_that_grpc_gives_it() {
+    for (statuses, class) in [
+        (&[429, 502, 503, 504][..], "grpc.unavailable"),
+        (&[400], "grpc.internal"),
+        (&[204, 302, 500], "grpc.unknown"),
+        (&[401, 403, 404], "success"),
+    ] {
+        for &status in statuses {
+            call_balancer(&layer(&agent(&[])), "/shop.A/Get", status).await;
+            assert_eq!(spans::outcomes(), [class], "{status}");
+        }
+    }
+    let agent =
+        agent(&["idempotent: ['*']", "retry: { on: [grpc.unavailable], wait: 1ms, budget: off }"]);
+    call_balancer(&layer(&agent), "/shop.A/Get", 503).await;
+    assert_eq!(spans::outcomes(), ["grpc.unavailable"; 3]);
+}
+
+#[tokio::test]
+async fn a_refusal_forbids_a_retry_if_the_breaker_is_open_or_the_wait_passes_the_deadline() {
+    let limit = "rate_limit: { limit: 1, per: 1h, scope: agent }";
+    for (policy, timeout, forbids) in
+        [(TOUCHY, "9H", true), (limit, "1M", true), (limit, "9H", false)]
+    {
+        let fails =
+            || ready(Ok::<_, Infallible>(tonic::Status::internal("").into_http::<String>()));
+        let request =
+            || Request::builder().header("grpc-timeout", timeout).body(String::new()).unwrap();
+        let agent = agent(&[policy]);
+        let client = layer(&agent).layer(service_fn(move |_| fails()));
+        let server = layer(&agent).serving().layer(service_fn(move |_| fails()));
+        client.clone().oneshot(request()).await.unwrap();
+        for refusal in
+            [client.oneshot(request()).await.unwrap(), server.oneshot(request()).await.unwrap()]
+        {
+            let pushback = refusal.headers()["grpc-retry-pushback-ms"].to_str().unwrap();
+            assert_eq!(pushback.parse::<i32>().unwrap() < 0, forbids, "{policy}, {timeout}");
+        }
+    }
 }

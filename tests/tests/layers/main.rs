@@ -3,6 +3,8 @@
 
 mod any_service;
 mod edges;
+#[cfg(unix)]
+mod exhaustion;
 mod grpc_calls;
 mod grpc_retries;
 mod http_calls;

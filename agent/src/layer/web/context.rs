@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use fuseboard_core::Time;
 use fuseboard_core::balance::Endpoint;
+use fuseboard_core::name;
 use fuseboard_core::protocol::{grpc_class, http_class};
 use fuseboard_core::retry::TIMEOUT;
 use http::{HeaderMap, Method, StatusCode, Uri};
 use parking_lot::{Mutex, RwLock};
 
-use super::protocol::{CANCELLED, GRPC_STATUS, PUSHBACK, UNKNOWN, grpc_code, number, retry_after};
+use super::protocol::{CANCELLED, PUSHBACK, UNKNOWN, grpc_code, head_code, number, retry_after};
 use super::request_body::ReplayBody;
 use crate::{Agent, Guard, Outcome};
 
@@ -25,11 +26,14 @@ const MAX_METHODS: usize = 200;
 /// The user's classifier, which takes an HTTP status or a gRPC code.
 type Classifier = Arc<dyn Fn(i32, &HeaderMap) -> Option<Outcome> + Send + Sync>;
 
+/// Each method's guards, by gRPC service.
+type Methods = HashMap<String, Vec<(String, Guard)>>;
+
 #[derive(Clone)]
 pub(super) struct Settings {
     pub(super) agent: Agent,
     pub(super) guard: Guard,
-    pub(super) methods: Arc<RwLock<HashMap<String, Guard>>>,
+    pub(super) methods: Arc<RwLock<Methods>>,
     pub(super) grpc: bool,
     pub(super) per_method: bool,
     pub(super) replay_limit: usize,
@@ -60,37 +64,53 @@ impl Settings {
     }
 
     pub(super) fn guard(&self, method: &Method, uri: &Uri) -> Guard {
-        let method = if self.grpc {
-            uri.path().rsplit('/').next().unwrap_or_default()
-        } else {
-            method.as_str()
+        let guard = match (self.per_method, self.grpc) {
+            (false, _) => None,
+            (true, false) => self.method_guard(method.as_str(), ""),
+            (true, true) => {
+                let mut segments = uri.path().rsplit('/');
+                let method = segments.next().unwrap_or_default();
+                self.method_guard(method, segments.next().unwrap_or_default())
+            }
         };
-        if !self.per_method || method.is_empty() {
-            return self.guard.clone();
-        }
-        self.method_guard(method).unwrap_or_else(|| self.guard.clone())
+        guard.unwrap_or_else(|| self.guard.clone())
     }
 
-    fn method_guard(&self, method: &str) -> Option<Guard> {
-        if let Some(known) = self.methods.read().get(method) {
-            return Some(known.clone());
+    /// The guard `RESOURCE/METHOD/SERVICE`. The service comes last so that a policy for
+    /// `RESOURCE/METHOD` covers it, and is left out if the name would be too long.
+    fn method_guard(&self, method: &str, service: &str) -> Option<Guard> {
+        let resource = self.guard.name();
+        let fits = resource.len() + method.len() + service.len() + 2 <= name::MAX_BYTES;
+        let service = if fits { service } else { "" };
+        let find = |all: &Methods| {
+            let services = all.get(method)?;
+            services.iter().find(|(known, _)| known == service).map(|(_, guard)| guard.clone())
+        };
+        if let Some(known) = find(&self.methods.read()) {
+            return Some(known);
         }
-        let mut methods = Some(self.methods.write()).filter(|all| all.len() < MAX_METHODS)?;
-        let guard = self.agent.guard(&format!("{}/{method}", self.guard.name())).ok()?;
-        methods.insert(method.to_owned(), guard.clone());
+        let mut all = self.methods.write();
+        if method.is_empty() || all.values().map(Vec::len).sum::<usize>() >= MAX_METHODS {
+            return find(&all);
+        }
+        let name = format!("{resource}/{method}/{service}");
+        let guard = self.agent.guard(name.trim_end_matches('/')).ok()?;
+        if find(&all).is_none() {
+            all.entry(method.to_owned()).or_default().push((service.to_owned(), guard.clone()));
+        }
         Some(guard)
     }
 
     /// The outcome of a response's head, or `None` for gRPC whose status is still to come.
     pub(super) fn classify_head(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
-        if self.grpc && (status == StatusCode::OK || headers.contains_key(GRPC_STATUS)) {
-            return headers.contains_key(GRPC_STATUS).then(|| self.classify_grpc(headers));
-        }
-        let custom = self.classifier.as_ref().filter(|_| !self.grpc);
-        let outcome = custom.and_then(|classify| classify(status.as_u16().into(), headers));
-        let outcome = outcome.unwrap_or_else(|| {
-            http_class(status.as_u16()).map_or(Outcome::success(), Outcome::failure)
-        });
+        let outcome = if self.grpc {
+            self.classify_code(head_code(status, headers)?, headers)
+        } else {
+            let custom = self.classifier.as_ref();
+            custom.and_then(|classify| classify(status.as_u16().into(), headers)).unwrap_or_else(
+                || http_class(status.as_u16()).map_or(Outcome::success(), Outcome::failure),
+            )
+        };
         Some(match retry_after(headers) {
             Some(delay) => outcome.or_retry_after(Some(delay)),
             None => outcome,
@@ -100,7 +120,10 @@ impl Settings {
     /// The outcome of a final gRPC status. It reads the code alone, since tonic's own reader panics on
     /// malformed details.
     pub(super) fn classify_grpc(&self, headers: &HeaderMap) -> Outcome {
-        let code = grpc_code(headers).unwrap_or(UNKNOWN);
+        self.classify_code(grpc_code(headers).unwrap_or(UNKNOWN), headers)
+    }
+
+    fn classify_code(&self, code: i32, headers: &HeaderMap) -> Outcome {
         let outcome = self.classifier.as_ref().and_then(|classify| classify(code, headers));
         let outcome = outcome.unwrap_or_else(|| match code {
             // This is how a tonic server reports its own timeout.

@@ -5,14 +5,16 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use fuseboard_core::link::GuardKind;
+use fuseboard_core::protocol::grpc_pushback;
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
+use tokio::time::Instant;
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 use tower::{BoxError, Layer, Service};
 
 use super::context::Settings;
-use super::protocol::{PUSHBACK, REFUSED};
+use super::protocol::{GRPC_TIMEOUT, PUSHBACK, REFUSED, read_timeout};
 use super::server::serving_layer;
 use super::{BoxFuture, ResponseBody, exchange};
 use crate::{Agent, Error, Outcome};
@@ -41,7 +43,8 @@ impl GrpcLayer {
         Self(Settings::new(agent, resource, true))
     }
 
-    /// Gives each gRPC method its own resource, such as `payments/Charge`.
+    /// Gives each gRPC method its own resource, such as `payments/Charge/shop.v1.Till`, which
+    /// a policy for `payments/Charge` covers.
     pub fn per_method(self) -> Self {
         Self(Settings { per_method: true, ..self.0 })
     }
@@ -105,21 +108,33 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
+        let deadline = deadline(request.headers());
         let result =
             exchange::send(&self.settings, self.inner.clone(), request, tonic::body::Body::new);
         Box::pin(async move {
-            result.await.or_else(|error| Ok(status_response(error)?.map(ResponseBody::local)))
+            result
+                .await
+                .or_else(|error| Ok(status_response(error, deadline)?.map(ResponseBody::local)))
         })
     }
 }
 
 serving_layer! {
     /// Sheds load in a tonic server. [`GrpcLayer::serving`] makes it.
-    GrpcServingLayer, GrpcServingService, status_response
+    GrpcServingLayer, GrpcServingService, |headers| {
+        let deadline = deadline(headers);
+        move |error| status_response(error, deadline)
+    }
+}
+
+/// When the caller gives up.
+fn deadline(headers: &HeaderMap) -> Option<Instant> {
+    let timeout = read_timeout(headers.get(GRPC_TIMEOUT)?)?;
+    Instant::now().checked_add(timeout)
 }
 
 /// Turns a refusal or a timeout into a gRPC response, and returns the call's own error.
-fn status_response<E>(error: Error<E>) -> Result<Response<String>, E> {
+fn status_response<E>(error: Error<E>, deadline: Option<Instant>) -> Result<Response<String>, E> {
     let status = match error {
         Error::Call(error) => return Err(error),
         Error::Timeout(timeout) => Status::deadline_exceeded(timeout.to_string()),
@@ -133,8 +148,8 @@ fn status_response<E>(error: Error<E>) -> Result<Response<String>, E> {
             let mut status = Status::new(code, refusal.to_string());
             let metadata = status.metadata_mut();
             metadata.insert(REFUSED, MetadataValue::from_static(guard.as_str()));
-            if let Some(wait) = refusal.retry_after() {
-                let millis = i32::try_from(wait.as_millis() + 1).unwrap_or(i32::MAX);
+            let time_left = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+            if let Some(millis) = grpc_pushback(guard, refusal.retry_after(), time_left) {
                 metadata.insert(PUSHBACK, millis.into());
             }
             status

@@ -127,7 +127,11 @@ impl ClientError {
 
 serving_layer! {
     /// Sheds load in an HTTP server. [`HttpLayer::serving`] makes it.
-    HttpServingLayer, HttpServingService, |error| match error {
+    HttpServingLayer, HttpServingService, |_| serving_response
+}
+
+fn serving_response<E>(error: Error<E>) -> Result<Response<String>, E> {
+    match error {
         Error::Call(error) => Err(error),
         error => Ok(error_response(&error.map(|_| ""))),
     }

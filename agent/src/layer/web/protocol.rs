@@ -1,12 +1,15 @@
 //! The headers that the layers read and write, and the classes of a client's errors.
 
 use std::error::Error;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, SystemTime};
 
-use fuseboard_core::cause::causes;
+use fuseboard_core::cause::{causes, root_cause};
 use fuseboard_core::protocol::{self, CONNECT, TRANSPORT};
 use http::header::RETRY_AFTER;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use tower::BoxError;
 
 use crate::Outcome;
 
@@ -26,16 +29,66 @@ pub struct NoInstance {
     pub(super) why: &'static str,
 }
 
+/// No connection could be made to the instance that a balanced channel picked.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot connect to {authority}: {}", root_cause(&**source))]
+pub struct Unreachable {
+    pub(super) authority: String,
+    pub(super) source: BoxError,
+}
+
 pub(super) fn classify_error(error: &(dyn Error + 'static)) -> Outcome {
     let never_sent = |error: &(dyn Error + 'static)| {
         error.is::<tonic::ConnectError>()
             || error.is::<NoInstance>()
             || error.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
     };
-    match causes(error).any(never_sent) {
-        true => Outcome::failure(CONNECT).unsent(),
-        false => Outcome::failure(TRANSPORT),
-    }
+    let unsent = causes(error).any(never_sent);
+    let outcome = match is_local_exhaustion(error) {
+        true => Outcome::ignored(),
+        false => Outcome::failure(if unsent { CONNECT } else { TRANSPORT }),
+    };
+    if unsent { outcome.unsent() } else { outcome }
+}
+
+/// `ENOSPC` is epoll's limit on watches.
+#[cfg(unix)]
+const EXHAUSTED: &[i32] = &[libc::EMFILE, libc::ENFILE, libc::ENOBUFS, libc::ENOSPC];
+/// `WSAEMFILE` and `WSAENOBUFS`.
+#[cfg(not(unix))]
+const EXHAUSTED: &[i32] = &[10024, 10055];
+
+/// Whether this process or its host ran out of file descriptors, ports, memory or buffers, which
+/// says nothing about the dependency.
+pub(super) fn is_local_exhaustion(error: &(dyn Error + 'static)) -> bool {
+    let exhausted = |error: &io::Error| {
+        matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::AddrInUse)
+            || error.raw_os_error().is_some_and(|code| EXHAUSTED.contains(&code))
+    };
+    causes(error).any(|cause| match cause.downcast_ref::<io::Error>() {
+        // This means "no free port", but also "no IPv6 here", as for a dead `localhost` in a container.
+        Some(io) if io.kind() == io::ErrorKind::AddrNotAvailable => {
+            peer(error).is_none_or(has_route)
+        }
+        Some(io) => exhausted(io),
+        // Without a descriptor for its first lookup, glibc reports that the name is unknown.
+        None => {
+            cause.to_string() == "dns error"
+                && UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).is_err_and(|error| exhausted(&error))
+        }
+    })
+}
+
+/// The address that a connection was for, which hyper-util gives only in its error's `Debug`.
+fn peer(error: &(dyn Error + 'static)) -> Option<SocketAddr> {
+    causes(error).find_map(|cause| format!("{cause:?}").split(", ").find_map(|it| it.parse().ok()))
+}
+
+/// Whether this host has a source address for the peer. Connecting a UDP socket sends nothing.
+fn has_route(peer: SocketAddr) -> bool {
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    UdpSocket::bind((any, 0)).and_then(|socket| socket.connect(peer)).is_ok()
 }
 
 /// Renames a dependency's own refusal header, so that it is not mistaken for this process's.
@@ -47,6 +100,14 @@ pub(super) fn mark_upstream_refusal(headers: &mut HeaderMap) {
 
 pub(super) fn grpc_code(headers: &HeaderMap) -> Option<i32> {
     number(headers.get(GRPC_STATUS)?)
+}
+
+/// The code that a gRPC response's head ends the call with, or `None` if it is still to come.
+pub(super) fn head_code(status: StatusCode, headers: &HeaderMap) -> Option<i32> {
+    if headers.contains_key(GRPC_STATUS) {
+        return Some(grpc_code(headers).unwrap_or(UNKNOWN));
+    }
+    (status != StatusCode::OK).then(|| protocol::grpc_code_of_http(status.as_u16()))
 }
 
 pub(super) fn number<N: std::str::FromStr>(value: &HeaderValue) -> Option<N> {
@@ -80,4 +141,23 @@ pub(super) fn write_timeout(time: Duration) -> Option<HeaderValue> {
     let mut counts = TIMEOUT_UNITS.iter().map(|&(unit, nanos)| (time.as_nanos() / nanos, unit));
     let (count, unit) = counts.find(|&(count, _)| count < 100_000_000)?;
     HeaderValue::try_from(format!("{count}{unit}")).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper_util::client::legacy::connect::HttpConnector;
+    use tower::ServiceExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connect_error_gives_its_peer() {
+        let closed = tokio::net::TcpSocket::new_v4().unwrap();
+        closed.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let address = closed.local_addr().unwrap();
+        let uri: http::Uri = format!("http://{address}").parse().unwrap();
+        let error = HttpConnector::new().oneshot(uri).await.unwrap_err();
+        assert_eq!(peer(&error), Some(address));
+        assert!(has_route(address) && !is_local_exhaustion(&error));
+    }
 }

@@ -11,7 +11,7 @@ use reqwest::{Body, Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{Middleware, Next};
 
 use super::context::{RequestContext, Settings};
-use super::protocol::mark_upstream_refusal;
+use super::protocol::{is_local_exhaustion, mark_upstream_refusal};
 use super::request_body::ReplayBody;
 use super::{ResponseBody, exchange};
 use crate::{Agent, Error, Outcome};
@@ -134,6 +134,7 @@ fn is_upload_error(error: &(dyn std::error::Error + 'static)) -> bool {
 
 fn classify_error(error: &reqwest_middleware::Error, never_redirected: bool) -> Outcome {
     match error {
+        error if is_local_exhaustion(error) => Outcome::ignored(),
         // After a redirect, a request whose last connection failed has still been sent.
         error if error.is_connect() && never_redirected => Outcome::failure(CONNECT).unsent(),
         error if error.is_connect() => Outcome::failure(CONNECT),

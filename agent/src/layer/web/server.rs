@@ -12,15 +12,13 @@ use super::context::{RequestContext, Settings};
 use super::{BoxFuture, ResponseBody, exchange};
 use crate::{Error, Outcome};
 
-/// Turns a refusal or a timeout into a response, and returns the handler's own error.
-type ErrorResponder<E> = fn(Error<E>) -> Result<Response<String>, E>;
-
-/// Guards a server's own handler, which gets the request untouched and once.
+/// Guards a server's own handler, which gets the request untouched and once. `respond` turns a
+/// refusal or a timeout into a response, and returns the handler's own error.
 pub(super) fn serve<S, B, R>(
     settings: &Arc<Settings>,
     inner: S,
     request: Request<B>,
-    respond: ErrorResponder<S::Error>,
+    respond: impl FnOnce(Error<S::Error>) -> Result<Response<String>, S::Error> + Send + 'static,
 ) -> BoxFuture<Result<Response<ResponseBody<R>>, S::Error>>
 where
     S: Service<Request<B>, Response = Response<R>, Future: Send, Error: Send> + Send + 'static,
@@ -40,9 +38,10 @@ where
     })
 }
 
-/// Declares a public layer and its service, which call [`serve`] with `$respond`.
+/// Declares a public layer and its service, which call [`serve`] with what `$responder` makes of
+/// the request's headers.
 macro_rules! serving_layer {
-    ($(#[$doc:meta])* $layer:ident, $service:ident, $respond:expr) => {
+    ($(#[$doc:meta])* $layer:ident, $service:ident, $responder:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug)]
         pub struct $layer(Arc<Settings>);
@@ -80,7 +79,8 @@ macro_rules! serving_layer {
             }
 
             fn call(&mut self, request: Request<B>) -> Self::Future {
-                super::server::serve(&self.settings, self.inner.clone(), request, $respond)
+                let respond = $responder(request.headers());
+                super::server::serve(&self.settings, self.inner.clone(), request, respond)
             }
         }
     };
