@@ -56,6 +56,7 @@ impl From<&Registration> for v1::Registration {
             service: own.key.service().to_owned(),
             id: own.key.id().to_owned(),
             host: own.host.clone(),
+            fallback_ip: own.fallback_ip.map(|ip| ip.to_string()).unwrap_or_default(),
             port: own.port.into(),
             tls: own.tls,
             zone: own.zone.clone(),
@@ -77,6 +78,9 @@ impl TryFrom<v1::Registration> for Registration {
         let port = wire.port.try_into().map_err(|_| Invalid::Port(wire.port))?;
         let mut own = Self::new(Key::new(&wire.service, &wire.id), wire.host, port);
         (own.tls, own.zone, own.metadata) = (wire.tls, wire.zone, wire.metadata);
+        if !wire.fallback_ip.is_empty() {
+            own.fallback_ip = Some(wire.fallback_ip.parse().map_err(|_| Invalid::FallbackIp)?);
+        }
         own.status = InstanceStatus::read(wire.status)?.unwrap_or(Status::Up);
         own.lease = time(wire.lease, DEFAULT_LEASE)?;
         own.renew_every = time(wire.renew_every, own.lease / 3)?;

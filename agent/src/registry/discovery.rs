@@ -58,7 +58,7 @@ impl Discovery {
     }
 
     /// The instances to call: those that take calls, are neither suspect nor stale, and are in the
-    /// agent's zone. Failing that, those of any zone, and failing that the suspect and the stale.
+    /// agent's zone. If it has too few, those of any zone, and failing that the suspect and the stale.
     pub fn preferred(&self) -> Vec<Instance> {
         let (all, zone) = (self.instances(), self.agent().state().directory.zone.as_deref());
         fuseboard_core::balance::preferred(&all, zone).into_iter().cloned().collect()

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Instance;
-use super::instance::{Tier, best_tier};
+use super::instance::{Tier, best_tier, local_share};
 use crate::guard::{Guard, Outcome, Permits, Refusal};
 use crate::policy::{BreakerRules, Resolved, Scope, Window};
 use crate::{State, Time};
@@ -20,6 +20,9 @@ pub struct Balancer {
     entries: Vec<Entry>,
     /// The candidates for a first attempt, cached so that a pick does not visit every instance.
     cached: Vec<Endpoint>,
+    /// The other zones' instances, which take the calls beyond `local_share`.
+    spillover: Vec<Endpoint>,
+    local_share: f64,
     cached_until: Time,
     random: fastrand::Rng,
 }
@@ -53,8 +56,14 @@ pub struct Pick {
 impl Balancer {
     /// A balancer with no instances. `seed` decides its random choices.
     pub fn new(seed: u64) -> Self {
-        let random = fastrand::Rng::with_seed(seed);
-        Self { entries: Vec::new(), cached: Vec::new(), cached_until: Time::ZERO, random }
+        Self {
+            entries: Vec::new(),
+            cached: Vec::new(),
+            spillover: Vec::new(),
+            local_share: 1.0,
+            cached_until: Time::ZERO,
+            random: fastrand::Rng::with_seed(seed),
+        }
     }
 
     /// Takes a new list, for a caller in `zone`. An address that stays keeps its breaker.
@@ -83,10 +92,11 @@ impl Balancer {
         // Each pass that does not return ejects one more instance, so the loop ends.
         loop {
             if now >= self.cached_until {
-                self.cached = self.candidates(&[], now);
-                self.cached_until = self.next_ejection_end(now);
+                self.refresh(now);
             }
-            let mut endpoint = less_loaded_of_two(&self.cached, &mut self.random)?;
+            let spills = !self.spillover.is_empty() && self.random.f64() >= self.local_share;
+            let group = if spills { &self.spillover } else { &self.cached };
+            let mut endpoint = less_loaded_of_two(group, &mut self.random)?;
             if tried.contains(&endpoint) {
                 let untried = self.candidates(tried, now);
                 endpoint = less_loaded_of_two(&untried, &mut self.random).unwrap_or(endpoint);
@@ -95,6 +105,16 @@ impl Balancer {
                 return Some(pick);
             }
         }
+    }
+
+    fn refresh(&mut self, now: Time) {
+        let callable = self.entries.iter().filter(|entry| entry.ejected_until <= now);
+        let others = callable.clone().filter(|entry| entry.tier == Tier::OtherZone);
+        self.spillover = others.map(|entry| entry.endpoint.clone()).collect();
+        self.local_share =
+            local_share(callable.map(|entry| (entry.tier, &entry.endpoint.instance)));
+        self.cached = self.candidates(&[], now);
+        self.cached_until = self.next_ejection_end(now);
     }
 
     /// The best tier among those that are neither ejected nor `tried`.
@@ -123,16 +143,20 @@ impl Balancer {
         Some(Pick { endpoint: endpoint.clone(), permits: permits.ok() })
     }
 
-    /// Returns false if half are ejected already. Untrusted instances are counted separately, so
-    /// that they neither use up the ejections nor let all the trusted ones be ejected.
+    /// Returns false if half of its tier are ejected already, unless a trusted instance of another
+    /// tier is healthy and can take the calls.
     fn eject(&mut self, endpoint: &Endpoint, now: Time, until: Time) -> bool {
         let same_id = |entry: &Entry| entry.endpoint.instance.id() == endpoint.instance.id();
         let Some(at) = self.entries.iter().position(same_id) else { return false };
-        let untrusted = |entry: &Entry| entry.tier == Tier::Untrusted;
-        let peers =
-            self.entries.iter().filter(|entry| untrusted(entry) == untrusted(&self.entries[at]));
+        let tier = self.entries[at].tier;
+        let peers = self.entries.iter().filter(|entry| entry.tier == tier);
         let out = peers.clone().filter(|entry| entry.ejected_until > now).count();
-        let room = out < peers.count() / 2;
+        let takes_over = |entry: &Entry| {
+            ![tier, Tier::Untrusted].contains(&entry.tier)
+                && entry.ejected_until <= now
+                && entry.endpoint.health.breaker.state(now) == State::Closed
+        };
+        let room = out < peers.count() / 2 || self.entries.iter().any(takes_over);
         if room {
             self.entries[at].ejected_until = until;
             self.cached_until = Time::ZERO;
@@ -185,6 +209,11 @@ impl Pick {
     /// Where the attempt goes.
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
+    }
+
+    /// Whether an ejected instance's return depends on this attempt.
+    pub fn is_probe(&self, now: Time) -> bool {
+        self.permits.is_some() && self.endpoint.health.breaker.state(now) == State::HalfOpen
     }
 
     /// Records how the attempt ended. True if that opened the instance's breaker.

@@ -1,6 +1,6 @@
 //! An instance as its callers see it, and which instances they prefer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::registry::{Registration, Status};
@@ -14,7 +14,8 @@ pub struct Instance {
     stale: bool,
 }
 
-/// Priority groups, best first. Calls go to the best one that has an instance.
+/// Priority groups, best first. Calls go to the best one that has an instance, except
+/// for those that spill over: see [`local_share`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tier {
     SameZone,
@@ -99,10 +100,25 @@ impl Instance {
     }
 }
 
-/// The instances that a caller in `zone` should call: the trusted ones in its zone, or else all the
-/// trusted ones, or else the suspect and the stale.
+/// The instances that a caller in `zone` should call: the trusted ones in its zone if they can take
+/// at least half of its calls, or else all the trusted ones, or else the suspect and the stale.
 pub fn preferred<'a>(instances: &'a [Instance], zone: Option<&str>) -> Vec<&'a Instance> {
-    best_tier(instances.iter().filter_map(|it| Some((it.tier(zone)?, it))))
+    let ranked = |zone| instances.iter().filter_map(move |it| Some((it.tier(zone)?, it)));
+    best_tier(ranked(zone.filter(|_| local_share(ranked(zone)) >= 0.5)))
+}
+
+/// The share of a caller's calls that its own zone takes, given the instances that can be called.
+///
+/// This is zone-aware routing, on the assumption that each zone sends as many calls: a zone with
+/// fewer instances than the average keeps only what loads them as much as the others.
+pub(super) fn local_share<'a>(ranked: impl Iterator<Item = (Tier, &'a Instance)>) -> f64 {
+    let (mut local, mut all, mut zones) = (0, 0, BTreeSet::new());
+    for (tier, instance) in ranked.filter(|(tier, _)| *tier != Tier::Untrusted) {
+        local += usize::from(tier == Tier::SameZone);
+        all += 1;
+        zones.insert(instance.zone());
+    }
+    ((local * zones.len()) as f64 / f64::from(all.max(1))).min(1.0)
 }
 
 pub(super) fn best_tier<T>(ranked: impl Iterator<Item = (Tier, T)> + Clone) -> Vec<T> {

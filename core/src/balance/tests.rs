@@ -78,6 +78,48 @@ fn at_most_half_are_ejected_even_as_the_list_shrinks() {
     }
 }
 
+/// Ports from 1 in the caller's zone, and from 101 outside it.
+fn zones(east: u16, west: u16) -> Vec<Instance> {
+    let east = (1..=east).map(|port| instance(port, "east", Status::Up, false));
+    east.chain((1..=west).map(|port| instance(100 + port, "west", Status::Up, false))).collect()
+}
+
+/// The ports that 1,000 calls go to.
+fn picks(instances: &[Instance], fails: fn(u16) -> bool) -> Vec<u16> {
+    let mut balancer = balancer(instances);
+    let call = |_| {
+        let pick = balancer.pick(&[], START).unwrap();
+        let port = pick.endpoint().instance().port();
+        pick.finish(if fails(port) { Outcome::Error("error") } else { Outcome::Success }, START);
+        port
+    };
+    (0..1_000).map(call).collect()
+}
+
+fn local(ports: &[u16]) -> usize {
+    ports.iter().filter(|&&port| port < 100).count()
+}
+
+#[test]
+fn a_zone_keeps_the_calls_that_its_healthy_instances_can_take() {
+    assert_eq!(local(&picks(&zones(3, 3), |_| false)), 1_000);
+    assert!((150..250).contains(&local(&picks(&zones(1, 9), |_| false))));
+    assert!((450..570).contains(&local(&picks(&zones(3, 3), |port| port < 3))));
+}
+
+#[test]
+fn a_failing_zone_is_ejected_whole_while_another_is_healthy() {
+    assert_eq!(local(&picks(&zones(3, 2), |port| port < 100)), 3 * 5);
+    assert_eq!(local(&picks(&zones(1, 3), |port| port > 100)[500..]), 500);
+    assert_eq!(picks(&zones(3, 2), |_| true).len(), 1_000);
+}
+
+#[test]
+fn a_zone_with_too_few_instances_is_not_preferred() {
+    assert_eq!(super::preferred(&zones(2, 3), Some("east")).len(), 2);
+    assert_eq!(super::preferred(&zones(1, 9), Some("east")).len(), 10);
+}
+
 #[test]
 fn suspects_make_no_room_to_eject_the_last_trusted_instance() {
     let mut balancer = balancer(&[up(1), instance(2, "", Status::Up, true)]);

@@ -1,7 +1,7 @@
 //! One instance: its registration, its validation, and who may change its status.
 
 use std::collections::BTreeMap;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -95,6 +95,8 @@ pub struct Registration {
     pub key: Key,
     /// A host name, or an IP address without brackets.
     pub host: String,
+    /// The address for callers that cannot resolve `host`.
+    pub fallback_ip: Option<IpAddr>,
     /// With 0 it is listed, but takes no calls.
     pub port: u16,
     /// Whether the port speaks TLS.
@@ -123,6 +125,9 @@ pub enum Invalid {
     /// The host could not stand in a URL.
     #[error("host: it must be a host name or an IP address, without a scheme, port or brackets")]
     Host,
+    /// The fallback is no IP address.
+    #[error("fallback_ip: it must be an IP address, without a port or brackets")]
+    FallbackIp,
     /// The port is above 65,535.
     #[error("port: it is at most 65535, and this is {0}")]
     Port(u32),
@@ -146,6 +151,7 @@ impl Registration {
         Self {
             key,
             host: host.into(),
+            fallback_ip: None,
             port,
             tls: false,
             zone: String::new(),

@@ -44,9 +44,11 @@ pub(super) fn read(app: &str, body: &Value) -> Result<Registration, Refusal> {
     // As in Spring Cloud, callers take the secure port whenever it is on.
     let port = [record.secure_port, record.port].into_iter().find(|port| port.enabled);
     let mut own = Registration::new(Key::new(app, id), host, port.map_or(0, |port| port.number));
+    let ip = ip.trim_matches(['[', ']']);
     if own.check() == Err(Invalid::Host) {
-        own.host = ip.trim_matches(['[', ']']).to_owned();
+        own.host = ip.to_owned();
     }
+    own.fallback_ip = ip.parse().ok().filter(|_| own.host != ip);
     own.tls = record.secure_port.enabled;
     own.metadata = instance.map("metadata")?;
     own.zone = record.zone(&own.metadata);

@@ -4,8 +4,9 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use fuseboard_agent::Agent;
 use fuseboard_agent::layer::{
-    GrpcLayer, GrpcService, HttpLayer, HttpService, RequestBody, error_response,
+    GrpcLayer, GrpcService, HttpLayer, HttpService, RequestBody, Unreachable, error_response,
 };
+use fuseboard_core::cause::{causes, root_cause};
 use http::header::LOCATION;
 use http::{Request, StatusCode, Version};
 use hyper::body::Incoming;
@@ -53,7 +54,10 @@ impl Forwarder {
         } else {
             match self.http.clone().call(request).await {
                 Ok(response) => response.map(Body::new),
-                Err(error) => error_response(&error.map(describe_upstream_error)).map(Body::new),
+                Err(error) => {
+                    let error = error.map(|error| describe_upstream_error(error.into_inner()));
+                    error_response(&error).map(Body::new)
+                }
             }
         };
         headers::strip_hop_by_hop(response.headers_mut());
@@ -72,7 +76,8 @@ impl Forwarder {
 }
 
 /// Uses the root cause, since hyper's outer errors all say "client error".
-fn describe_upstream_error(error: impl Into<BoxError>) -> String {
-    let error = error.into();
-    format!("no answer from the upstream: {}", anyhow::Error::from_boxed(error).root_cause())
+fn describe_upstream_error(error: BoxError) -> String {
+    let instance = causes(&*error).find(|cause| cause.is::<Unreachable>());
+    let why = instance.map_or_else(|| root_cause(&*error), ToString::to_string);
+    format!("no answer from the upstream: {why}")
 }

@@ -6,11 +6,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
-use fuseboard_agent::layer::Balanced;
+use fuseboard_agent::layer::{Balanced, BalancedBody};
 use fuseboard_agent::registry::Discovery;
-use futures_util::future::{self, BoxFuture, Either, ErrInto};
+use futures_util::future::{self, BoxFuture, Either, ErrInto, MapOk};
 use futures_util::{FutureExt, TryFutureExt};
 use http::{Request, Response};
+use http_body_util::Either as EitherBody;
 use hyper::body::{Body, Incoming};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -28,6 +29,7 @@ const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
 const MAX_IDLE_CONNECTIONS: usize = 256;
 
 type Pool<B> = Client<HttpsConnector<HttpConnector>, B>;
+type UpstreamResponse = Response<EitherBody<Incoming, BalancedBody<Incoming>>>;
 
 /// A pool of connections to one origin, or to the instances of one service. Cheap to clone.
 pub(super) struct Upstream<B>(Arc<(Origin, Routing<B>)>);
@@ -81,10 +83,10 @@ impl<B> Service<Request<B>> for Upstream<B>
 where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
 {
-    type Response = Response<Incoming>;
+    type Response = UpstreamResponse;
     type Error = BoxError;
     type Future = Either<
-        ErrInto<ResponseFuture, BoxError>,
+        MapOk<ErrInto<ResponseFuture, BoxError>, fn(Response<Incoming>) -> UpstreamResponse>,
         BoxFuture<'static, Result<Self::Response, BoxError>>,
     >;
 
@@ -99,8 +101,15 @@ where
             Err(error) => return Either::Right(future::err(error.into()).boxed()),
         }
         match routing {
-            Routing::Direct(pool) => Either::Left(pool.request(request).err_into()),
-            Routing::Balanced(pool) => Either::Right(pool.clone().oneshot(request).boxed()),
+            Routing::Direct(pool) => {
+                let wrap: fn(Response<Incoming>) -> UpstreamResponse =
+                    |it| it.map(EitherBody::Left);
+                Either::Left(pool.request(request).err_into().map_ok(wrap))
+            }
+            Routing::Balanced(pool) => {
+                let response = pool.clone().oneshot(request);
+                Either::Right(response.map_ok(|it| it.map(EitherBody::Right)).boxed())
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tower::{BoxError, Service};
 
-use super::{Balanced, BoxFuture, RequestBody};
+use super::{Balanced, BalancedBody, BoxFuture, RequestBody};
 use crate::registry::Discovery;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ impl<B> Service<Request<B>> for HttpChannel<B>
 where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
 {
-    type Response = Response<Incoming>;
+    type Response = Response<BalancedBody<Incoming>>;
     type Error = BoxError;
     type Future = BoxFuture<Result<Self::Response, BoxError>>;
 

@@ -2,11 +2,13 @@
 //! response body that holds the attempt's permits until it ends.
 
 mod balance;
+mod balanced_body;
 mod channel;
 mod context;
 mod exchange;
 #[cfg(feature = "grpc")]
 mod grpc;
+mod hosts;
 mod http;
 mod protocol;
 mod request_body;
@@ -18,6 +20,7 @@ mod server;
 use std::pin::Pin;
 
 pub use balance::Balanced;
+pub use balanced_body::BalancedBody;
 #[cfg(feature = "grpc")]
 pub use channel::GrpcChannel;
 pub use channel::HttpChannel;
@@ -26,7 +29,7 @@ pub use grpc::{GrpcLayer, GrpcService, GrpcServingLayer, GrpcServingService, ref
 pub use http::{
     ClientError, HttpLayer, HttpService, HttpServingLayer, HttpServingService, error_response,
 };
-pub use protocol::NoInstance;
+pub use protocol::{NoInstance, Unreachable};
 pub use request_body::RequestBody;
 #[cfg(feature = "reqwest")]
 pub use reqwest::ReqwestMiddleware;

@@ -1,14 +1,23 @@
 //! Which instance gets a call.
 
+use std::convert::Infallible;
+use std::future::ready;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::Router;
-use fuseboard_agent::registry::{Listing, Registration, Status};
+use axum::body::Body;
+use fuseboard_agent::Agent;
+use fuseboard_agent::layer::GrpcLayer;
+use fuseboard_agent::registry::{Instance, Listing, Registration, Status};
 use fuseboard_tests::{Plane, until};
-use http::StatusCode;
+use futures_util::stream;
+use http::{HeaderMap, Request, Response, StatusCode};
+use http_body_util::BodyExt;
 use tokio::net::TcpListener;
 use tonic::Code;
+use tower::{Layer, ServiceExt, service_fn};
 
 use super::rig::Caller;
 use super::{is_trusted, until_listed};
@@ -139,4 +148,106 @@ async fn a_call_without_an_instance_says_why() {
     says("none is up with a port").await;
     listing.up();
     says("those that are up speak TLS, and this channel does not").await;
+}
+
+#[tokio::test]
+async fn calls_leave_a_zone_whose_instances_all_fail() {
+    let wanted = [("east", BAD), ("east", BAD), ("east", BAD), ("west", GOOD), ("west", GOOD)];
+    let (_plane, caller, _all) = fleet("{}", &wanted).await;
+    let mut good = 0;
+    for _ in 0..200 {
+        good += usize::from(caller.get().await.is_ok());
+    }
+    assert!(good >= 170, "{good}");
+}
+
+fn grpc_request() -> Request<String> {
+    Request::post("/A/Get").header("content-type", "application/grpc").body(String::new()).unwrap()
+}
+
+/// A good head and a message, and then `UNAVAILABLE`.
+fn failing_late() -> Response<Body> {
+    let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 14.into())]);
+    Response::new(Body::new(Body::from("message").with_trailers(ready(Some(Ok(trailers))))))
+}
+
+fn port_of<B>(response: &Response<B>) -> u16 {
+    response.extensions().get::<Instance>().unwrap().port()
+}
+
+#[tokio::test]
+async fn an_instance_that_fails_in_its_trailers_is_ejected_with_or_without_a_layer() {
+    let (_plane, caller, all) = fleet("{}", &[("east", GOOD), ("west", GOOD)]).await;
+    let answer = || ready(Ok::<_, Infallible>(failing_late()));
+    let bare = caller.found.balance(service_fn(move |_| answer()));
+    let layer = GrpcLayer::new(&Agent::local("policies: {}").unwrap(), "payments");
+    let layered = layer.layer(caller.found.balance(service_fn(move |_| answer())));
+    for call in 0..6 {
+        let bare = bare.clone().oneshot(grpc_request()).await.unwrap();
+        let layered = layered.clone().oneshot(grpc_request()).await.unwrap();
+        assert_eq!([port_of(&bare), port_of(&layered)], [all[call / 5].port; 2]);
+        bare.into_body().collect().await.unwrap();
+        layered.into_body().collect().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn endless_streams_bring_an_ejected_instance_back() {
+    let (_plane, caller, all) = fleet("{}", &[("east", GOOD), ("west", GOOD)]).await;
+    let calls = Arc::new(AtomicUsize::new(0));
+    let channel = caller.found.balance(service_fn(move |_| {
+        let endless = Body::from_stream(stream::pending::<io::Result<String>>());
+        let fails = calls.fetch_add(1, SeqCst) < 5;
+        ready(io::Result::Ok(if fails { failing_late() } else { Response::new(endless) }))
+    }));
+    for _ in 0..5 {
+        channel.clone().oneshot(grpc_request()).await.unwrap().collect().await.unwrap();
+    }
+    let mut in_a_row = 0;
+    until("it takes more streams than the probes", async || {
+        let response = channel.clone().oneshot(grpc_request()).await.unwrap();
+        in_a_row = if port_of(&response) == all[0].port { in_a_row + 1 } else { 0 };
+        tokio::spawn(response.collect());
+        in_a_row > 3
+    })
+    .await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_caller_without_descriptors_ejects_nobody() {
+    let (_plane, caller, all) = fleet("{}", &[("east", GOOD), ("west", GOOD)]).await;
+    let near = all[0].port;
+    let channel = caller.found.balance(service_fn(move |request: Request<String>| {
+        assert_eq!(request.uri().port_u16(), Some(near));
+        ready(Err::<Response<Body>, _>(io::Error::from_raw_os_error(libc::EMFILE)))
+    }));
+    for _ in 0..20 {
+        channel.clone().oneshot(grpc_request()).await.unwrap_err();
+    }
+}
+
+#[tokio::test]
+async fn a_eureka_instance_whose_name_does_not_resolve_is_called_at_its_address() {
+    let (plane, caller, all) = fleet("{}", &[("west", GOOD)]).await;
+    all[0].listing.set_status(Status::Down);
+    let (client, port) = (reqwest::Client::builder().no_proxy().build().unwrap(), all[0].port);
+    // A resolver rejects an empty label without asking any server.
+    let register = async |ip: &str| {
+        let instance = format!(
+            r#"{{"instance": {{"app": "PAYMENTS", "hostName": "container..invalid", "ipAddr": "{ip}",
+                "port": {port}, "dataCenterInfo": {{"name": "MyOwn"}}}}}}"#
+        );
+        let post = client.post(format!("http://{}/eureka/apps/PAYMENTS", plane.addr()));
+        let post = post.header("content-type", "application/json").body(instance);
+        assert_eq!(post.send().await.unwrap().status(), 204);
+    };
+    register("unknown").await;
+    let named = format!("cannot connect to container..invalid:{port}: ");
+    until("the error names it", async || {
+        caller.get().await.is_err_and(|it| it.starts_with(&named))
+    })
+    .await;
+    register("127.0.0.1").await;
+    until("it is called", async || caller.send(http::Method::POST).await == Ok(port)).await;
 }

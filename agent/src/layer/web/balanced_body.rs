@@ -1,0 +1,186 @@
+//! Follows an attempt at an instance to the end of its response, and tells the balancer how it went.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use fuseboard_core::Time;
+use fuseboard_core::balance::Pick;
+use fuseboard_core::guard::Outcome;
+use fuseboard_core::policy::Classification;
+use fuseboard_core::protocol::{TRANSPORT, grpc_class, http_class};
+use fuseboard_core::retry::TIMEOUT;
+use http::{HeaderMap, Response};
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tokio::time::{Sleep, sleep};
+
+use super::context::{AttemptContext, RequestContext, TIMER_SLACK};
+use super::protocol::{UNKNOWN, grpc_code, head_code};
+use crate::registry::Discovery;
+
+/// A probe whose response lasts this long has succeeded, or endless streams would never bring an
+/// ejected instance back.
+const PROBE_STREAM: Duration = Duration::from_secs(1);
+
+pin_project! {
+    /// The body of a response from a balanced channel. How it ends counts for or against the instance.
+    pub struct BalancedBody<B> {
+        #[pin]
+        inner: B,
+        in_flight: InFlight,
+    }
+}
+
+/// An attempt at an instance. Dropping it before the response's head abandons it.
+pub(super) struct InFlight {
+    /// `None` once the attempt is recorded.
+    pick: Option<Pick>,
+    attempt: Option<AttemptContext>,
+    grpc: bool,
+    discovery: Discovery,
+    /// Since when the caller has been waiting for the instance, or `NEVER` if it is not waiting.
+    waiting_since: Time,
+    answered: bool,
+    probe: Option<Pin<Box<Sleep>>>,
+}
+
+impl InFlight {
+    pub(super) fn new(
+        pick: Pick,
+        attempt: Option<AttemptContext>,
+        grpc: bool,
+        discovery: &Discovery,
+    ) -> Self {
+        let grpc = attempt.as_ref().map_or(grpc, |attempt| attempt.request.settings.grpc);
+        let (pick, discovery) = (Some(pick), discovery.clone());
+        Self {
+            pick,
+            attempt,
+            grpc,
+            discovery,
+            waiting_since: Time::ZERO,
+            answered: false,
+            probe: None,
+        }
+    }
+
+    /// Records a head that decides the attempt, and leaves any other to the body.
+    pub(super) fn follow<R>(mut self, response: Response<R>) -> Response<BalancedBody<R>> {
+        let (status, headers) = (response.status(), response.headers());
+        let head = match &self.attempt {
+            Some(attempt) => attempt.request.settings.classify_head(status, headers),
+            None if self.grpc => head_code(status, headers).map(grpc_outcome),
+            None => http_class(status.as_u16()).map(crate::Outcome::failure),
+        };
+        if let Some(head) = head.filter(|head| self.grpc || !head.is_success()) {
+            self.end(head.as_core());
+        }
+        (self.answered, self.waiting_since) = (true, Time::NEVER);
+        let is_probe = self.pick.as_ref().is_some_and(|pick| pick.is_probe(self.now()));
+        self.probe = is_probe.then(|| Box::pin(sleep(PROBE_STREAM)));
+        response.map(|inner| BalancedBody { inner, in_flight: self })
+    }
+
+    fn now(&self) -> Time {
+        self.discovery.agent().state().guards.now()
+    }
+
+    fn end_with(&mut self, trailers: Option<&HeaderMap>) {
+        let outcome = match (trailers, &self.attempt) {
+            _ if !self.grpc => crate::Outcome::success(),
+            (None, _) => crate::Outcome::failure(TRANSPORT),
+            (Some(trailers), Some(attempt)) => attempt.request.settings.classify_grpc(trailers),
+            (Some(trailers), None) => grpc_outcome(grpc_code(trailers).unwrap_or(UNKNOWN)),
+        };
+        self.end(outcome.as_core());
+    }
+
+    pub(super) fn end(&mut self, outcome: Outcome<'_>) {
+        let Some(pick) = self.pick.take() else { return };
+        let outcome =
+            self.attempt.take().map_or(outcome, |attempt| apply_policy(&attempt, outcome));
+        let instance = pick.endpoint().instance().clone();
+        if pick.finish(outcome, self.now()) {
+            let (service, instance) = (self.discovery.service(), instance.id());
+            tracing::warn!(service, instance, "an instance is failing; calls prefer the others");
+        }
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let timed_out = self.attempt.as_ref().is_some_and(|attempt| {
+            self.waiting_since < attempt.ends && self.now() + TIMER_SLACK >= attempt.ends
+        });
+        self.end(match (timed_out, self.answered) {
+            (true, _) => Outcome::Error(TIMEOUT),
+            (false, true) => Outcome::Success,
+            (false, false) => Outcome::Abandoned,
+        });
+    }
+}
+
+fn grpc_outcome(code: i32) -> crate::Outcome {
+    grpc_class(code).map_or(crate::Outcome::success(), crate::Outcome::failure)
+}
+
+/// What an outcome counts as under the layer's policy. An attempt that is cancelled at its deadline
+/// has timed out.
+fn apply_policy<'a>(attempt: &AttemptContext, outcome: Outcome<'a>) -> Outcome<'a> {
+    let RequestContext { guard, body, .. } = &*attempt.request;
+    let class = match outcome {
+        Outcome::Error(class) => class,
+        Outcome::Ignored if guard.now() + TIMER_SLACK >= attempt.ends => TIMEOUT,
+        _ => return outcome,
+    };
+    match guard.core().rules().failures.classify(class) {
+        Classification::Success => Outcome::Success,
+        Classification::Failure if !body.has_failed() => Outcome::Error(class),
+        _ => Outcome::Ignored,
+    }
+}
+
+impl<B: Body> Body for BalancedBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let this = self.project();
+        let (polled, in_flight) = (this.inner.poll_frame(cx), this.in_flight);
+        if in_flight.pick.is_none() {
+            return polled;
+        }
+        match &polled {
+            Poll::Pending => in_flight.waiting_since = in_flight.waiting_since.min(in_flight.now()),
+            Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
+                in_flight.waiting_since = Time::NEVER
+            }
+            Poll::Ready(Some(Ok(frame))) => in_flight.end_with(frame.trailers_ref()),
+            Poll::Ready(Some(Err(_))) => in_flight.end(Outcome::Error(TRANSPORT)),
+            Poll::Ready(None) => in_flight.end_with(None),
+        }
+        if in_flight.probe.as_mut().is_some_and(|probe| probe.as_mut().poll(cx).is_ready()) {
+            in_flight.end(Outcome::Success);
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
+
+impl<B> fmt::Debug for BalancedBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BalancedBody").finish_non_exhaustive()
+    }
+}
