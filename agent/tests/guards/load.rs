@@ -10,7 +10,7 @@ use fuseboard_agent::Guard;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::rig::{guarded, ms};
+use crate::rig::{guarded, ms, room};
 
 /// Offers `rate` calls a second, and returns the latencies of those that succeeded, in order.
 async fn offer<F>(
@@ -113,4 +113,21 @@ async fn an_adaptive_limit_leaves_a_healthy_dependency_with_uneven_latency_alone
     }
     println!("calls served, fixed and adaptive: {served:?}");
     assert!(served[1] * 100 >= served[0] * 99);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adaptive_limit_stays_low_while_calls_time_out_and_rises_once_they_succeed() {
+    let (well, hung) = (|_| sleep(ms(50)), |_| sleep(ms(3_600_000)));
+    for warm_up in [0.0, 5.0] {
+        let (_, db) = guarded("timeout: 200ms, bulkhead: { max_concurrent: 200, adaptive: true }");
+        offer(&db, 400.0, warm_up, well).await;
+        offer(&db, 400.0, 10.0, hung).await;
+        for _ in 0..20 {
+            offer(&db, 400.0, 4.0, hung).await;
+            assert_eq!(room(&db), 3);
+        }
+        offer(&db, 400.0, 10.0, well).await;
+        let served = offer(&db, 400.0, 5.0, well).await.len();
+        assert!(served >= 1_850, "{served}");
+    }
 }

@@ -4,6 +4,9 @@
 //! given room to grow by its square root. Calls that queue at the resource so lower the limit until
 //! they hardly do. The unloaded latency is found by halving the limit until latency stops falling,
 //! which costs a healthy resource far less than dropping to the minimum would.
+//!
+//! A call that times out has no latency to learn from. It ranks as slower than any other, and a
+//! batch whose median is such a call halves the limit.
 
 use std::time::Duration;
 
@@ -20,6 +23,17 @@ const TOLERANCE: f64 = 1.25;
 const TRUST: Duration = Duration::from_secs(30);
 /// Batches at the minimum after which the resource is taken to have become slower, not fuller.
 const STUCK: u32 = 5;
+/// Stands for the duration of a call that timed out.
+const UNANSWERED: Duration = Duration::MAX;
+
+/// What the end of a call says about the resource's load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Signal {
+    Answered,
+    TimedOut,
+    /// Nothing, as with a quick error.
+    None,
+}
 
 #[derive(Debug)]
 pub(super) struct Sample {
@@ -91,17 +105,18 @@ impl Gradient {
         })
     }
 
-    pub(super) fn end(&mut self, sample: Sample, shows_load: bool, clock: &impl Clock) {
+    pub(super) fn end(&mut self, sample: Sample, signal: Signal, clock: &impl Clock) {
         let batch = &mut self.batch;
         if sample.batch != batch.number {
             return;
         }
-        if !shows_load {
+        if signal == Signal::None {
             batch.started = batch.started.saturating_sub(1);
             return;
         }
         let now = clock.now();
-        batch.durations.push(now.since(sample.started));
+        let took = if signal == Signal::TimedOut { UNANSWERED } else { now.since(sample.started) };
+        batch.durations.push(took);
         if batch.durations.len() as u32 >= BATCH - STRAGGLERS {
             let (_, &mut median, _) = batch.durations.select_nth_unstable(BATCH as usize / 2);
             batch.durations.clear();
@@ -112,6 +127,10 @@ impl Gradient {
     }
 
     fn adjust(&mut self, median: Duration, peak: u32, now: Time) {
+        if median == UNANSWERED {
+            (self.measuring, self.at_minimum) = (None, 0);
+            return self.set_limit(self.limit / 2);
+        }
         let can_halve = self.limit > MIN_LIMIT;
         // Only a limit that holds calls back can be hiding a queue of its own making.
         let binds = can_halve && peak >= self.limit;

@@ -14,11 +14,11 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
-use gradient::{Gradient, Sample};
+use gradient::{Gradient, Sample, Signal};
 
 use crate::link::GuardKind;
 use crate::mechanism::{Completion, Grant, Mechanism, Refused, Request};
-use crate::policy::{BulkheadRules, Resolved};
+use crate::policy::{BulkheadRules, Classification, Resolved};
 use crate::sync::{AtomicU64, Mutex};
 use crate::{Clock, Time};
 
@@ -109,7 +109,7 @@ impl Mechanism for Bulkhead {
             return Err(Refused::FOR_NOW);
         }
         // Dropping a waker can drop a task, and with it another place in this queue. So that is
-        // done after the step, here and in `free`.
+        // done after the step, here and in `end`.
         let claimed = self.step(|slots| match slots.queue.get_mut(&place) {
             Some(waiting) => Err(waiting.replace(waker.clone())),
             None => Ok(slots.slot(clock)),
@@ -129,14 +129,24 @@ impl Mechanism for Bulkhead {
 
     #[inline(always)]
     fn release(&self, slot: Slot, end: Completion, clock: &impl Clock) {
-        self.free(slot, end.shows_load, clock);
+        let signal = match end.counts_as {
+            _ if !end.shows_load => Signal::None,
+            Classification::Success => Signal::Answered,
+            _ => Signal::TimedOut,
+        };
+        self.end(slot, signal, clock);
     }
 }
 
 impl Bulkhead {
     /// Frees a slot, or gives up a place and the slot that it may just have been given.
     #[inline(always)]
-    pub(crate) fn free(&self, Slot(held): Slot, shows_load: bool, clock: &impl Clock) {
+    pub(crate) fn free(&self, slot: Slot, succeeded: bool, clock: &impl Clock) {
+        self.end(slot, if succeeded { Signal::Answered } else { Signal::None }, clock);
+    }
+
+    #[inline(always)]
+    fn end(&self, Slot(held): Slot, signal: Signal, clock: &impl Clock) {
         let free = |word: u64| (word != LOCKED).then(|| word - 1);
         match held {
             SlotState::Nothing => {}
@@ -144,7 +154,7 @@ impl Bulkhead {
             SlotState::Slot(sample) => self.step(move |slots| {
                 slots.taken -= 1;
                 if let Some(gradient) = &mut slots.gradient {
-                    gradient.end(sample, shows_load, clock);
+                    gradient.end(sample, signal, clock);
                 }
             }),
             SlotState::Place(place, _) => drop(self.step(move |slots| {
