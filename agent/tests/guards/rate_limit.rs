@@ -8,7 +8,8 @@ use crate::rig::{Backend, file, guarded, ms, refused_by, room};
 
 #[tokio::test(start_paused = true)]
 async fn calls_wait_their_turn_for_a_bounded_time() {
-    let (_, db) = guarded("rate_limit: { limit: 5, per: 1s, scope: agent, max_wait: 500ms }");
+    let (_, db) =
+        guarded("rate_limit: { limit: 5, per: 1s, burst: 1, scope: agent, max_wait: 500ms }");
     let backend = Backend::new();
     let results = join_all((0..5).map(|_| db.call(backend.answer(0, Ok("up"))))).await;
     assert_eq!(backend.calls(), [0, 200, 400]);
@@ -34,7 +35,7 @@ async fn a_token_comes_back_from_a_dropped_waiter_and_from_a_full_bulkhead() {
 #[tokio::test(start_paused = true)]
 async fn refusals_are_neither_failures_nor_retried() {
     let limits =
-        ["rate_limit: { limit: 95, per: 1s, scope: agent }", "bulkhead: { max_concurrent: 10 }"];
+        ["rate_limit: { limit: 20, per: 1s, scope: agent }", "bulkhead: { max_concurrent: 10 }"];
     for (limit, kind) in limits.into_iter().zip([GuardKind::RateLimit, GuardKind::Bulkhead]) {
         let (_, db) =
             guarded(&format!("breaker: {{ minimum_calls: 1 }}, retry: {{ budget: off }}, {limit}"));
@@ -55,7 +56,7 @@ async fn a_new_policy_is_no_gift_of_tokens() {
     let policy = "rate_limit: { limit: 100, per: 1m, scope: agent }";
     let (agent, db) = guarded(policy);
     advance(ms(60_000)).await;
-    assert_eq!(room(&db), 11);
+    assert_eq!(room(&db), 50);
     for next in [policy, &format!("timeout: 1s, {policy}"), &policy.replace("100", "900")] {
         agent.set_defaults(&file(next)).unwrap();
         assert_eq!(room(&db), 0);
@@ -83,5 +84,16 @@ async fn shadow_mode_refuses_delays_cuts_short_and_hedges_nothing() {
             State::Closed,
             "calls that it would have refused reached the window"
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn ten_calls_that_come_together_pass_a_limit_of_twenty() {
+    // An agent without a server is its whole fleet.
+    for scope in ["agent", "fleet", "fleet, strict: true"] {
+        let (_, db) = guarded(&format!("rate_limit: {{ limit: 20, per: 1s, scope: {scope} }}"));
+        assert_eq!(room(&db), 10);
+        advance(ms(5_000)).await;
+        assert_eq!(room(&db), 10);
     }
 }

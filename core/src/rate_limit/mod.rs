@@ -4,15 +4,18 @@
 mod bucket;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
-use bucket::Bucket;
+use bucket::{Bucket, Shape};
 use parking_lot::Mutex;
 
-use crate::link::quota::{BurstHandling, QuotaState, SAVINGS, SMALL_SHARE, STRICT_LIFETIME};
+use crate::link::quota::{
+    BurstHandling, DeclaredLimit, QuotaState, SAVINGS, SMALL_SHARE, STRICT_LIFETIME,
+};
 use crate::link::{GuardKind, Share, Usage};
 use crate::mechanism::{Grant, Mechanism, Refused, Request};
 use crate::policy::{RateLimitRules, Resolved, Scope};
@@ -59,6 +62,10 @@ impl Mechanism for RateLimiter {
 
     fn configure(&self, rules: &Resolved, now: Time) {
         self.update(now, |state| {
+            // The server may know the limit only from reports, and an idle agent sends none.
+            if state.rules != rules.rate_limit {
+                state.quota.announce();
+            }
             state.rules = rules.rate_limit;
             state.quota.set_divided(rules.rate_limit.is_some_and(|it| it.scope == Scope::Fleet));
         });
@@ -88,7 +95,7 @@ impl Mechanism for RateLimiter {
     #[inline]
     fn give_back(&self, Token(at): Token, clock: &impl Clock) {
         let Some(at) = at else { return };
-        self.bucket.put(1);
+        self.bucket.give_back(at.as_nanos());
         self.demand.get(clock.thread()).returned.fetch_add(1, Relaxed);
         if self.flags.load(Acquire) & LOGGED != 0 {
             let log = &mut self.state.lock().log;
@@ -147,6 +154,13 @@ impl RateLimiter {
         let mut usage = state.quota.usage(taken + drain(|it| &it.refused), taken, now);
         if let Some(usage) = usage.as_mut().filter(|_| now >= state.expiry()) {
             usage.held = usage.held.map(|share| Share { fraction: 0.0, ..share });
+        }
+        if let Some(usage) = usage.as_mut().filter(|usage| !usage.leaving) {
+            usage.limit = state.rules.map(|rules| DeclaredLimit {
+                calls: rules.limit,
+                per: rules.per,
+                strict: rules.strict,
+            });
         }
         if claim {
             state.quota.announce();
@@ -223,7 +237,13 @@ impl LimiterState {
             BurstHandling::Refund => SAVINGS / 2.0,
             BurstHandling::Window | BurstHandling::None => SAVINGS,
         };
-        bucket.reshape(per as f64 / calls, per as f64 * savings, now.as_nanos());
+        let (burst, savings) = match rules.burst {
+            // A share moves between agents, and none of them knows what the others' windows hold.
+            _ if self.quota.is_divided() => (1, savings),
+            Some(burst) => (burst, savings.min(f64::from(burst.saturating_sub(1)) / calls)),
+            None => (rules.limit.div_ceil(2), savings),
+        };
+        bucket.reshape(Shape { calls, per, savings, burst }, now.as_nanos());
         // A share that outgrows the log must not burst again in the same window.
         if !is_logged {
             bucket.charge(self.log.drain(..).filter(|at| at.saturating_add(per) > now.as_nanos()));

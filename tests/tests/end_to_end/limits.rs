@@ -77,3 +77,13 @@ async fn an_agent_that_restarts_without_the_server_takes_an_even_share() {
     let restarted = builder.start().unwrap().guard("api").unwrap();
     assert!(restarted.is_degraded() && holds(&restarted, 0.5));
 }
+
+#[tokio::test]
+async fn a_fleet_limit_in_code_is_divided() {
+    let plane = Plane::start().await;
+    let code = "policies: { api: { rate_limit: { limit: 1, per: 1h, scope: fleet } } }";
+    let agents = [(); 2].map(|()| plane.builder("shop").defaults(code).start().unwrap());
+    let [first, second] = agents.each_ref().map(|agent| agent.guard("api").unwrap());
+    until("each has half", async || holds(&first, 0.5) & holds(&second, 0.5)).await;
+    assert!(!first.is_degraded());
+}

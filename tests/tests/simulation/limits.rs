@@ -175,8 +175,8 @@ fn retries_of_a_dead_dependency_stay_within_the_budget() {
             let tally = world.run_with(Dependency::DEAD, 30.0);
             (f64::from(tally.admitted), f64::from(tally.admitted - tally.repeats))
         };
-        // What an agent had saved before the outage: one repeat, and a second's earnings.
-        let saved = 1.0 + 0.2 * size.1;
+        // What an agent had before the outage: one call's retries, and a second's earnings.
+        let saved = 2.0 + 0.2 * size.1;
         let figures = [
             ("× first attempts", 1.15..=1.35),
             ("beyond 1.2× and the floor, for each agent", -1.0..=saved),
@@ -189,5 +189,24 @@ fn retries_of_a_dead_dependency_stay_within_the_budget() {
             let (all, first) = sent("retry: { budget: off }", seed);
             all / first
         });
+    }
+}
+
+#[test]
+fn a_lone_failing_call_gets_all_its_attempts_in_a_quiet_fleet() {
+    for (agents, attempts) in [(1, 3), (5, 3), (100, 3), (5, 6)] {
+        let mut world = World::with_policy(&format!("retry: {{ max_attempts: {attempts} }}"), 1);
+        world.add_agents((agents, 1e-6));
+        world.dependency = Dependency::DEAD;
+        // The process's first call, and later ones.
+        for _ in 0..3 {
+            world.set_rates(|id| if id == 0 { 1.0 } else { 1e-6 });
+            let mut sent = 0;
+            while sent == 0 {
+                sent = world.run(0.001).admitted;
+            }
+            world.set_rates(|_| 1e-6);
+            assert_eq!(sent + world.run(30.0).admitted, attempts, "{agents} agents");
+        }
     }
 }

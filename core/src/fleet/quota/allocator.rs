@@ -19,6 +19,9 @@ const TOLERANCE: f64 = 0.08;
 const RENEW_INTERVAL: Duration = Duration::from_secs(5);
 /// The longest that a connected agent takes to report a call.
 const REPORT_LAG: Duration = Duration::from_millis(1_250);
+/// How long the largest number of holders is remembered. Agents cache that number for a start
+/// without the server, and those that stop last must not take themselves for the whole fleet.
+const PEAK_LIFETIME: Duration = Duration::from_mins(10);
 /// A smaller fraction is rounding error.
 const EPSILON: f64 = 1e-9;
 
@@ -30,14 +33,20 @@ struct Holder {
     /// When `max_in_use` falls to `share`, once the agent has confirmed that.
     frees_at: Option<Time>,
     demand: Demand,
+    /// The limit that the agent says it obeys.
+    declared: Option<QuotaConfig>,
     reported_at: Time,
     sent_at: Time,
 }
 
 #[derive(Debug)]
 pub(super) struct QuotaAllocator {
-    pub(super) config: QuotaConfig,
+    config: QuotaConfig,
+    /// Whether `config` is from the server's policy. Otherwise it follows what holders declare.
+    in_policy: bool,
     holders: BTreeMap<AgentId, Holder>,
+    /// The most holders of late, and when there last were that many.
+    peak: (u32, Time),
     /// Disconnected agents, by seat. Each share stays reserved until its `frees_at`.
     departed: BTreeMap<u64, Holder>,
     /// Calls that the fleet as a whole could have made, and has not.
@@ -57,7 +66,9 @@ impl QuotaAllocator {
         let (surplus, reported_fraction) = (0.0, 0.0);
         Self {
             config,
+            in_policy: false,
             holders,
+            peak: (0, now),
             departed,
             surplus,
             reported_fraction,
@@ -67,25 +78,33 @@ impl QuotaAllocator {
         }
     }
 
+    /// Takes the limit that the server's policy has, if any.
+    pub(super) fn set_policy(&mut self, config: Option<QuotaConfig>) {
+        (self.config, self.in_policy) = (config.unwrap_or(self.config), config.is_some());
+    }
+
     pub(super) fn is_unused(&self) -> bool {
         self.holders.is_empty() && self.departed.is_empty()
     }
 
     pub(super) fn share(&self, agent: AgentId) -> Option<Share> {
-        let holders = self.holders.len() as u32;
-        self.holders.get(&agent).map(|holder| Share { holders, ..holder.share })
+        self.holders.get(&agent).map(|holder| holder.share)
     }
 
     pub(super) fn report(&mut self, agent: AgentId, seat: u64, usage: &Usage, now: Time) {
         if usage.leaving {
             return self.leave(agent, Duration::ZERO, now);
         }
+        let declared = usage.limit.map(QuotaConfig::of_limit);
+        if let Some(declared) = declared.filter(|_| !self.in_policy) {
+            self.config = self.config.stricter(declared);
+        }
         if !self.holders.contains_key(&agent) {
             self.join(agent, seat, usage.held, now);
         }
         let may_refund = self.spend_surplus(usage.taken, now);
         let Some(holder) = self.holders.get_mut(&agent) else { return };
-        holder.reported_at = now;
+        (holder.reported_at, holder.declared) = (now, declared);
         holder.demand.record(usage.asked, now);
         let Share { seat, serial, fraction, .. } = holder.share;
         match usage.held {
@@ -125,8 +144,9 @@ impl QuotaAllocator {
         // It keeps its seat, since this stream may also end before it learns of a new one.
         let old = claim.unwrap_or(Share { seat, ..Share::default() });
         let serial = old.serial.max(before.share.serial).wrapping_add(1);
+        let holders = self.note_holders(self.holders.len() + 1, now);
         let holder = Holder {
-            share: Share { serial, fraction, ..old },
+            share: Share { serial, fraction, holders, ..old },
             max_in_use: fraction.max(before.max_in_use),
             demand: before.demand.resume(now),
             sent_at: now,
@@ -134,6 +154,14 @@ impl QuotaAllocator {
         };
         self.holders.insert(agent, holder);
         self.stale.insert(agent);
+    }
+
+    /// Notes how many holders there are now, and returns the most of late.
+    fn note_holders(&mut self, count: usize, now: Time) -> u32 {
+        if count as u32 >= self.peak.0 || now.since(self.peak.1) >= PEAK_LIFETIME {
+            self.peak = (count as u32, now);
+        }
+        self.peak.0
     }
 
     /// Removes an agent, and keeps its share from others for as long as it may go on using it.
@@ -170,8 +198,18 @@ impl QuotaAllocator {
     pub(super) fn tick(&mut self, now: Time) {
         self.spend_surplus(0, now);
         self.departed.retain(|_, holder| holder.frees_at.is_some_and(|at| now < at));
+        if !self.in_policy {
+            let declared = self.holders.values().filter_map(|holder| holder.declared);
+            self.config = declared.reduce(QuotaConfig::stricter).unwrap_or(self.config);
+        }
+        let peak = self.note_holders(self.holders.len(), now);
         let (mut reporting, mut silent) = (0.0, 0.0);
         for (&agent, holder) in &mut self.holders {
+            // A steady share is never sent again, so a count that is well off needs its own update.
+            if f64::from(holder.share.holders.abs_diff(peak)) > f64::from(peak) * TOLERANCE {
+                holder.share.holders = peak;
+                self.stale.insert(agent);
+            }
             holder.demand.catch_up(now);
             if holder.frees_at.take_if(|at| *at <= now).is_some() {
                 holder.max_in_use = holder.share.fraction;

@@ -2,6 +2,8 @@
 
 mod allocator;
 mod demand;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,7 +12,7 @@ use std::time::Duration;
 use super::AgentId;
 use super::resource::Outbox;
 use crate::Time;
-use crate::link::quota::{BurstHandling, RESERVED_FOR};
+use crate::link::quota::{BurstHandling, DeclaredLimit, RESERVED_FOR};
 use crate::link::{PerQuota, Share, Usage};
 use crate::policy::{PolicySet, Resolved, Scope};
 use allocator::QuotaAllocator;
@@ -45,15 +47,32 @@ impl QuotaConfig {
             }
             Kind::RateLimit => {
                 let rules = policy.rate_limit.filter(|rules| rules.scope == Scope::Fleet)?;
-                let bursts = BurstHandling::of(rules.per);
-                Some(Self {
-                    calls: rules.limit.into(),
-                    per: rules.per,
-                    strict: rules.strict,
-                    cooldown: if bursts == BurstHandling::Window { rules.per } else { cooldown },
-                    refunds: bursts == BurstHandling::Refund,
-                })
+                let (calls, per, strict) = (rules.limit, rules.per, rules.strict);
+                Some(Self::of_limit(DeclaredLimit { calls, per, strict }))
             }
+        }
+    }
+
+    /// An agent may send any values, so they are held to the ranges of a policy.
+    fn of_limit(DeclaredLimit { calls, per, strict }: DeclaredLimit) -> Self {
+        let per = per.clamp(Duration::from_millis(1), Duration::from_hours(30 * 24));
+        let bursts = BurstHandling::of(per);
+        Self {
+            calls: calls.max(1).into(),
+            per,
+            strict,
+            cooldown: if bursts == BurstHandling::Window { per } else { Duration::ZERO },
+            refunds: bursts == BurstHandling::Refund,
+        }
+    }
+
+    /// Terms that are safe for agents with either limit, as during a deploy that changes it.
+    fn stricter(self, other: Self) -> Self {
+        Self {
+            strict: self.strict || other.strict,
+            cooldown: self.cooldown.max(other.cooldown),
+            refunds: self.refunds && other.refunds,
+            ..if self.per_second() <= other.per_second() { self } else { other }
         }
     }
 
@@ -82,8 +101,7 @@ impl Quotas {
     /// allocator until the agents leave, since the removal may be rolled back before they see it.
     pub(super) fn configure(&mut self, policies: &PolicySet) {
         for ((name, kind), allocator) in &mut self.allocators {
-            allocator.config =
-                QuotaConfig::of(*kind, &policies.resolve(name)).unwrap_or(allocator.config);
+            allocator.set_policy(QuotaConfig::of(*kind, &policies.resolve(name)));
         }
     }
 
@@ -98,11 +116,15 @@ impl Quotas {
         for (kind, usage) in [(Kind::RateLimit, &usage.rate), (Kind::RetryFloor, &usage.floor)] {
             let Some(usage) = usage else { continue };
             let key = (Arc::clone(name), kind);
-            if !self.allocators.contains_key(&key)
-                && let Some(config) = QuotaConfig::of(kind, &policies.resolve(name))
-            {
+            if !self.allocators.contains_key(&key) {
+                let policy = QuotaConfig::of(kind, &policies.resolve(name));
+                let Some(config) = policy.or(usage.limit.map(QuotaConfig::of_limit)) else {
+                    continue;
+                };
                 let restarted = (self.epoch > 1).then_some(self.started);
-                self.allocators.insert(key.clone(), QuotaAllocator::new(config, restarted, now));
+                let mut allocator = QuotaAllocator::new(config, restarted, now);
+                allocator.set_policy(policy);
+                self.allocators.insert(key.clone(), allocator);
                 self.timers.insert((now, key.clone()));
             }
             if let Some(allocator) = self.allocators.get_mut(&key) {
