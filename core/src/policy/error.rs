@@ -11,7 +11,7 @@ pub(super) fn refuse<T>(message: impl Into<String>) -> Checked<T> {
 }
 
 /// Why a policy, an alert rule or a file of them is refused.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PolicyError {
     origin: Option<String>,
     line: Option<usize>,
@@ -30,6 +30,11 @@ impl PolicyError {
     pub fn within(mut self, key: &str) -> Self {
         self.path.insert(0, key.to_owned());
         self
+    }
+
+    /// Prepends all of `keys`, outermost first.
+    pub(super) fn under<'a>(self, keys: impl DoubleEndedIterator<Item = &'a str>) -> Self {
+        keys.rev().fold(self, Self::within)
     }
 
     /// The file at fault.

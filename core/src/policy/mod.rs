@@ -8,7 +8,9 @@ mod alert;
 mod error;
 mod file;
 pub mod keys;
+mod lint;
 mod merge;
+mod near_miss;
 mod resolved;
 mod section;
 mod set;
@@ -19,6 +21,7 @@ mod yaml;
 pub use alert::{AlertRule, ErrorCount, RefusedShare};
 pub use error::PolicyError;
 pub use file::PolicyFile;
+pub use lint::{Extent, Findings};
 pub use resolved::{
     BreakerRules, Budget, BulkheadRules, Classes, Classification, FailureRules, HedgeRules, Mode,
     RateLimitRules, Resolved, RetryRules, Scope, Window,
@@ -37,5 +40,7 @@ pub const MAX_BYTES: usize = 2 * 1024 * 1024;
 /// The most bytes in a policy file, which must be able to hold any namespace. A key takes at least
 /// 2 bytes as protobuf, and at most 39 as indented JSON: a caller's section, with its closing line.
 pub const MAX_FILE_BYTES: usize = 20 * MAX_BYTES;
+/// The most errors that are looked for in one file.
+pub const MAX_ERRORS: usize = 100;
 /// The most policies in a file or a namespace. Alert rules and a policy's callers have the same limit.
 pub const MAX_POLICIES: usize = 5_000;

@@ -23,6 +23,12 @@ impl PolicySet {
         Ok(set)
     }
 
+    /// A set that may lack required keys, for finding out which.
+    pub(super) fn unchecked(policies: &BTreeMap<String, Policy>) -> Self {
+        let shared = policies.iter().map(|(name, it)| (name.clone(), Arc::new(it.clone())));
+        Self(Arc::new(shared.collect()))
+    }
+
     /// The policy with exactly this name.
     pub fn get(&self, name: &str) -> Option<&Arc<Policy>> {
         self.0.get(name)
@@ -81,7 +87,7 @@ impl PolicySet {
     /// The policies and services whose entry under `callers` sets a part of a fleet limit that
     /// only the fleet's own value decides. The names below an entry are not tried, since that would
     /// take quadratic time.
-    pub fn overruled_limits(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(super) fn overruled_limits(&self) -> impl Iterator<Item = (&str, &str)> {
         let entries = self.iter().flat_map(|(name, policy)| {
             policy.callers.iter().map(move |(service, entry)| (&**name, &**service, entry))
         });
@@ -164,12 +170,13 @@ fn with_caller<'a>(layers: &[&'a Policy], service: &str) -> impl Iterator<Item =
     layers.iter().copied().chain(caller_layers(layers, service))
 }
 
+pub(super) fn missing(key: &str) -> PolicyError {
+    PolicyError::new(format!("`{key}` is required, and is neither set nor inherited"))
+}
+
 fn check_required<'a>(layers: impl Iterator<Item = &'a Policy>) -> Checked {
-    missing_keys(layers).into_iter().try_for_each(|(section, missing)| match missing {
+    missing_keys(layers).into_iter().try_for_each(|(section, key)| match key {
         None => Ok(()),
-        Some(key) => {
-            let message = format!("`{key}` is required, and is neither set nor inherited");
-            Err(PolicyError::new(message).within(section))
-        }
+        Some(key) => Err(missing(key).within(section)),
     })
 }

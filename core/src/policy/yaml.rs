@@ -11,7 +11,7 @@ use std::rc::Rc;
 use granit_parser::{Event, Parser, ScalarStyle, ScanError};
 
 use super::error::{Checked, excerpt, refuse};
-use super::{MAX_BYTES, MAX_FILE_BYTES, PolicyError};
+use super::{MAX_BYTES, MAX_ERRORS, MAX_FILE_BYTES, PolicyError};
 
 /// Keeps the recursion that reads and drops a tree shallow. No valid file nests half as deep.
 const MAX_DEPTH: usize = 24;
@@ -88,6 +88,19 @@ impl Node {
         Some(entry.value.follow(rest).map_or((1, entry.line), |(keys, line)| (keys + 1, line)))
     }
 
+    /// A copy that lacks the key at `path`, if there is such a key.
+    pub(super) fn without(&self, path: &[String]) -> Option<Rc<Self>> {
+        let (Kind::Map(entries), [key, rest @ ..]) = (&self.kind, path) else { return None };
+        let at = entries.iter().position(|entry| entry.key == *key)?;
+        let mut entries = entries.clone();
+        if rest.is_empty() {
+            entries.remove(at);
+        } else {
+            entries[at].value = entries[at].value.without(rest)?;
+        }
+        Some(Rc::new(Self { kind: Kind::Map(entries), ..*self }))
+    }
+
     fn unexpected<T>(&self, wanted: impl Display) -> Checked<T> {
         let found = match &self.kind {
             Kind::Null(_) => "no value".to_owned(),
@@ -116,26 +129,30 @@ struct OpenCollection {
 }
 
 impl OpenCollection {
-    fn close(self) -> Checked<Node> {
+    fn close(self, duplicates: &mut Vec<PolicyError>) -> Checked<Node> {
         let bytes = 1 + self.children.iter().map(|child| child.bytes).sum::<usize>();
         let depth = 1 + self.children.iter().map(|child| child.depth).max().unwrap_or(0);
         let kind = match self.is_map {
-            true => Kind::Map(map_entries(&self.children)?),
+            true => Kind::Map(map_entries(&self.children, duplicates)?),
             false => Kind::List(self.children),
         };
         Ok(Node { line: self.line, kind, bytes, depth })
     }
 }
 
-/// Refuses duplicate keys, and takes in the keys that `<<` brings and the map does not have.
-fn map_entries(children: &[Rc<Node>]) -> Checked<Vec<Entry>> {
+/// Lists duplicate keys, and takes in the keys that `<<` brings and the map does not have.
+fn map_entries(children: &[Rc<Node>], duplicates: &mut Vec<PolicyError>) -> Checked<Vec<Entry>> {
     let (mut entries, mut lines, mut merged) = (Vec::new(), BTreeMap::new(), Vec::new());
     for [key, value] in children.as_chunks().0 {
         let (line, kind, key) = (key.line, &key.kind, key.spelling()?);
-        if let Some(first) = lines.insert(key, line) {
-            let error = PolicyError::new(format!("duplicate key; the first is on line {first}"));
-            return Err(error.within(key).on_line(line));
+        if let Some(first) = lines.get(key) {
+            if duplicates.len() < MAX_ERRORS {
+                let message = format!("duplicate key; the first is on line {first}");
+                duplicates.push(PolicyError::new(message).within(key).on_line(line));
+            }
+            continue;
         }
+        lines.insert(key, line);
         match (kind, &value.kind) {
             (Kind::Merge(_), Kind::List(maps)) => merged.extend(maps),
             (Kind::Merge(_), _) => merged.push(value),
@@ -150,13 +167,19 @@ fn map_entries(children: &[Rc<Node>]) -> Checked<Vec<Entry>> {
     Ok(entries)
 }
 
-/// The root of each document in `text`.
-pub(super) fn parse(text: &str) -> Checked<Vec<Rc<Node>>> {
-    parse_as(text, "a policy file", MAX_FILE_BYTES)
+/// The root of each document in `text`. Of keys that are the same, the first is kept, and the
+/// others are added to `duplicates`.
+pub(super) fn parse(text: &str, duplicates: &mut Vec<PolicyError>) -> Checked<Vec<Rc<Node>>> {
+    parse_as(text, "a policy file", MAX_FILE_BYTES, duplicates)
 }
 
 /// As [`parse`], for a file that messages call `what`.
-fn parse_as(text: &str, what: &str, max_bytes: usize) -> Checked<Vec<Rc<Node>>> {
+fn parse_as(
+    text: &str,
+    what: &str,
+    max_bytes: usize,
+    duplicates: &mut Vec<PolicyError>,
+) -> Checked<Vec<Rc<Node>>> {
     if text.len() > max_bytes {
         return refuse(format!("{what} is at most {} MiB", max_bytes >> 20));
     }
@@ -201,8 +224,12 @@ fn parse_as(text: &str, what: &str, max_bytes: usize) -> Checked<Vec<Rc<Node>>> 
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some(done) = open.pop() else { continue };
-                let anchor = done.anchor;
-                (Rc::new(done.close().map_err(|error| with_key_path(&open, error))?), anchor)
+                let (anchor, known) = (done.anchor, duplicates.len());
+                let node = done.close(duplicates);
+                for error in &mut duplicates[known..] {
+                    *error = with_key_path(&open, error.clone());
+                }
+                (Rc::new(node.map_err(|error| with_key_path(&open, error))?), anchor)
             }
             _ => continue,
         };
@@ -264,8 +291,9 @@ pub struct FlatKey {
 /// The values of each document in `text`, in order. Errors name the file as `origin`.
 pub fn flatten_yaml(text: &str, origin: &str) -> Result<Vec<Vec<FlatKey>>, PolicyError> {
     let mut bytes_left = MAX_KEY_BYTES;
-    let roots =
-        parse_as(text, "a file to import", MAX_BYTES).map_err(|error| error.in_file(origin))?;
+    let mut duplicates = Vec::new();
+    let roots = parse_as(text, "a file to import", MAX_BYTES, &mut duplicates);
+    let roots = duplicates.into_iter().next().map_or(roots, Err).map_err(|e| e.in_file(origin))?;
     let documents = roots.iter().filter(|root| !root.is_null()).map(|root| {
         let mut found = Vec::new();
         root.entries("YAML keys and values").map_err(|error| error.on_line(root.line))?;

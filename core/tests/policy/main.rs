@@ -1,5 +1,6 @@
 //! The policy model, from text to the rules that a guard obeys.
 
+mod lint;
 mod manual;
 mod merging;
 mod reading;

@@ -1,11 +1,13 @@
-//! Reads the policy files and folders named on a command line as one file.
+//! Reads the policy files and folders named on a command line as one file, and reports their faults.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
-use fuseboard_core::policy::{MAX_BYTES, MAX_FILE_BYTES, PolicyError, PolicyFile, PolicySet};
+use anyhow::{Context, anyhow, bail, ensure};
+use fuseboard_core::policy::{
+    Extent, Findings, MAX_BYTES, MAX_ERRORS, MAX_FILE_BYTES, PolicyError, PolicyFile, PolicySet,
+};
 use fuseboard_core::revision::WriteError;
 use fuseboard_proto::v1;
 use prost::Message;
@@ -13,16 +15,20 @@ use prost::Message;
 use super::input::{self, Input};
 use super::{output, values};
 
-/// Everything that `paths` define, with each value checked. It may be only a part of a namespace.
-pub(crate) fn load(paths: &[PathBuf]) -> anyhow::Result<PolicyFile> {
-    Ok(Sources::read(paths)?.merged)
-}
-
-/// Like [`load`], for files that are a whole namespace: their merged results must be valid too.
+/// The policies of files that are a whole namespace, if an agent would take them.
 pub(crate) fn load_complete(paths: &[PathBuf]) -> anyhow::Result<(PolicyFile, PolicySet)> {
     let sources = Sources::read(paths)?;
-    let set = sources.merged.to_set().map_err(|error| sources.locate(error))?;
+    sources.report(Findings::default(), false)?;
+    let set = sources.to_set()?;
     Ok((sources.merged, set))
+}
+
+/// What `check` and `apply` do about warnings.
+#[derive(clap::Args)]
+pub(crate) struct Strictness {
+    /// Fail on a warning about a key, such as one that can have no effect
+    #[arg(long)]
+    pub(crate) strict: bool,
 }
 
 /// Refuses more than a namespace can hold, measured as the server measures it.
@@ -35,16 +41,19 @@ pub(crate) fn check_size(file: &PolicyFile) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Policy files, read as far as they can be.
 #[derive(Default)]
-struct Sources {
-    merged: PolicyFile,
+pub(crate) struct Sources {
+    /// All that they define, without the faulty keys.
+    pub(crate) merged: PolicyFile,
+    errors: Vec<PolicyError>,
     inputs: Vec<Input>,
     /// The input that defines each name of each section.
     defined_in: BTreeMap<(String, String), usize>,
 }
 
 impl Sources {
-    fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
+    pub(crate) fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
         let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
         for path in paths {
             collect(path, &mut files, &mut seen)?;
@@ -52,6 +61,9 @@ impl Sources {
         let mut sources = Self::default();
         for file in files {
             sources.add(input::read(&file, "a policy file", MAX_FILE_BYTES)?)?;
+        }
+        if sources.has_errors() {
+            return Ok(sources);
         }
         check_size(&sources.merged)?;
         // Empty input is more likely a failed pipe or a wrong folder than a request for no policies.
@@ -71,7 +83,8 @@ impl Sources {
             let line = 1 + text.lines().take_while(|line| !line.contains('\u{fffd}')).count();
             bail!("{origin}:{line}: this is not UTF-8 text; save it as UTF-8");
         }
-        let part = PolicyFile::parse(text, origin)?;
+        let (part, errors) = PolicyFile::parse_all(text, origin);
+        self.errors.extend(errors);
         for hint in part.policies.keys().filter_map(|name| values::mistaken_wildcard(name)) {
             output::warnf!("{origin}: {hint}");
         }
@@ -84,17 +97,85 @@ impl Sources {
             let index = self.defined_in.get(&(section.to_owned(), name.to_owned()));
             index.and_then(|&at| self.inputs.get(at)).unwrap_or(&input).origin.clone()
         };
-        self.merged.absorb(part, first).map_err(|error| error.locate(text, origin))?;
+        let repeated = self.merged.absorb(part, first);
+        if !repeated.is_empty() {
+            self.errors.extend(repeated.into_iter().map(PolicyError::locator(text, origin)));
+        }
         self.inputs.push(input);
         Ok(())
     }
 
-    fn locate(&self, error: PolicyError) -> PolicyError {
-        let [section, name, ..] = error.path() else { return error };
-        match self.defined_in.get(&(section.clone(), name.clone())) {
-            Some(&at) => error.locate(&self.inputs[at].text, &self.inputs[at].origin),
-            None => error,
+    /// Whether anything could not be read.
+    pub(crate) fn has_errors(&self) -> bool {
+        !self.errors.is_empty()
+    }
+
+    /// Reports the faults of the files by themselves.
+    pub(crate) fn check(&self, extent: Extent, strict: bool) -> anyhow::Result<()> {
+        self.report(self.merged.lint(extent, &self.errors), strict)?;
+        match extent {
+            Extent::Whole => self.to_set().map(drop),
+            Extent::Part => Ok(()),
         }
+    }
+
+    /// Reports the faults that the files would have on a server that holds `stored` and keeps
+    /// `kept` of it. A fault that is stored already is only a warning, so that what `get` prints
+    /// can always be applied, and it is left out if it is in none of the files.
+    pub(crate) fn check_over(
+        &self,
+        stored: &PolicyFile,
+        mut kept: PolicyFile,
+        strict: bool,
+    ) -> anyhow::Result<()> {
+        kept.policies.extend(self.merged.policies.clone());
+        kept.alerts.extend(self.merged.alerts.clone());
+        let (before, after) = (stored.lint(Extent::Whole, &[]), kept.lint(Extent::Whole, &[]));
+        let old: HashSet<_> = before.errors.iter().chain(&before.warnings).collect();
+        let (mut warnings, errors): (Vec<_>, _) =
+            after.errors.into_iter().partition(|error| old.contains(error));
+        warnings.extend(after.warnings);
+        warnings.retain(|warning| !old.contains(warning) || self.input_of(warning).is_some());
+        self.report(Findings { errors, warnings }, strict)
+    }
+
+    fn to_set(&self) -> anyhow::Result<PolicySet> {
+        self.merged.to_set().map_err(|error| anyhow!(self.describe(vec![error]).concat()))
+    }
+
+    /// Prints the warnings, and fails with all errors, those of reading included.
+    fn report(&self, findings: Findings, strict: bool) -> anyhow::Result<()> {
+        let Findings { errors, mut warnings } = findings;
+        let mut errors = [self.errors.clone(), errors].concat();
+        if strict {
+            errors.append(&mut warnings);
+        }
+        self.describe(warnings).into_iter().for_each(output::warn);
+        ensure!(errors.is_empty(), "{}", self.describe(errors).join("\nerror: "));
+        Ok(())
+    }
+
+    /// A line for each fault, in the order of files and lines.
+    fn describe(&self, mut faults: Vec<PolicyError>) -> Vec<String> {
+        let may_be_more = faults.len() >= MAX_ERRORS;
+        faults.truncate(MAX_ERRORS);
+        let mut locators = BTreeMap::new();
+        for fault in faults.iter_mut().filter(|fault| fault.origin().is_none()) {
+            if let Some(at) = self.input_of(fault) {
+                let Input { text, origin, .. } = &self.inputs[at];
+                let locate =
+                    locators.entry(at).or_insert_with(|| PolicyError::locator(text, origin));
+                *fault = locate(fault.clone());
+            }
+        }
+        faults.sort_by(|a, b| (a.origin(), a.line()).cmp(&(b.origin(), b.line())));
+        let last = may_be_more.then(|| format!("stopped after {MAX_ERRORS}; there may be more"));
+        faults.iter().map(ToString::to_string).chain(last).collect()
+    }
+
+    fn input_of(&self, fault: &PolicyError) -> Option<usize> {
+        let [section, name, ..] = fault.path() else { return None };
+        self.defined_in.get(&(section.clone(), name.clone())).copied()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Reads that several commands make. Each returns all pages of its result.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context;
 use fuseboard_core::policy::{PolicyFile, PolicySet};
 use fuseboard_proto::v1::{
@@ -58,22 +60,32 @@ pub(crate) async fn policy_set(server: &Connection) -> anyhow::Result<PolicySet>
 /// All pages of one revision.
 pub(crate) async fn policies(
     server: &Connection,
-    mut request: GetRequest,
+    request: GetRequest,
 ) -> anyhow::Result<(u64, PolicyFile)> {
+    let (revision, file, _) = owned_policies(server, request).await?;
+    Ok((revision, file))
+}
+
+/// As [`policies`], with the owner of each policy.
+pub(crate) async fn owned_policies(
+    server: &Connection,
+    mut request: GetRequest,
+) -> anyhow::Result<(u64, PolicyFile, BTreeMap<String, String>)> {
     let unreadable = |name: &str| format!("cannot read `{name}` as the server sent it");
     request.namespace.clone_from(&server.namespace);
-    let mut file = PolicyFile::default();
+    let (mut file, mut owners) = (PolicyFile::default(), BTreeMap::new());
     let mut restarts = 0;
     loop {
         let page = match server.read(server.policies().get(request.clone())).await {
             Err(RequestError::Refused { code: Code::Aborted, .. }) if restarts < RESTARTS => {
                 restarts += 1;
                 request.page_token.clear();
-                file = PolicyFile::default();
+                (file, owners) = Default::default();
                 continue;
             }
             page => page?,
         };
+        owners.extend(page.policy_owners);
         for (name, policy) in page.policies {
             let policy = policy.try_into().with_context(|| unreadable(&name))?;
             file.policies.insert(name, policy);
@@ -83,7 +95,7 @@ pub(crate) async fn policies(
             file.alerts.insert(name, alert);
         }
         if page.next_page_token.is_empty() {
-            return Ok((page.revision, file));
+            return Ok((page.revision, file, owners));
         }
         request.page_token = page.next_page_token;
     }

@@ -201,3 +201,20 @@ fn a_callers_limit_that_the_fleets_overrules_is_warned_of() {
     }
     assert_eq!(site.run("check --partial limits.yaml").stderr, "");
 }
+
+#[test]
+fn apply_judges_files_together_with_the_policies_that_stay() {
+    let (site, _server) = Site::serving();
+    site.apply("policies: { db: { timeout: 1s }, mail: { bulkhead: { max_queue: 5 } } }");
+    site.write("child.yaml", "policies:\n  db/x: { breaker: { slow_call: 2s } }");
+    let warning = "child.yaml:2: policies.db/x.breaker.slow_call: `slow_call: 2s` has no effect, \
+                   since `timeout: 1s` ends the call first\n";
+    assert_eq!(site.fails(1, "apply child.yaml --strict"), format!("error: {warning}"));
+    site.ok("apply child.yaml --strict --prune --dry-run");
+    let ended = site.run("apply child.yaml");
+    assert_eq!((ended.code, ended.stderr), (Some(0), format!("warning: {warning}")));
+
+    site.write("typo.yaml", "policies:\n  db: { retry: { on: [timeouts] } }");
+    assert_has(&site.fails(1, "apply typo.yaml"), "typo.yaml:2: policies.db.retry.on: `timeouts`");
+    assert_eq!(site.json("apply child.yaml")["revision"], 2);
+}

@@ -80,3 +80,24 @@ fn more_than_a_namespace_holds_is_refused_without_a_server() {
     let error = run("check f", &[("f", format!("policies:\n{policies}").as_bytes())]).unwrap_err();
     assert!(error.contains("a namespace holds at most 2 MiB"), "{error}");
 }
+
+#[test]
+fn the_errors_of_all_files_are_listed_by_line() {
+    let a = b"policies:\n  a:\n    retry: {on: [timeouts]}\n    timeout: 500\n    hedge: {}\n";
+    let files: [(&str, &[u8]); 3] =
+        [("a.yaml", a), ("b.yaml", b"alerts:\n  x: {}"), ("c.yaml", CHILD)];
+    let error = run("check a.yaml b.yaml c.yaml", &files).unwrap_err();
+    let places: Vec<_> = error.lines().filter_map(|line| line.split(": ").nth(1)).collect();
+    assert_eq!(places, ["a.yaml:3", "a.yaml:4", "a.yaml:5", "b.yaml:2", "c.yaml:3"], "{error}");
+}
+
+#[test]
+fn a_key_without_effect_fails_only_a_strict_check() {
+    let files: [(&str, &[u8]); 1] = [("f", b"policies:\n  a:\n    breaker: {slow_call_rate: 50}")];
+    assert_eq!(run("check f", &files).unwrap(), "ok: 1 policy, 0 alerts\n");
+    assert_eq!(
+        run("check f --strict", &files).unwrap_err(),
+        "error: f:3: policies.a.breaker.slow_call_rate: has no effect without `slow_call`\n"
+    );
+    assert!(run("check f --strict --partial", &files).is_ok());
+}

@@ -6,14 +6,17 @@
 use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
-use fuseboard_core::policy::PolicyFile;
-use fuseboard_proto::v1::{AcceptRequest, ApplyRequest, DeleteRequest, RollbackRequest};
+use fuseboard_core::policy::{Extent, PolicyFile};
+use fuseboard_proto::v1::{
+    AcceptRequest, ApplyRequest, DeleteRequest, GetRequest, RollbackRequest,
+};
 use serde_json::json;
 
 use crate::cli::connection::{CommonOptions, who};
 use crate::cli::diff::Diff;
 use crate::cli::output;
-use crate::cli::{policy_files, rollout, values};
+use crate::cli::policy_files::{Sources, Strictness};
+use crate::cli::{queries, rollout, values};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -34,6 +37,8 @@ pub(crate) struct ApplyArgs {
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
+    strictness: Strictness,
+    #[command(flatten)]
     write: rollout::Options,
     #[command(flatten)]
     common: CommonOptions,
@@ -45,7 +50,7 @@ pub(crate) struct ApplyArgs {
 pub(crate) struct Drift;
 
 pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
-    let file = policy_files::load(&args.paths).map_err(|error| {
+    let sources = Sources::read(&args.paths).map_err(|error| {
         let mut missing =
             args.paths.iter().filter(|path| !path.exists()).flat_map(|it| it.to_str());
         match missing.find(|path| values::duration(path).is_ok()) {
@@ -53,6 +58,10 @@ pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
             None => error,
         }
     })?;
+    let (file, strict) = (&sources.merged, args.strictness.strict);
+    if sources.has_errors() {
+        return sources.check(Extent::Part, strict);
+    }
     // Empty input may come from a generator that failed.
     ensure!(
         !(args.prune && file.policies.is_empty() && file.alerts.is_empty()),
@@ -61,6 +70,12 @@ pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
         args.write.owner
     );
     let server = args.common.connect().await?;
+    let (_, stored, owners) = queries::owned_policies(&server, GetRequest::default()).await?;
+    let mut kept = stored.clone();
+    if args.prune {
+        kept.policies.retain(|name, _| owners.get(name) != Some(&args.write.owner));
+    }
+    sources.check_over(&stored, kept, strict)?;
     let request = ApplyRequest {
         expected_revision: args.write.if_revision,
         dry_run: args.dry_run,
@@ -68,10 +83,10 @@ pub(crate) async fn apply(args: ApplyArgs) -> anyhow::Result<()> {
         owner: args.write.owner.clone(),
         take_over: args.write.take_over,
         message: args.write.message.clone().unwrap_or_default(),
-        ..rollout::apply_request(&server, &file)
+        ..rollout::apply_request(&server, file)
     };
     let response = rollout::send(&server, args.dry_run, server.policies().apply(request)).await?;
-    let diff = Diff::new(response, &file, args.dry_run)?;
+    let diff = Diff::new(response, file, args.dry_run)?;
     let printed = args.common.output.print(&diff, || diff.describe());
     // The exit status holds even if standard output was closed early.
     ensure!(!(args.exit_code && diff.differs()), Drift);

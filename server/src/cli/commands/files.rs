@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use fuseboard::import::{self, Environment, Syntax};
-use fuseboard_core::policy::{MAX_BYTES, PolicySet};
+use fuseboard_core::policy::{Extent, MAX_BYTES};
 
 use crate::cli::output::{self, Escaped, Format, Output, count};
+use crate::cli::policy_files::{Sources, Strictness};
 use crate::cli::{input, policy_files};
 
 #[derive(clap::Args)]
@@ -21,32 +22,20 @@ pub(crate) struct CheckArgs {
     #[arg(long)]
     partial: bool,
     #[command(flatten)]
+    strictness: Strictness,
+    #[command(flatten)]
     output: Output,
 }
 
 pub(crate) fn check(args: CheckArgs) -> anyhow::Result<()> {
-    let file = match args.partial {
-        true => policy_files::load(&args.paths)?,
-        false => {
-            let (file, set) = policy_files::load_complete(&args.paths)?;
-            warn_of_overruled_limits(&set);
-            file
-        }
-    };
+    let sources = Sources::read(&args.paths)?;
+    let extent = if args.partial { Extent::Part } else { Extent::Whole };
+    sources.check(extent, args.strictness.strict)?;
+    let file = sources.merged;
     args.output.print(&file, || {
         let policies = count(file.policies.len(), "policy", "policies");
         format!("ok: {policies}, {}", count(file.alerts.len(), "alert", "alerts"))
     })
-}
-
-/// Only a whole namespace can be judged, since any other policy may change the caller's `scope`.
-fn warn_of_overruled_limits(set: &PolicySet) {
-    output::warn_each(set.overruled_limits().map(|(name, service)| {
-        format!(
-            "`{name}` has a fleet limit, so `limit`, `per` and `strict` do nothing for the caller \
-             `{service}`; add `scope: agent` there to give it a limit of its own"
-        )
-    }));
 }
 
 #[derive(clap::Args)]
