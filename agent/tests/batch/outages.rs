@@ -88,9 +88,10 @@ async fn a_delay_that_the_dependency_asks_for_is_a_pause() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dry_retry_budget_pauses_the_job_and_costs_no_attempt() {
-    let mut job = numbers(5, &[3]);
+    // The first bad chunk overdraws the budget, and the second waits until that is repaid.
+    let mut job = numbers(10, &[3, 8]);
     let policy = "retry: { max_attempts: 30, wait: 0s, budget: { percent: 1, min_per_second: 1 } }";
     let summary = batch(policy).skip(["bad"], 9).run(&mut job).await.unwrap();
-    assert_eq!((summary.retries, summary.written), (29, 4));
+    assert_eq!((summary.retries, summary.written), (58, 8));
     assert!(summary.paused > Duration::ZERO);
 }
