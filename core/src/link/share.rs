@@ -40,7 +40,7 @@ pub struct Share {
     pub fraction: f64,
     /// Calls given back to this seat so far, because the fleet as a whole had room for them.
     pub refunded: u64,
-    /// How many agents hold shares.
+    /// The most agents that held shares of late.
     pub holders: u32,
 }
 
