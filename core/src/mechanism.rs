@@ -45,6 +45,11 @@ pub(crate) trait Mechanism {
         Ok(())
     }
 
+    /// Whether it refuses because of a force or an override, which shadow mode does not overrule.
+    fn is_forced(&self) -> bool {
+        false
+    }
+
     fn give_back(&self, permit: Self::Permit, clock: &impl Clock);
 
     #[inline(always)]
@@ -56,7 +61,7 @@ pub(crate) trait Mechanism {
 pub(crate) struct Request {
     /// The latest start that is of any use. [`Time::ZERO`] means that it cannot wait at all.
     pub(crate) start_by: Time,
-    /// In shadow mode nothing may delay the attempt.
+    /// This mechanism is in shadow mode, and may not delay the attempt.
     pub(crate) shadow: bool,
     /// It will block a thread of its own.
     pub(crate) needs_thread: bool,

@@ -1,7 +1,7 @@
 //! When an alert rule fires, and when its incident is over.
 //!
-//! [`Monitor`] is the whole state of one namespace. Its owner feeds it rules, reports and the
-//! breakers' states, calls [`Monitor::tick`] at [`Monitor::next_tick`], and passes on what that
+//! [`Monitor`] is the whole state of one namespace. Its owner feeds it rules, policies, reports and
+//! the breakers' states, calls [`Monitor::tick`] at [`Monitor::next_tick`], and passes on what that
 //! returns. A report only adds to one sum for each watched name above it, so its cost does not
 //! depend on the number of rules; the rules read those sums a few times a second.
 

@@ -10,7 +10,7 @@ use super::evidence::ErrorWindow;
 use super::rule::{OPEN_RULE_WINDOW, Rule, Trigger};
 use super::{Evidence, Incident, MAX_INCIDENTS, Notice, Step, Subject};
 use crate::link::{GuardKind, OVERFLOW_RESOURCE, Traffic};
-use crate::policy::AlertRule;
+use crate::policy::{AlertRule, PolicySet, Resolved};
 use crate::{Time, name};
 
 /// How often the rules are evaluated while there are errors or incidents.
@@ -67,6 +67,8 @@ pub struct Monitor {
     pending: BTreeMap<Arc<str>, PendingCounts>,
     /// By resource: the errors since the last evaluation, and those before it.
     recent_errors: HashMap<String, (Evidence, ErrorWindow)>,
+    /// They say which breakers are in shadow mode. Those never count as open.
+    policies: PolicySet,
     /// The fleet breakers that are open.
     open: BTreeSet<Arc<str>>,
     /// The resources that their callers' own breakers have cut off.
@@ -106,6 +108,15 @@ impl Monitor {
         self.counts_attempts = self.watching.values().any(|all| !all.of_refusals.is_empty());
         self.opened.extend(self.open.union(&self.cut_off).cloned());
         self.schedule(now);
+    }
+
+    /// Replaces the policies. A breaker that they put in shadow mode no longer counts as open.
+    pub fn set_policies(&mut self, policies: PolicySet) {
+        for names in [&mut self.open, &mut self.cut_off, &mut self.opened] {
+            names.retain(|name| !is_only_shadowed(&policies, name));
+        }
+        self.cut_off_from.retain(|name, _| !is_only_shadowed(&policies, name));
+        self.policies = policies;
     }
 
     /// Resumes a stored incident. Its recovery time starts again.
@@ -170,7 +181,7 @@ impl Monitor {
 
     /// Notes whether a fleet breaker is open. A half-open one still is.
     pub fn set_open(&mut self, resource: &str, open: bool, now: Time) {
-        if !open {
+        if !open || is_only_shadowed(&self.policies, resource) {
             self.open.remove(resource);
         } else if self.open.insert(resource.into()) {
             self.opened.insert(resource.into());
@@ -180,7 +191,7 @@ impl Monitor {
 
     /// Notes from when, if at all, a resource counts as cut off by its callers' own breakers.
     pub fn set_cut_off(&mut self, resource: &str, from: Option<Time>, now: Time) {
-        if let Some(from) = from {
+        if let Some(from) = from.filter(|_| !is_only_shadowed(&self.policies, resource)) {
             self.cut_off_from.insert(resource.into(), from);
             self.schedule(now);
         } else {
@@ -323,6 +334,15 @@ impl Monitor {
             false
         });
     }
+}
+
+/// Whether the resource's breaker is in shadow mode for every caller that has one.
+fn is_only_shadowed(policies: &PolicySet, resource: &str) -> bool {
+    let shadowed = |rules: &Resolved| rules.is_shadowed(GuardKind::Breaker);
+    let layers = name::lineage(resource).filter_map(|above| policies.get(above));
+    let mut callers = (layers.flat_map(|layer| layer.callers.keys()))
+        .map(|service| policies.resolve_for(resource, service, &PolicySet::default()));
+    shadowed(&policies.resolve(resource)) && callers.all(|it| it.breaker.is_none() || shadowed(&it))
 }
 
 fn any_below(names: &BTreeSet<Arc<str>>, scope: &str) -> bool {

@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::Step::{Recovered, Started, Withdrawn};
 use super::*;
 use crate::link::Traffic;
-use crate::policy::PolicyFile;
+use crate::policy::{PolicyFile, PolicySet};
 
 const HUNDRED: &str = "a: {resource: pay, errors: {more_than: 100, within: 1m}, notify: [ops]}";
 const OPEN: &str = "a: {resource: '*', state: open, notify: [ops]}";
@@ -148,4 +148,40 @@ fn five_thousand_rules_on_one_name_each_count_ten_thousand_reports() {
     assert_eq!(rig.wait(1).len(), 5_000);
     let evidence = &rig.heard[4_999].incident.evidence;
     assert_eq!((evidence.errors, evidence.resources.top()[0]), (12_000, ("pay/late", 2_000)));
+}
+
+fn policies(policy: &str) -> PolicySet {
+    PolicySet::parse(&format!("policies: {{db: {{{policy}}}}}"), "test").unwrap()
+}
+
+#[test]
+fn an_open_breaker_pages_only_if_it_is_enforced_for_some_caller() {
+    for (policy, expected) in [
+        ("mode: shadow, breaker: {}", &[][..]),
+        ("breaker: {mode: shadow}, callers: {batch: {breaker: off}}", &[]),
+        ("breaker: {mode: shadow}, callers: {web: {breaker: {mode: enforce}}}", &[Started]),
+        ("breaker: {}, bulkhead: {mode: shadow}", &[Started]),
+    ] {
+        for by_fleet in [true, false] {
+            let mut rig = Rig::new(OPEN);
+            rig.monitor.set_policies(policies(policy));
+            rig.monitor.set_open("db/orders", by_fleet, rig.now);
+            rig.monitor.set_cut_off("db/orders", (!by_fleet).then_some(rig.now), rig.now);
+            assert_eq!(rig.wait(10), expected, "{policy}");
+        }
+    }
+}
+
+#[test]
+fn what_opened_in_shadow_mode_does_not_page_later_and_shadowing_ends_an_incident() {
+    let mut rig = Rig::new(OPEN);
+    rig.monitor.set_policies(policies("breaker: {mode: shadow}"));
+    rig.monitor.set_open("db", true, rig.now);
+    rig.monitor.set_policies(policies("breaker: {}"));
+    rig.rules(OPEN);
+    assert_eq!(rig.wait(10), []);
+    rig.monitor.set_open("db", true, rig.now);
+    assert_eq!(rig.wait(10), [Started]);
+    rig.monitor.set_policies(policies("breaker: {mode: shadow}"));
+    assert_eq!(rig.wait(70), [Recovered]);
 }

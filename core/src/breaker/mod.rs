@@ -25,7 +25,7 @@ use crate::link::{Counts, GuardKind};
 use crate::mechanism::{Completion, Grant, Mechanism, Refused, Request};
 use crate::policy::{Classification, Resolved};
 use crate::sync::{AtomicU64, Mutex, Striped};
-use crate::{Clock, Time};
+use crate::{Clock, State, Time};
 
 /// Flags of the gate. The generation fills the bits above them.
 const ADMIT: u64 = 1;
@@ -49,6 +49,8 @@ pub(crate) struct CircuitBreaker {
     count_until: AtomicU64,
     /// It is only a hint to take the lock, so loom need not model it.
     has_events: std::sync::atomic::AtomicBool,
+    /// Written before the gate, so whoever the gate refuses sees the force that closed it.
+    forced_open: std::sync::atomic::AtomicBool,
     successes: Striped<AtomicU64>,
     state: Box<Mutex<BreakerState>>,
 }
@@ -64,6 +66,7 @@ impl Mechanism for CircuitBreaker {
             retry_at: AtomicU64::new(u64::MAX),
             count_until: AtomicU64::new(u64::MAX),
             has_events: false.into(),
+            forced_open: false.into(),
             successes: Striped::new(threads.min(32)),
             state: Box::new(Mutex::new(BreakerState::new(seed))),
         }
@@ -85,6 +88,11 @@ impl Mechanism for CircuitBreaker {
             *ticket = self.admit(clock)?;
         }
         Ok(())
+    }
+
+    #[inline]
+    fn is_forced(&self) -> bool {
+        self.forced_open.load(Relaxed)
     }
 
     #[inline]
@@ -187,12 +195,16 @@ impl CircuitBreaker {
         let expires = if until == Time::NEVER { 0 } else { EXPIRES };
         let gate = state.generation() << FLAG_BITS | decision | expires;
         let count_until = state.successes_are_harmless_until();
+        let forced_open = state.state() == State::ForcedOpen;
         let times = [
             (&self.gate_until, until),
             (&self.retry_at, retry_at),
             (&self.count_until, count_until),
         ];
         // Every thread reads these on every call, so write them only when they change.
+        if self.is_forced() != forced_open {
+            self.forced_open.store(forced_open, Relaxed);
+        }
         if self.gate.load(Relaxed) != gate
             || times.iter().any(|(atomic, new)| atomic.load(Relaxed) != new.as_nanos())
         {

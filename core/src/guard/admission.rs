@@ -1,5 +1,10 @@
 //! One attempt's way past the mechanisms: their order, waiting for them, and what a refusal gives back.
+//!
+//! Each mechanism is enforced or in shadow mode by itself. One in shadow mode neither refuses nor
+//! delays, and changes nothing for those that are enforced.
 
+use std::mem::{replace, take};
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
@@ -9,8 +14,10 @@ use crate::breaker::CircuitBreaker;
 use crate::bulkhead::Bulkhead;
 use crate::link::GuardKind;
 use crate::mechanism::{Completion, Grant, Mechanism, Refused, Request};
-use crate::policy::Resolved;
+use crate::policy::{Classification, Resolved};
 use crate::rate_limit::RateLimiter;
+use crate::retry::TIMEOUT;
+use crate::time::nanos;
 use crate::{Clock, Time};
 
 /// Writes each step of admission for a list of mechanisms, with no dynamic dispatch.
@@ -19,6 +26,8 @@ macro_rules! mechanisms {
         #[derive(Debug)]
         pub(super) struct Mechanisms {
             $(pub(super) $name: $mechanism,)+
+            /// A bit for each [`GuardKind`] that is in shadow mode.
+            shadowed: AtomicU8,
         }
 
         /// All that a running attempt holds.
@@ -31,11 +40,16 @@ macro_rules! mechanisms {
 
         impl Mechanisms {
             pub(super) fn new(threads: usize, seed: u64) -> Self {
-                Self { $($name: Mechanism::new(threads, seed),)+ }
+                Self { $($name: Mechanism::new(threads, seed),)+ shadowed: AtomicU8::new(0) }
             }
 
             pub(super) fn configure(&self, rules: &Resolved, now: Time) {
+                let shadowed = 0 $(| u8::from(rules.is_shadowed(<$mechanism>::KIND))
+                    << <$mechanism>::KIND as u8)+;
+                // While the rules change, a mechanism acts only if both the old and the new say so.
+                self.shadowed.fetch_or(shadowed, Relaxed);
                 $(self.$name.configure(rules, now);)+
+                self.shadowed.store(shadowed, Relaxed);
             }
 
             /// Asks each mechanism in turn, or only those that come `after` one, until one stops it.
@@ -44,15 +58,21 @@ macro_rules! mechanisms {
                 &self,
                 permits: &mut Permits,
                 mut after: Option<GuardKind>,
-                request: Request,
+                entry: &mut Entry,
                 clock: &impl Clock,
             ) -> Result<(), Stop> {
                 $(let kind = <$mechanism>::KIND;
-                if after.take_if(|after| *after == kind).is_none() && after.is_none() {
-                    let granted = self.$name.acquire(request, clock);
-                    let Grant { permit, wait_until } = granted.map_err(|it| Stop::Refuse(kind, it))?;
-                    permits.$name = permit;
-                    wait_until.map_or(Ok(()), |until| Err(Stop::Wait(kind, until)))?;
+                if after.take_if(|after| *after == kind).is_none()
+                    && after.is_none()
+                    && let Some(request) = entry.request(kind)
+                {
+                    match self.$name.acquire(request, clock) {
+                        Ok(Grant { permit, wait_until }) => {
+                            permits.$name = permit;
+                            wait_until.map_or(Ok(()), |until| Err(Stop::Wait(kind, until)))?;
+                        }
+                        Err(refused) => entry.refuse(&self.$name, refused)?,
+                    }
                 })+
                 Ok(())
             }
@@ -60,21 +80,29 @@ macro_rules! mechanisms {
             /// Takes a waiting attempt on from where it stopped, and then checks all its permits.
             fn resume(
                 &self,
-                Waiting { permits, kind, until, request }: &mut Waiting,
+                Waiting { permits, kind, until, entry }: &mut Waiting,
                 due: bool,
                 waker: &Waker,
                 clock: &impl Clock,
             ) -> Result<(), Stop> {
                 $(if *kind == <$mechanism>::KIND {
-                    let ready = self.$name.poll_ready(&mut permits.$name, due, waker, clock);
-                    if !ready.map_err(|it| Stop::Refuse(*kind, it))? {
-                        return Err(Stop::Wait(*kind, *until));
+                    match self.$name.poll_ready(&mut permits.$name, due, waker, clock) {
+                        Ok(true) => {}
+                        Ok(false) => return Err(Stop::Wait(*kind, *until)),
+                        Err(refused) => entry.refuse(&self.$name, refused)?,
                     }
                 })+
-                self.acquire(permits, Some(*kind), *request, clock)?;
+                self.acquire(permits, Some(*kind), entry, clock)?;
                 $(self.$name.revalidate(&mut permits.$name, clock)
-                    .map_err(|it| Stop::Refuse(<$mechanism>::KIND, it))?;)+
+                    .or_else(|refused| entry.refuse(&self.$name, refused))?;)+
                 Ok(())
+            }
+
+            /// Takes back the permits of the mechanisms that are in shadow mode.
+            fn give_back_shadowed(&self, permits: &mut Permits, entry: Entry, clock: &impl Clock) {
+                $(if entry.is_shadowed(<$mechanism>::KIND) {
+                    self.$name.give_back(take(&mut permits.$name), clock);
+                })+
             }
 
             /// Takes back all that an attempt which never ran was given.
@@ -100,6 +128,45 @@ mechanisms! {
     bulkhead: Bulkhead,
 }
 
+/// What an attempt asks of the mechanisms, and what those in shadow mode have made of it.
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    start_by: Time,
+    needs_thread: bool,
+    /// As in [`Mechanisms`].
+    shadowed: u8,
+    /// The first mechanism in shadow mode that refused it.
+    would_refuse: Option<GuardKind>,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn is_shadowed(self, kind: GuardKind) -> bool {
+        self.shadowed >> kind as u8 & 1 == 1
+    }
+
+    /// `None` for a mechanism in shadow mode that the attempt would not have reached.
+    #[inline(always)]
+    fn request(self, kind: GuardKind) -> Option<Request> {
+        let (Self { start_by, needs_thread, .. }, shadow) = (self, self.is_shadowed(kind));
+        (self.would_refuse.is_none() || !shadow).then_some(Request {
+            start_by,
+            shadow,
+            needs_thread,
+        })
+    }
+
+    /// Stops the attempt, or in shadow mode only notes the refusal.
+    #[inline(always)]
+    fn refuse<M: Mechanism>(&mut self, mechanism: &M, refused: Refused) -> Result<(), Stop> {
+        if !self.is_shadowed(M::KIND) || mechanism.is_forced() {
+            return Err(Stop::Refuse(M::KIND, refused));
+        }
+        self.would_refuse.get_or_insert(M::KIND);
+        Ok(())
+    }
+}
+
 /// Why an attempt did not get past a mechanism.
 #[derive(Clone, Copy)]
 enum Stop {
@@ -122,7 +189,7 @@ pub(super) struct Waiting {
     pub(super) permits: Permits,
     kind: GuardKind,
     pub(super) until: Time,
-    request: Request,
+    entry: Entry,
 }
 
 pub(super) enum Admission {
@@ -136,23 +203,23 @@ impl Guard {
     /// Admits one attempt now or not at all.
     #[inline(always)]
     pub fn try_acquire(&self, clock: &impl Clock) -> Result<Permits, Refusal> {
-        let (mut permits, request) = (Permits::default(), self.request(Time::ZERO, false));
-        let refusal = match self.mechanisms.acquire(&mut permits, None, request, clock) {
-            Ok(()) => return Ok(self.start(permits, clock)),
+        let (mut permits, mut entry) = (Permits::default(), self.entry(Time::ZERO, false));
+        let refusal = match self.mechanisms.acquire(&mut permits, None, &mut entry, clock) {
+            Ok(()) => return Ok(self.start(permits, entry, clock)),
             Err(Stop::Refuse(by, refused)) => Refusal { by, refused },
             Err(Stop::Wait(by, _)) => Refusal { by, refused: Refused::FOR_NOW },
         };
-        self.refuse(permits, refusal, request, clock)
+        Err(self.refuse(permits, refusal, clock))
     }
 
     /// Admits a hedge now or not at all. Its call goes on either way, so a refusal is not counted.
     /// The budget pays last, and so only for a hedge that runs.
     pub(super) fn admit_hedge(&self, needs_thread: bool, clock: &impl Clock) -> Option<Permits> {
-        let (mut permits, request) = (Permits::default(), self.request(Time::ZERO, needs_thread));
-        if self.mechanisms.acquire(&mut permits, None, request, clock).is_ok()
+        let (mut permits, mut entry) = (Permits::default(), self.entry(Time::ZERO, needs_thread));
+        if self.mechanisms.acquire(&mut permits, None, &mut entry, clock).is_ok()
             && self.budget.withdraw(clock.now())
         {
-            return Some(self.start(permits, clock));
+            return Some(self.start(permits, entry, clock));
         }
         self.mechanisms.give_back(permits, clock);
         None
@@ -165,9 +232,9 @@ impl Guard {
         needs_thread: bool,
         clock: &impl Clock,
     ) -> Admission {
-        let (mut permits, request) = (Permits::default(), self.request(start_by, needs_thread));
-        let result = self.mechanisms.acquire(&mut permits, None, request, clock);
-        self.conclude(permits, result, request, clock)
+        let (mut permits, mut entry) = (Permits::default(), self.entry(start_by, needs_thread));
+        let result = self.mechanisms.acquire(&mut permits, None, &mut entry, clock);
+        self.conclude(permits, result, entry, clock)
     }
 
     /// Takes a waiting attempt as far as it can go. `due` says that its wait is over.
@@ -179,7 +246,7 @@ impl Guard {
         clock: &impl Clock,
     ) -> Admission {
         // The policy may have changed meanwhile.
-        waiting.request.shadow = self.shadow.load(Relaxed);
+        waiting.entry.shadowed = self.mechanisms.shadowed.load(Relaxed);
         match self.mechanisms.resume(&mut waiting, due, waker, clock) {
             Err(Stop::Wait(kind, _)) if kind == waiting.kind => Admission::Waiting(waiting),
             // It has moved on to a later mechanism, which does not know its waker yet.
@@ -187,13 +254,31 @@ impl Guard {
                 (waiting.kind, waiting.until) = (kind, until);
                 self.resume(waiting, false, waker, clock)
             }
-            result => self.conclude(waiting.permits, result, waiting.request, clock),
+            result => self.conclude(waiting.permits, result, waiting.entry, clock),
         }
     }
 
+    /// Tells the mechanisms, which are all in shadow mode, that an attempt has timed out. The attempt
+    /// runs on without permits, and metrics and alerts count it by its own result.
+    #[cold]
+    pub(super) fn time_out_in_shadow(&self, permits: Option<&mut Permits>, clock: &impl Clock) {
+        let Some(permits) = permits else { return };
+        let (sample, now) = (permits.sample, clock.now());
+        let held = replace(permits, Permits { sample, ..Permits::default() });
+        let class = self.rules().failures.classify(TIMEOUT);
+        let took = sample.started().map_or(0, |started| nanos(now.since(started)));
+        let slow = class != Classification::Ignored && took > self.slow_call.load(Relaxed);
+        // The breaker also counts successes for the report, and this attempt is yet to be counted.
+        let counts_as =
+            if class == Classification::Success { Classification::Ignored } else { class };
+        let end = Completion { counts_as, slow, shows_load: true, at: Some(now) };
+        self.mechanisms.release(held, end, clock);
+    }
+
     #[inline(always)]
-    fn request(&self, start_by: Time, needs_thread: bool) -> Request {
-        Request { start_by, shadow: self.shadow.load(Relaxed), needs_thread }
+    fn entry(&self, start_by: Time, needs_thread: bool) -> Entry {
+        let shadowed = self.mechanisms.shadowed.load(Relaxed);
+        Entry { start_by, needs_thread, shadowed, would_refuse: None }
     }
 
     #[inline(always)]
@@ -201,37 +286,49 @@ impl Guard {
         &self,
         permits: Permits,
         result: Result<(), Stop>,
-        request: Request,
+        entry: Entry,
         clock: &impl Clock,
     ) -> Admission {
         match result {
-            Ok(()) => Admission::Admitted(self.start(permits, clock)),
+            Ok(()) => Admission::Admitted(self.start(permits, entry, clock)),
             Err(Stop::Wait(kind, until)) => {
-                Admission::Waiting(Box::new(Waiting { permits, kind, until, request }))
+                Admission::Waiting(Box::new(Waiting { permits, kind, until, entry }))
             }
-            Err(Stop::Refuse(by, refused)) => self
-                .refuse(permits, Refusal { by, refused }, request, clock)
-                .map_or_else(Admission::Refused, Admission::Admitted),
+            Err(Stop::Refuse(by, refused)) => {
+                Admission::Refused(self.refuse(permits, Refusal { by, refused }, clock))
+            }
         }
     }
 
     #[inline(always)]
-    fn start(&self, permits: Permits, clock: &impl Clock) -> Permits {
+    fn start(&self, mut permits: Permits, entry: Entry, clock: &impl Clock) -> Permits {
+        if let Some(by) = entry.would_refuse {
+            permits = self.overrule(permits, by, entry, clock);
+        }
         let must_time = self.slow_call.load(Relaxed) != u64::MAX;
         Permits { sample: self.stats.sample(must_time, clock), ..permits }
     }
 
-    /// Gives everything back. In shadow mode the attempt runs all the same, and holds nothing.
-    #[inline(always)]
-    fn refuse(
+    /// Counts a refusal that shadow mode does not enforce. For the mechanisms in shadow mode the
+    /// attempt never ran, so it keeps only the permits of the others.
+    #[cold]
+    fn overrule(
         &self,
-        permits: Permits,
-        refusal: Refusal,
-        Request { shadow, .. }: Request,
+        mut permits: Permits,
+        by: GuardKind,
+        entry: Entry,
         clock: &impl Clock,
-    ) -> Result<Permits, Refusal> {
-        self.stats.add_refusal(refusal.by, shadow, clock);
+    ) -> Permits {
+        self.stats.add_refusal(by, true, clock);
+        self.mechanisms.give_back_shadowed(&mut permits, entry, clock);
+        permits
+    }
+
+    /// Counts a refusal, and gives everything back.
+    #[inline(always)]
+    fn refuse(&self, permits: Permits, refusal: Refusal, clock: &impl Clock) -> Refusal {
+        self.stats.add_refusal(refusal.by, false, clock);
         self.mechanisms.give_back(permits, clock);
-        if shadow { Ok(self.start(Permits::default(), clock)) } else { Err(refusal) }
+        refusal
     }
 }

@@ -4,12 +4,15 @@
 
 use std::time::Duration;
 
+use crate::link::{Counts, GuardKind};
+
 /// All the rules for one resource. A guard whose section is `None` does not run.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resolved {
     /// Whether any policy covers the resource.
     pub covered: bool,
-    /// Whether the guards act, or only count what they would have done.
+    /// Whether the guards act, or only count what they would have done. A section may be in shadow
+    /// mode by itself.
     pub mode: Mode,
     /// The limit for one attempt.
     pub timeout: Option<Duration>,
@@ -34,6 +37,17 @@ pub struct Resolved {
 }
 
 impl Resolved {
+    /// Whether this guard only counts what it would have done.
+    pub(crate) fn is_shadowed(&self, guard: GuardKind) -> bool {
+        let own = match guard {
+            GuardKind::Breaker => self.breaker.map(|it| it.mode),
+            GuardKind::RateLimit => self.rate_limit.map(|it| it.mode),
+            GuardKind::Bulkhead => self.bulkhead.map(|it| it.mode),
+            GuardKind::Timeout => None,
+        };
+        own.unwrap_or(self.mode) == Mode::Shadow
+    }
+
     /// The budget that retries and hedges spend. A hedge without a retry section has the default.
     pub fn budget(&self) -> Option<Budget> {
         match &self.retry {
@@ -189,7 +203,7 @@ impl BreakerRules {
     }
 
     /// Whether the failure rate or the slow rate of these calls is at or above its threshold.
-    pub fn reached_by(&self, counts: crate::link::Counts) -> bool {
+    pub fn reached_by(&self, counts: Counts) -> bool {
         let reaches =
             |bad: u64, rate: f64| bad > 0 && 100.0 * bad as f64 >= rate * counts.calls as f64;
         reaches(counts.failures, self.failure_rate) || reaches(counts.slow, self.slow_call_rate)

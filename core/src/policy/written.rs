@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::error::{Checked, refuse};
-use super::section::{Section, Switch, section};
+use super::section::{Section, Switch, on, section};
 use super::value::Number::{Percent, Plain};
 use super::value::{Text, Value};
 use super::{Mode, PolicyError, Scope};
@@ -52,6 +52,22 @@ impl Policy {
     /// Checks each value by itself. [`PolicySet::new`](super::PolicySet::new) checks merged results.
     pub fn validate(&self) -> Result<(), PolicyError> {
         self.check(&())
+    }
+
+    /// The keys of the guards that this policy switches on outside shadow mode. It looks at no
+    /// other policy, so merge first.
+    pub fn enforced_guards(&self) -> Vec<&'static str> {
+        let acts = |mode| mode != Some(Mode::Shadow);
+        let guards = [
+            ("timeout", on(&self.timeout).is_some()),
+            ("deadline", on(&self.deadline).is_some()),
+            ("breaker", on(&self.breaker).is_some_and(|it| acts(it.mode))),
+            ("retry", on(&self.retry).is_some()),
+            ("hedge", on(&self.hedge).is_some()),
+            ("rate_limit", on(&self.rate_limit).is_some_and(|it| acts(it.mode))),
+            ("bulkhead", on(&self.bulkhead).is_some_and(|it| acts(it.mode))),
+        ];
+        guards.into_iter().filter(|&(_, on)| on && acts(self.mode)).map(|(key, _)| key).collect()
     }
 }
 

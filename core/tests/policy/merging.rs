@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fuseboard_core::policy::Mode::{Enforce, Shadow};
 use fuseboard_core::policy::{Policy, PolicyFile, PolicySet, Resolved, Scope, Window};
 
 use crate::set;
@@ -123,5 +124,50 @@ fn an_explicit_policy_gives_the_same_rules_under_any_parent() {
         let mut policies: BTreeMap<_, _> = set(parent).as_map().clone();
         policies.insert("x".to_owned(), Policy::from(&rules(policy)).into());
         assert_eq!(PolicySet::new(policies).unwrap().resolve("x"), rules(policy));
+    }
+}
+
+#[test]
+fn a_section_is_in_shadow_mode_if_it_or_its_policy_says_so() {
+    let set = set("a: {breaker: {mode: shadow}, bulkhead: {}}, a/b: {breaker: {mode: enforce}}, \
+                   a/b/c: {mode: shadow}");
+    let modes = |name| {
+        let rules = set.resolve(name);
+        (rules.breaker.unwrap().mode, rules.bulkhead.unwrap().mode)
+    };
+    assert_eq!(modes("a/x"), (Shadow, Enforce));
+    assert_eq!(modes("a/b"), (Enforce, Enforce));
+    assert_eq!(modes("a/b/c"), (Shadow, Shadow));
+}
+
+#[test]
+fn a_caller_keeps_its_own_mode_of_a_fleet_limit() {
+    let set = set("a: {rate_limit: {limit: 9, per: 1s, scope: fleet}, \
+                   callers: {batch: {rate_limit: {mode: shadow}}}}");
+    let mode =
+        |service| set.resolve_for("a", service, &PolicySet::default()).rate_limit.unwrap().mode;
+    assert_eq!((mode("batch"), mode("web")), (Shadow, Enforce));
+}
+
+#[test]
+fn a_burst_is_never_above_its_limit() {
+    let set = set("a: {rate_limit: {limit: 9, per: 1s, scope: agent, burst: 9}}, \
+                   a/b: {rate_limit: {limit: 4}}");
+    assert_eq!(
+        ["a", "a/b"].map(|it| set.resolve(it).rate_limit.unwrap().burst),
+        [Some(9), Some(4)]
+    );
+    let error = crate::refusal("policies: {a: {rate_limit: {limit: 9, burst: 10}}}");
+    assert!(error.contains("rate_limit.burst: must be at most the `limit` of 9"), "{error}");
+}
+
+#[test]
+fn an_x_in_an_http_status_stands_for_any_digit() {
+    let record = rules("failures: {record: [http.5xx, http.40X, boxx]}").failures.record;
+    for class in ["http.500", "http.599", "http.404", "boxx"] {
+        assert!(record.matches(class), "{class}");
+    }
+    for class in ["http.429", "http.5", "http.5000", "http.5ab", "grpc.500", "bo12"] {
+        assert!(!record.matches(class), "{class}");
     }
 }

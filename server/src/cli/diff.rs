@@ -31,6 +31,8 @@ struct Resolved {
     name: String,
     service: Option<String>,
     keys: Vec<KeyChange>,
+    /// The guards that acted, and are now off or in shadow mode.
+    unenforced: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -108,10 +110,14 @@ impl Diff {
             Change::new(it.name, kind, [it.before, it.after], sent, [it.old_owner, it.new_owner])
         });
         let resolved = response.resolved.into_iter().map(|it| {
-            let (before, after) = (value::<_, Policy>(it.before)?, value::<_, Policy>(it.after)?);
-            let keys = changed_keys(before.as_ref(), after.as_ref());
+            let before = Policy::try_from(it.before.unwrap_or_default())?;
+            let after = Policy::try_from(it.after.unwrap_or_default())?;
+            let (mut unenforced, enforced) = (before.enforced_guards(), after.enforced_guards());
+            unenforced.retain(|guard| !enforced.contains(guard));
+            let (before, after) = (serde_json::to_value(before)?, serde_json::to_value(after)?);
+            let keys = changed_keys(Some(&before), Some(&after));
             let service = Some(it.service).filter(|it| !it.is_empty());
-            Ok(Resolved { name: it.name, service, keys })
+            Ok(Resolved { name: it.name, service, keys, unenforced })
         });
         Ok(Self {
             revision: response.revision,
@@ -142,10 +148,13 @@ impl Diff {
         if !self.resolved.is_empty() {
             lines.push("\nAfter inheritance and defaults, agents would see:".to_owned());
         }
-        for Resolved { name, service, keys } in &self.resolved {
+        for Resolved { name, service, keys, unenforced } in &self.resolved {
             let caller = service.as_ref().map(|it| format!(", called by {}", Escaped(it)));
             lines.push(format!("  {}{}", Escaped(name), caller.unwrap_or_default()));
             lines.extend(keys.iter().map(|key| format!("    {key}")));
+            if !unenforced.is_empty() {
+                lines.push(format!("    ! no longer enforced: {}", unenforced.join(", ")));
+            }
         }
         if self.resolved_incomplete {
             lines.push("  The change reaches too many names and callers to show all.".to_owned());

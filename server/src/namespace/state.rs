@@ -89,6 +89,7 @@ impl NamespaceState {
     pub(crate) fn publish(&mut self, published: Arc<Published>, now: Time) {
         self.breakers.fleet.set_policies(Arc::new(published.revision.set().clone()), now);
         let rules = published.revision.alerts().iter();
+        self.alerts.monitor.set_policies(published.revision.set().clone());
         self.alerts.monitor.set_rules(rules.map(|(name, rule)| (&**name, &*rule.value)), now);
         self.policies.published = published;
         self.agents.policies_changed();

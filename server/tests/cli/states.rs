@@ -95,7 +95,7 @@ fn a_force_or_reset_that_will_not_do_what_it_seems_to_comes_with_a_warning() {
         ended.stderr
     };
     assert_has(&warnings("force paymnets open --for 1m"), "no connected agent calls `paymnets`");
-    assert_has(&warnings("force db/shard-7 open --forever"), "`db/shard-7` is in shadow mode");
+    assert!(!warnings("force db/shard-7 open --forever").contains("shadow"));
     assert_has(&warnings("force db disabled --forever"), "`db/shard-7` has a force of its own");
     assert_has(&warnings("reset db/shard-7"), "`db` has a force of its own, and stays disabled");
 }
@@ -116,15 +116,16 @@ fn agents_lists_each_with_the_revision_that_it_obeys() {
 }
 
 #[test]
-fn a_force_names_what_is_in_shadow_mode_below_it() {
+fn a_dry_run_says_which_guards_would_no_longer_be_enforced() {
     let (site, _server) = Site::serving();
-    site.apply(
-        "policies: { db: { breaker: {} }, db/new: { mode: shadow }, other: { mode: shadow } }",
-    );
-    let warnings = site.run("force db open --for 1m").stderr;
-    assert_has(&warnings, "`db/new` is in shadow mode");
-    assert_eq!(warnings.matches("shadow mode").count(), 1, "{warnings}");
-    assert_has(&site.run("force '*' open --for 1m").stderr, "`other` is in shadow mode");
+    site.apply("policies: { db: { timeout: 1s, breaker: {} } }");
+    site.apply("policies: { db: { mode: shadow, timeout: 1s, breaker: {} } }");
+    site.apply("policies: { db: { timeout: 1s, breaker: {}, bulkhead: { mode: shadow } } }");
+    assert_has(&site.ok("rollback 2 --dry-run"), "\n    ! no longer enforced: timeout, breaker\n");
+    let unenforced = |revision| {
+        site.json(&format!("rollback {revision} --dry-run"))["resolved"][0]["unenforced"].clone()
+    };
+    assert_eq!((unenforced(0), unenforced(1)), (json!(["timeout", "breaker"]), json!([])));
 }
 
 #[test]

@@ -1,11 +1,10 @@
 //! `fuseboard force` and `fuseboard reset`: set and remove a manual override of a breaker.
 //!
-//! Both warn when another force, shadow mode or an unused name defeats their purpose.
+//! Both warn when another force or an unused name defeats their purpose.
 
 use std::time::Duration;
 
 use anyhow::Context;
-use fuseboard_core::policy::Mode;
 use fuseboard_proto::v1::force_request::End;
 use fuseboard_proto::v1::{ForceRequest, ResetRequest, ResourceStatus, State};
 
@@ -96,14 +95,6 @@ async fn warn_if_ineffective(server: &Connection, name: &str, state: State) -> a
         }
     }
     warn_of_other_forces(name, covered.iter().filter(|status| status.state() != state));
-    if state == State::ForcedOpen {
-        let policies = queries::policy_set(server).await?;
-        let below = covered.iter().filter(|status| status.state() == state && status.name != name);
-        let names = std::iter::once(name).chain(below.map(|status| &*status.name));
-        output::warn_each(names.filter(|name| policies.resolve(name).mode == Mode::Shadow).map(|name| {
-            format!("`{name}` is in shadow mode, so its calls are counted as refused and still go through")
-        }));
-    }
     Ok(())
 }
 

@@ -4,7 +4,7 @@ import { Lost, post } from "./api.js";
 import { byId, h } from "./dom.js";
 
 const ACTIONS = {
-  open: { verb: "Force open", effect: "Callers will refuse every call, except in shadow mode." },
+  open: { verb: "Force open", effect: "Callers will refuse every call." },
   disabled: { verb: "Disable breaker", effect: "The breaker will let every call through." },
   reset: { verb: "Reset", effect: "Any force on this name ends, and the breakers close." },
 };
