@@ -5,10 +5,9 @@
 use std::time::Duration;
 
 use fuseboard_core::latency::Histogram;
-use fuseboard_core::link::quota::DeclaredLimit;
 use fuseboard_core::link::{
-    Ack, ByGuard, Counts, Force, Forced, Forces, Generation, GuardKind, PerQuota, Phase, Position,
-    Report, Share, Traffic, Usage, Verdict,
+    Ack, ByGuard, Counts, DeclaredLimit, Force, Forced, Forces, Generation, GuardKind, PerQuota,
+    Phase, Position, Report, Share, Traffic, Usage, Verdict,
 };
 use fuseboard_core::{State, Time};
 

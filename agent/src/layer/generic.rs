@@ -70,7 +70,7 @@ mod sealed {
 }
 
 impl GuardLayer {
-    /// Guards calls as `resource`. An invalid name is logged, and gets the overflow guard.
+    /// Guards calls as `resource`. An invalid name is logged, and shares its nearest parent's guard.
     pub fn new(agent: &Agent, resource: &str) -> Self {
         let copies = Copies::new(&super::guard_for(agent, resource));
         Self { copies, classifier: ByResult, repetition: PhantomData }

@@ -18,7 +18,7 @@ pub use pacing::{Ack, Backoff, Due, Pacer};
 pub use position::{Position, Response, Timeline};
 pub use report::{ByGuard, Counts, GuardKind, MAX_CLASS_BYTES, MAX_CLASSES, Report, Traffic};
 pub use session::Session;
-pub use share::{PerQuota, Share, Usage};
+pub use share::{DeclaredLimit, PerQuota, Share, Usage};
 pub use verdict::{Generation, Phase, Verdict};
 
 /// The longest that an agent waits between two attempts to connect.
@@ -29,5 +29,5 @@ pub const REPORT_TICK: Duration = Duration::from_secs(1);
 pub const MIN_REPORT_GAP: Duration = Duration::from_millis(10);
 /// Names without a policy of their own that one agent keeps apart.
 pub const MAX_RESOURCES_PER_AGENT: usize = 2_000;
-/// The resource that counts the calls of all further names.
+/// The resource that counts the calls of further names that have no parent to share.
 pub const OVERFLOW_RESOURCE: &str = "(overflow)";

@@ -17,18 +17,6 @@ pub(crate) const SAVINGS: f64 = 0.1;
 /// The largest share, in calls for each `per`, whose savings are too small to absorb chance.
 pub(crate) const SMALL_SHARE: f64 = 32.0;
 
-/// A fleet rate limit as an agent has it. The server may know of it in no other way, since it can
-/// come from the agent's code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DeclaredLimit {
-    /// Calls allowed in each `per`.
-    pub calls: u32,
-    /// The time that `calls` is for.
-    pub per: Duration,
-    /// Whether the agent refuses every call without a live share.
-    pub strict: bool,
-}
-
 /// How small shares get through bursts of calls, within the fleet's bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BurstHandling {

@@ -1,6 +1,6 @@
 //! An agent's share of a fleet's quota, and its use of that share.
 
-use super::quota::DeclaredLimit;
+use std::time::Duration;
 
 /// One value for each quota that a fleet divides.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,4 +57,16 @@ pub struct Usage {
     pub leaving: bool,
     /// The rate limit that the agent obeys.
     pub limit: Option<DeclaredLimit>,
+}
+
+/// A fleet rate limit as an agent has it. The server may know of it in no other way, since it can
+/// come from the agent's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeclaredLimit {
+    /// Calls allowed in each `per`.
+    pub calls: u32,
+    /// The time that `calls` is for.
+    pub per: Duration,
+    /// Whether the agent refuses every call without a live share.
+    pub strict: bool,
 }

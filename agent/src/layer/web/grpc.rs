@@ -38,7 +38,7 @@ use crate::{Agent, Error, Outcome};
 pub struct GrpcLayer(Settings);
 
 impl GrpcLayer {
-    /// Guards calls as `resource`. An invalid name is logged, and gets the overflow guard.
+    /// Guards calls as `resource`. An invalid name is logged, and shares its nearest parent's guard.
     pub fn new(agent: &Agent, resource: &str) -> Self {
         Self(Settings::new(agent, resource, true))
     }

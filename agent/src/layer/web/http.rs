@@ -40,7 +40,7 @@ use crate::{Agent, Error, Outcome};
 pub struct HttpLayer(Settings);
 
 impl HttpLayer {
-    /// Guards requests as `resource`. An invalid name is logged, and gets the overflow guard.
+    /// Guards requests as `resource`. An invalid name is logged, and shares its nearest parent's guard.
     pub fn new(agent: &Agent, resource: &str) -> Self {
         Self(Settings::new(agent, resource, false))
     }

@@ -35,7 +35,7 @@ pub struct ReqwestMiddleware {
 }
 
 impl ReqwestMiddleware {
-    /// Guards requests as `resource`. An invalid name is logged, and gets the overflow guard.
+    /// Guards requests as `resource`. An invalid name is logged, and shares its nearest parent's guard.
     pub fn new(agent: &Agent, resource: &str) -> Self {
         Self { settings: Arc::new(Settings::new(agent, resource, false)), never_redirected: false }
     }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::AgentId;
 use super::resource::Outbox;
 use crate::Time;
-use crate::link::quota::{BurstHandling, DeclaredLimit, RESERVED_FOR};
-use crate::link::{PerQuota, Share, Usage};
+use crate::link::quota::{BurstHandling, RESERVED_FOR};
+use crate::link::{DeclaredLimit, PerQuota, Share, Usage};
 use crate::policy::{PolicySet, Resolved, Scope};
 use allocator::QuotaAllocator;
 
