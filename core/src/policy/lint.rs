@@ -392,6 +392,14 @@ const UNUSED: &[Rule] = &[
         },
     },
     Rule {
+        keys: &["rate_limit.burst"],
+        judge: |rules| {
+            let limit = rules.rate_limit?;
+            let unused = limit.burst.is_some() && limit.scope == Scope::Fleet;
+            when(unused, "has no effect with `scope: fleet`")
+        },
+    },
+    Rule {
         keys: &["breaker.mode", "mode"],
         judge: |it| is_overruled(it, on(&it.written.breaker)?.mode?),
     },

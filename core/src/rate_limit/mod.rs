@@ -13,10 +13,8 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use bucket::{Bucket, Shape};
 use parking_lot::Mutex;
 
-use crate::link::quota::{
-    BurstHandling, DeclaredLimit, QuotaState, SAVINGS, SMALL_SHARE, STRICT_LIFETIME,
-};
-use crate::link::{GuardKind, Share, Usage};
+use crate::link::quota::{BurstHandling, QuotaState, SAVINGS, SMALL_SHARE, STRICT_LIFETIME};
+use crate::link::{DeclaredLimit, GuardKind, Share, Usage};
 use crate::mechanism::{Grant, Mechanism, Refused, Request};
 use crate::policy::{RateLimitRules, Resolved, Scope};
 use crate::sync::Striped;

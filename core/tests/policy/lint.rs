@@ -83,6 +83,12 @@ fn a_key_without_effect_is_named_once() {
 }
 
 #[test]
+fn a_burst_of_a_fleet_limit_is_named() {
+    let found = lint("a: {rate_limit: {limit: 5, per: 1s, burst: 2}}");
+    assert_eq!(found, ["policies.a.rate_limit.burst: has no effect with `scope: fleet`"]);
+}
+
+#[test]
 fn a_burst_above_an_inherited_limit_is_named() {
     let (_, warnings) =
         lint("a: {rate_limit: {limit: 5, per: 1s, scope: agent}}, a/b: {rate_limit: {burst: 6}}");
