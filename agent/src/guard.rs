@@ -191,8 +191,8 @@ impl fmt::Debug for Guard {
     }
 }
 
-/// One admitted attempt. Say how it ended; a permit that is just dropped counts as nothing,
-/// unless it was held for longer than the policy's `slow_call`.
+/// One admitted attempt. Say how it ended; a permit that is just dropped counts as a `timeout`
+/// if the dependency had its usual time to answer, and otherwise as nothing.
 #[derive(Debug)]
 #[must_use = "say how the attempt ended, with `success`, `failure` or `ignored`"]
 pub struct Permit<'g>(Option<(Cow<'g, Guard>, Permits)>);

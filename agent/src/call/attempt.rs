@@ -1,11 +1,14 @@
 //! A running attempt's permits, time limits and span. A response's body can take them over.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use fuseboard_core::Time;
 use fuseboard_core::guard::{Attempt, Expired, Outcome};
 use fuseboard_core::retry::TIMEOUT;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span};
 
-use super::timer::Timer;
 use crate::{Guard, Timeout};
 
 /// Its owner must [`end`](Self::end) it, also when dropped. No other crate can name it.
@@ -13,30 +16,64 @@ use crate::{Guard, Timeout};
 pub struct AttemptState {
     pub(crate) attempt: Attempt,
     pub(super) span: Option<Span>,
+    /// Set if the request has a body that its caller supplies while it is sent.
+    pub(crate) upload: Option<Arc<Upload>>,
+}
+
+/// Until when a request's body last kept the dependency waiting, on its guard's clock.
+#[derive(Debug, Default)]
+pub(crate) struct Upload(AtomicU64);
+
+impl Upload {
+    /// [`Time::NEVER`] while it is stalled.
+    pub(crate) fn stalled_until(&self) -> Time {
+        Time::from_nanos(self.0.load(Relaxed))
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn set_stalled_until(&self, until: Time) {
+        self.0.store(until.as_nanos(), Relaxed);
+    }
 }
 
 impl AttemptState {
     /// The time limit alone, for the body of a response that has already been judged.
     #[cfg(feature = "http")]
     pub(crate) fn only_limit(&self) -> Option<Self> {
-        Some(Self { attempt: self.attempt.only_limit()?, span: None })
+        Some(Self { attempt: self.attempt.only_limit()?, span: None, upload: None })
     }
 
-    /// The timeout, if the timer has reached it.
-    pub(crate) fn check_timeout(&mut self, guard: &Guard, timer: &Timer) -> Option<Timeout> {
-        let was_unfinished = self.attempt.is_unfinished();
-        let expired = self.attempt.handle_timeout(guard.core(), timer.reached(), guard.clock());
-        // Shadow mode has recorded a timeout, and lets the attempt run on.
-        if was_unfinished && !self.attempt.is_unfinished() {
-            self.end(guard, Outcome::Error(TIMEOUT));
+    /// The timeout and what to end the attempt with, if the timer has `reached` it.
+    pub(crate) fn check_timeout(
+        &mut self,
+        guard: &Guard,
+        reached: Time,
+    ) -> Option<(Timeout, Outcome<'static>)> {
+        if self.attempt.wake_at() <= reached {
+            self.leave_out_stalls(|| guard.now().max(reached));
+            self.end_span(Outcome::Error(TIMEOUT));
         }
-        let Expired { limit, is_deadline } = expired?;
-        Some(Timeout { resource: guard.shared_name(), limit, deadline: is_deadline })
+        let expired = self.attempt.handle_timeout(guard.core(), reached, guard.clock());
+        // Shadow mode may have recorded a timeout, and lets the attempt run on.
+        guard.publish_events();
+        let Expired { limit, is_deadline, outcome } = expired?;
+        Some((Timeout { resource: guard.shared_name(), limit, deadline: is_deadline }, outcome))
+    }
+
+    /// The dependency's time starts when it has the whole request.
+    #[inline]
+    fn leave_out_stalls(&mut self, now: impl FnOnce() -> Time) {
+        if let Some(upload) = &self.upload {
+            self.attempt.time_from(upload.stalled_until().min(now()));
+        }
     }
 
     /// Records `outcome` and gives everything back, unless that has been done.
     #[inline]
     pub(crate) fn end(&mut self, guard: &Guard, outcome: Outcome<'_>) {
+        if matches!(outcome, Outcome::Abandoned) {
+            self.leave_out_stalls(|| guard.now());
+        }
         self.end_span(outcome);
         self.attempt.finish(guard.core(), outcome, guard.clock());
         guard.publish_events();

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use fuseboard_core::Time;
 use fuseboard_core::guard::{self as machine, AttemptReport, Step};
-use fuseboard_core::retry::{Next, TIMEOUT};
+use fuseboard_core::retry::Next;
 use pin_project_lite::pin_project;
 
 use super::attempt::{self, AttemptState};
@@ -214,10 +214,10 @@ impl<F: Future<Output = Result<T, E>>, T, E> Running<F> {
                 let outcome = classifier.classify(&result);
                 (result.map_err(Error::Call), outcome)
             }
-            Poll::Pending => (
-                Err(Error::Timeout(this.state.check_timeout(guard, timer)?)),
-                Outcome::failure(TIMEOUT),
-            ),
+            Poll::Pending => {
+                let (timeout, outcome) = this.state.check_timeout(guard, timer.reached())?;
+                (Err(Error::Timeout(timeout)), Outcome::from_core(outcome))
+            }
         })
     }
 }

@@ -24,6 +24,7 @@ enum Kind {
     Success,
     Error(Cow<'static, str>),
     Ignored,
+    Abandoned,
 }
 
 impl Outcome {
@@ -53,12 +54,22 @@ impl Outcome {
         Self { advice: Advice::Never, ..self }
     }
 
+    pub(super) fn from_core(outcome: machine::Outcome<'static>) -> Self {
+        match outcome {
+            machine::Outcome::Success => Self::success(),
+            machine::Outcome::Error(class) => Self::failure(class),
+            machine::Outcome::Ignored => Self::ignored(),
+            machine::Outcome::Abandoned => Self { kind: Kind::Abandoned, ..Self::ignored() },
+        }
+    }
+
     #[inline]
     pub(crate) fn as_core(&self) -> machine::Outcome<'_> {
         match &self.kind {
             Kind::Success => machine::Outcome::Success,
             Kind::Error(class) => machine::Outcome::Error(class),
             Kind::Ignored => machine::Outcome::Ignored,
+            Kind::Abandoned => machine::Outcome::Abandoned,
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Barrier;
 use std::thread;
 
-use fuseboard_agent::{Authority, Error, Event, Forced, GuardKind, State};
+use fuseboard_agent::{Authority, Error, Event, Forced, Guard, GuardKind, State};
 use tokio::runtime::Handle;
-use tokio::time::{advance, timeout};
+use tokio::task::JoinSet;
+use tokio::time::{advance, sleep, timeout};
 
 use crate::rig::{Backend, guarded, ms};
 
@@ -61,7 +62,7 @@ async fn a_crowd_at_the_end_of_the_wait_gets_exactly_the_probes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn callers_that_give_up_are_not_failures_but_timeouts_are() {
+async fn callers_that_give_up_early_are_not_failures_but_timeouts_are() {
     let (_, db) = guarded("timeout: 1s, breaker: { minimum_calls: 10 }");
     let backend = Backend::new();
     for _ in 0..20 {
@@ -73,6 +74,74 @@ async fn callers_that_give_up_are_not_failures_but_timeouts_are() {
             db.call(backend.answer(60_000, Ok("never"))).await,
             Err(Error::Timeout(_))
         ));
+    }
+    assert_eq!(db.state(), State::Open);
+}
+
+/// Starts a call every 20 ms, and says how many the guard refused. `plan` gives the milliseconds that
+/// the nth takes, and those after which its caller drops it.
+async fn refusals(db: &Guard, calls: u64, mut plan: impl FnMut(u64) -> (u64, u64)) -> usize {
+    let mut running = JoinSet::new();
+    for nth in 0..calls {
+        let (db, (takes, patience)) = (db.clone(), plan(nth));
+        running.spawn(async move {
+            let result =
+                timeout(ms(patience), db.call(Backend::new().answer(takes, Ok("up")))).await;
+            matches!(result, Ok(Err(Error::Refused(_))))
+        });
+        sleep(ms(20)).await;
+    }
+    running.join_all().await.into_iter().filter(|&refused| refused).count()
+}
+
+const HANGS: u64 = 3_600_000;
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_dependency_opens_the_breaker_though_its_callers_give_up_first() {
+    for healthy_calls in [0, 3_000] {
+        let (_, db) = guarded("timeout: 2s, breaker: {}");
+        assert_eq!(refusals(&db, healthy_calls, |nth| (20 + nth % 60, 1_000)).await, 0);
+        let refused = refusals(&db, 1_500, |_| (HANGS, 984)).await;
+        println!("after {healthy_calls} healthy calls, {refused} of 1,500 were refused");
+        assert!(refused > 1_000, "{refused}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_healthy_dependency_stays_closed_however_early_its_callers_give_up() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for (policy, usual) in [("timeout: 2s", 50), ("timeout: 1m", 8_000), ("timeout: off", 3_000)] {
+        let (_, db) = guarded(&format!("{policy}, breaker: {{}}"));
+        // Three callers of four give up at any moment before the usual answer.
+        let plan = |nth| {
+            let takes = random.u64(usual / 2..usual * 3 / 2);
+            (takes, if nth % 4 == 0 { HANGS } else { random.u64(1..usual) })
+        };
+        assert_eq!(refusals(&db, 3_000, plan).await, 0, "{policy}");
+        assert_eq!(refusals(&db, 3_000, |_| (usual, usual / 3)).await, 0, "{policy}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_callers_tiny_deadline_counts_as_nothing() {
+    let (_, db) = guarded("timeout: 2s, breaker: { minimum_calls: 1, failure_rate: 1 }");
+    let backend = Backend::new();
+    for _ in 0..2 {
+        for _ in 0..1_000 {
+            let result = db.call(backend.answer(50, Ok("up"))).deadline(ms(5)).await;
+            assert!(matches!(result, Err(Error::Timeout(_))));
+        }
+        assert_eq!(db.call(backend.answer(50, Ok("up"))).await, Ok("up"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn permits_that_are_dropped_late_count_in_a_busy_process_too() {
+    let (_, db) = guarded("breaker: { window_calls: 10, minimum_calls: 10 }");
+    (0..5_000).for_each(|_| db.try_acquire().unwrap().success());
+    for _ in 0..6 {
+        let _permit = db.try_acquire().unwrap();
+        advance(ms(1_000)).await;
     }
     assert_eq!(db.state(), State::Open);
 }

@@ -155,6 +155,7 @@ async fn the_shorter_deadline_cuts_an_attempt_short_as_a_failure() {
         let (_, db) = guarded(&format!(
             "deadline: 1s, timeout: 2s, breaker: {{ minimum_calls: 1 }}, {STEADY}"
         ));
+        db.try_acquire().unwrap().success();
         let backend = Backend::new();
         let result =
             db.call_repeatable(|| backend.answer(9_000, Ok("late"))).deadline(ms(callers)).await;

@@ -5,13 +5,19 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::admission::{Admission, Permits, Refusal, Waiting};
+use super::usual_time::EndedBy;
 use super::{Guard, Outcome};
 use crate::bulkhead::Slot;
 use crate::link::GuardKind;
+use crate::mechanism::{Completion, Mechanism};
 use crate::policy::Classification;
 use crate::retry::{self, Advice, Failure, Next, TIMEOUT};
 use crate::time::nanos;
-use crate::{Clock, Time};
+use crate::{Clock, State, Time};
+
+/// How long a probe's response must stay open to count as a success. An error that closely follows
+/// a good head, as one in gRPC's trailers does, still fails the probe.
+const PROBE_ANSWER_TIME: Duration = Duration::from_secs(1);
 
 /// One call. Its driver calls [`Self::poll`] until that says to wait, and again after each of these:
 ///
@@ -123,7 +129,7 @@ impl Call {
     ) -> Step {
         let admission = match self.phase {
             Phase::New { deadline } => {
-                let own = TimeLimits::NONE.and(deadline, Kind::Deadline, false, || self.now(clock));
+                let own = TimeLimits::NONE.and(deadline, Kind::Caller, false, || self.now(clock));
                 self.deadline = self.limit(guard, own, Kind::Deadline, clock);
                 let admission = self.admit(guard, clock);
                 if !matches!(admission, Admission::Refused(_)) {
@@ -313,6 +319,8 @@ pub struct Expired {
     pub limit: Duration,
     /// True for the call's deadline, and false for the attempt's timeout.
     pub is_deadline: bool,
+    /// What to end the attempt with: a `timeout`, or [`Outcome::Abandoned`].
+    pub outcome: Outcome<'static>,
 }
 
 impl Default for Attempt {
@@ -336,7 +344,9 @@ impl Attempt {
     }
 
     /// Says whether to cut the attempt short, now that the driver's timer has `reached` this time.
-    /// A limit in shadow mode is only recorded as a timeout, and the attempt runs on.
+    /// A limit in shadow mode is only recorded, and the attempt runs on.
+    ///
+    /// Call it whenever the attempt is found still running, which also has the attempt timed.
     #[inline]
     pub fn handle_timeout(
         &mut self,
@@ -344,14 +354,72 @@ impl Attempt {
         reached: Time,
         clock: &impl Clock,
     ) -> Option<Expired> {
+        if self.started().is_none() {
+            self.time_from(clock.now());
+        }
         if self.limits.shadow_ends_at <= reached {
             self.limits.shadow_ends_at = Time::NEVER;
             guard.stats.add_refusal(GuardKind::Timeout, true, clock);
-            self.finish(guard, Outcome::Error(TIMEOUT), clock);
+            let outcome = self.expire(guard, guard.policy_limit(), reached);
+            self.finish(guard, outcome, clock);
         }
         let TimeLimits { ends_at, length, kind, .. } = self.limits;
-        let limit = Duration::from_nanos(length);
-        (ends_at <= reached).then_some(Expired { limit, is_deadline: kind == Kind::Deadline })
+        (ends_at <= reached).then(|| Expired {
+            limit: Duration::from_nanos(length),
+            is_deadline: kind != Kind::Timeout,
+            outcome: match kind {
+                Kind::Caller => Outcome::Abandoned,
+                Kind::Timeout | Kind::Deadline => self.expire(guard, length, reached),
+            },
+        })
+    }
+
+    /// The outcome of an attempt that has passed a limit of the policy's.
+    #[cold]
+    fn expire(&self, guard: &Guard, length: u64, now: Time) -> Outcome<'static> {
+        let waited = self.started().map_or(0, |started| nanos(now.since(started)));
+        match guard.usual_time.add_unanswered(waited, EndedBy::Policy(length), now) {
+            true => Outcome::Error(TIMEOUT),
+            false => Outcome::Abandoned,
+        }
+    }
+
+    #[inline]
+    fn started(&self) -> Option<Time> {
+        self.permits.as_ref()?.sample.started()
+    }
+
+    /// Leaves the time before `at` out of an attempt that is about to end without an answer, since
+    /// until then the dependency was waiting for the caller.
+    pub fn time_from(&mut self, at: Time) {
+        if let Some(permits) = &mut self.permits {
+            permits.sample = permits.sample.start_from(at);
+        }
+    }
+
+    /// When to call [`Self::handle_answering`], for an attempt whose response begins `now` and may
+    /// never end. It is [`Time::NEVER`] if the attempt's own limit comes in time to judge a probe.
+    pub fn answering_at(&self, guard: &Guard, now: Time) -> Time {
+        let Some(breaker) = guard.rules().breaker.filter(|_| self.is_unfinished()) else {
+            return Time::NEVER;
+        };
+        let hung_at = self.started().unwrap_or(now) + breaker.probe_timeout;
+        match self.wake_at() < hung_at {
+            true => Time::NEVER,
+            false => now + PROBE_ANSWER_TIME.min(hung_at.since(now) / 2),
+        }
+    }
+
+    /// Notes that the response is still open and has not failed. A probe has then succeeded. The
+    /// attempt keeps its other permits, and any other attempt is judged at its end.
+    pub fn handle_answering(&mut self, guard: &Guard, clock: &impl Clock) {
+        if let Some(permits) = &mut self.permits
+            && guard.state(clock.now()) == State::HalfOpen
+        {
+            let counts_as = Classification::Success;
+            let end = Completion { counts_as, slow: false, shows_load: false, at: None };
+            guard.mechanisms.breaker.release(std::mem::take(&mut permits.breaker), end, clock);
+        }
     }
 
     /// Records `outcome` and gives everything back, unless that has been done.
@@ -408,6 +476,8 @@ struct TimeLimits {
 enum Kind {
     Timeout,
     Deadline,
+    /// The caller's own deadline.
+    Caller,
 }
 
 impl TimeLimits {

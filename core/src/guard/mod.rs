@@ -28,6 +28,7 @@ mod admission;
 mod call;
 mod set;
 mod stats;
+mod usual_time;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -40,6 +41,7 @@ use arc_swap::ArcSwap;
 pub use call::{Attempt, AttemptReport, Call, Expired, Step};
 pub use set::GuardSet;
 use stats::Stats;
+use usual_time::{EndedBy, UsualTime};
 
 use crate::breaker::Events;
 use crate::bulkhead::Slot;
@@ -59,7 +61,8 @@ pub enum Outcome<'a> {
     Error(&'a str),
     /// It says nothing about the dependency.
     Ignored,
-    /// Its caller went away. It counts as nothing unless it was already slow.
+    /// Its caller stopped waiting. It is a `timeout` if the dependency had its usual time to
+    /// answer. Otherwise it counts as nothing, unless it was already slow.
     Abandoned,
 }
 
@@ -69,6 +72,7 @@ pub struct Guard {
     mechanisms: Mechanisms,
     budget: RetryBudget,
     stats: Stats,
+    usual_time: UsualTime,
     rules: ArcSwap<Resolved>,
     /// What every call needs of `rules`, where it costs less to read. Times are in nanoseconds, and
     /// `u64::MAX` is none.
@@ -88,6 +92,7 @@ impl Guard {
             mechanisms: Mechanisms::new(threads, seed),
             budget: RetryBudget::new(),
             stats: Stats::new(threads),
+            usual_time: UsualTime::new(),
             rules: ArcSwap::default(),
             timeout: u64::MAX.into(),
             deadline: u64::MAX.into(),
@@ -132,6 +137,13 @@ impl Guard {
         let at = started.map(|_| clock.now());
         let took =
             at.zip(started).map_or(0, |(at, then)| at.as_nanos().saturating_sub(then.as_nanos()));
+        let outcome = match outcome {
+            Outcome::Abandoned if self.is_overdue(took, clock) => Outcome::Error(TIMEOUT),
+            _ => outcome,
+        };
+        if permits.sample.has_weight() && matches!(outcome, Outcome::Success) {
+            self.usual_time.add_success(took);
+        }
         if !matches!(outcome, Outcome::Ignored | Outcome::Abandoned) {
             self.stats.add_latency(permits.sample, took);
         }
@@ -143,6 +155,20 @@ impl Guard {
         let shows_load = counts_as == Classification::Success || outcome == Outcome::Error(TIMEOUT);
         self.mechanisms.release(permits, Completion { counts_as, slow, shows_load, at }, clock);
         counts_as
+    }
+
+    /// Whether an attempt that its caller abandoned after `took` nanoseconds counts as a timeout.
+    #[cold]
+    fn is_overdue(&self, took: u64, clock: &impl Clock) -> bool {
+        // An attempt that was not timed cannot be judged, so make sure that the next ones can.
+        self.stats.restart_sampling();
+        let by = EndedBy::Caller { policy_limit: self.policy_limit() };
+        took > 0 && self.usual_time.add_unanswered(took, by, clock.now())
+    }
+
+    /// The longest that the policy lets an attempt run.
+    fn policy_limit(&self) -> u64 {
+        self.timeout.load(Relaxed).min(self.deadline.load(Relaxed))
     }
 
     /// Classifies and counts an attempt that was not a quick success. Also says if its slowness counts.

@@ -1,4 +1,4 @@
-//! What a guard counts for metrics and alerts. Nothing here decides a call.
+//! What a guard counts for metrics and alerts, and which attempts it times.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,6 +36,21 @@ impl Sample {
     const TIME_BITS: u32 = 60;
 
     #[inline(always)]
+    fn new(tag: u64, started: Time) -> Self {
+        Self(tag << Self::TIME_BITS | started.as_nanos() & ((1 << Self::TIME_BITS) - 1))
+    }
+
+    /// Times the attempt from `at`, unless it started later. It keeps any weight.
+    pub(super) fn start_from(self, at: Time) -> Self {
+        Self::new((self.0 >> Self::TIME_BITS).max(1), self.started().map_or(at, |it| it.max(at)))
+    }
+
+    #[inline(always)]
+    pub(super) fn has_weight(self) -> bool {
+        self.0 >> Self::TIME_BITS >= 2
+    }
+
+    #[inline(always)]
     pub(super) fn started(self) -> Option<Time> {
         (self.0 != 0).then(|| Time::from_nanos(self.0 & ((1 << Self::TIME_BITS) - 1)))
     }
@@ -67,7 +82,12 @@ impl Stats {
             _ if must_time => 1,
             _ => return Sample::default(),
         };
-        Sample(tag << Sample::TIME_BITS | clock.now().as_nanos() & ((1 << Sample::TIME_BITS) - 1))
+        Sample::new(tag, clock.now())
+    }
+
+    /// Times every attempt again, as at the start of a second.
+    pub(super) fn restart_sampling(&self) {
+        self.counters.drain(|it| &it.started);
     }
 
     #[inline(always)]
@@ -103,7 +123,7 @@ impl Stats {
     /// them here too would cost a healthy call a second atomic operation.
     pub(super) fn take(&self, successes: u64) -> Traffic {
         let mut traffic = Traffic { successes, ..std::mem::take(&mut *self.results.lock()) };
-        self.counters.drain(|it| &it.started);
+        self.restart_sampling();
         for kind in GuardKind::ALL {
             traffic.refused[kind] = self.counters.drain(|it| &it.refused[kind as usize]);
             traffic.shadowed[kind] = self.counters.drain(|it| &it.shadowed[kind as usize]);

@@ -4,14 +4,15 @@ use std::convert::Infallible;
 use std::future::ready;
 
 use axum::body::Body;
-use fuseboard_agent::layer::{ClientError, GrpcLayer, HttpLayer};
-use fuseboard_agent::{Error, State};
-use futures_util::stream;
+use fuseboard_agent::layer::{ClientError, GrpcLayer, HttpLayer, RequestBody};
+use fuseboard_agent::{Error, Event, State};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::BodyExt;
+use tokio::time::{sleep, timeout};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
-use crate::rig::{TOUCHY, agent, ms, spans, state};
+use crate::rig::{ONE_SLOT, TOUCHY, agent, ms, spans, state};
 
 fn stalled(status: u16) -> Result<Response<Body>, Infallible> {
     let body = Body::from_stream(stream::pending::<Result<&str, Infallible>>());
@@ -36,6 +37,104 @@ async fn a_reader_that_comes_too_late_is_not_the_dependencys_fault() {
     tokio::time::advance(ms(2_000)).await;
     response.into_body().collect().await.unwrap_err();
     assert_eq!(state(&agent, "shop"), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_timeout_frees_the_slot_of_a_response_that_nobody_reads() {
+    let agent = agent(&["timeout: 1s", ONE_SLOT, TOUCHY]);
+    let client = HttpLayer::new(&agent, "shop").layer(service_fn(|_| ready(stalled(200))));
+    let get = || client.clone().oneshot(Request::new(Body::empty()));
+    let unread = get().await.unwrap();
+    sleep(ms(990)).await;
+    assert!(matches!(get().await, Err(Error::Refused(_))));
+    sleep(ms(20)).await;
+    let _second = get().await.unwrap();
+    assert!(unread.into_body().collect().await.unwrap_err().is::<fuseboard_agent::Timeout>());
+    assert!(matches!(get().await, Err(Error::Refused(_))), "the slot is freed only once");
+    assert_eq!(state(&agent, "shop"), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_counts_only_if_the_dependency_had_the_whole_upload() {
+    // The caller pauses in its upload, and gives up itself or leaves that to the policy.
+    for (pause, patience, expected) in [
+        (9_000, 9_000, State::Closed),
+        (9_000, 1_000, State::Closed),
+        (1_995, 9_000, State::Closed),
+        (500, 9_000, State::Open),
+        (500, 1_000, State::Open),
+    ] {
+        let agent = agent(&["timeout: 2s", TOUCHY]);
+        agent.guard("shop").unwrap().try_acquire().unwrap().success();
+        let hangs = service_fn(async |request: Request<RequestBody>| {
+            let _ = request.into_body().collect().await;
+            std::future::pending::<Result<Response<Body>, Infallible>>().await
+        });
+        let upload = stream::once(sleep(ms(pause))).map(|()| Ok::<_, Infallible>("order"));
+        let request = Request::post("/").body(Body::from_stream(upload)).unwrap();
+        let call = HttpLayer::new(&agent, "shop").layer(hangs).oneshot(request);
+        assert!(!matches!(timeout(ms(patience), call).await, Ok(Ok(_))));
+        assert_eq!(state(&agent, "shop"), expected, "{pause} {patience}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grpc_deadline_counts_only_if_it_left_the_usual_time() {
+    // The client cancels a little before its deadline, or the layer's own timer fires.
+    for (deadline, patience, expected) in
+        [("5m", 9_000, State::Closed), ("1S", 984, State::Open), ("1S", 9_000, State::Open)]
+    {
+        for sends_head in [false, true] {
+            let agent = agent(&["timeout: 2s", TOUCHY]);
+            let shop = agent.guard("shop").unwrap();
+            shop.call(sleep(ms(50)).map(Ok::<(), ()>)).await.unwrap();
+            let hangs = service_fn(move |_| async move {
+                if sends_head { stalled(200) } else { std::future::pending().await }
+            });
+            let request = Request::post("/").header("grpc-timeout", deadline).body(Body::empty());
+            let call = GrpcLayer::new(&agent, "shop").layer(hangs).oneshot(request.unwrap());
+            let read = async { call.await.unwrap().into_body().collect().await.unwrap() };
+            let _ = timeout(ms(patience), read).await;
+            assert_eq!(shop.state(), expected, "{deadline} {patience} {sends_head}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_stream_is_a_good_probe_and_its_caller_may_drop_it() {
+    let agent = agent(&["breaker: { minimum_calls: 1, probes: 1 }", ONE_SLOT]);
+    let shop = agent.guard("shop").unwrap();
+    shop.try_acquire().unwrap().success();
+    shop.try_acquire().unwrap().failure("connect");
+    let client = GrpcLayer::new(&agent, "shop").layer(service_fn(|_| ready(stalled(200))));
+    sleep(ms(5_001)).await;
+    for _ in 0..3 {
+        let mut stream = client.clone().oneshot(Request::new(Body::empty())).await.unwrap();
+        assert!(timeout(ms(60_000), stream.body_mut().frame()).await.is_err());
+        assert_eq!(shop.state(), State::Closed);
+        assert!(shop.try_acquire().is_err(), "the stream keeps its slot");
+    }
+    assert_eq!(shop.state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_whose_body_breaks_off_or_times_out_fails() {
+    for (policy, breaks_after) in [("timeout: off", 100), ("timeout: 2s", 9_000)] {
+        let agent = agent(&["breaker: { minimum_calls: 1, probes: 1 }", policy]);
+        agent.guard("shop").unwrap().try_acquire().unwrap().failure("connect");
+        sleep(ms(5_001)).await;
+        let mut changes = agent.events();
+        let client = HttpLayer::new(&agent, "shop").layer(service_fn(move |_| {
+            let body = stream::once(sleep(ms(breaks_after))).map(|()| Err::<&str, _>("broken"));
+            ready(Ok::<_, Infallible>(Response::new(Body::from_stream(body))))
+        }));
+        let response = client.oneshot(Request::new(Body::empty())).await.unwrap();
+        response.into_body().collect().await.unwrap_err();
+        for expected in [State::HalfOpen, State::Open] {
+            let change = changes.recv().await.unwrap();
+            assert!(matches!(change, Event::StateChanged { to, .. } if to == expected));
+        }
+    }
 }
 
 #[tokio::test]

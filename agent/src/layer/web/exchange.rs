@@ -6,18 +6,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fuseboard_core::Time;
+use fuseboard_core::guard as machine;
 use fuseboard_core::protocol::{CONNECT, TRANSPORT};
+use fuseboard_core::retry::TIMEOUT;
 use http::{Request, Response};
 use http_body::Body;
 use tower::{BoxError, Service};
 
 use super::context::{AttemptContext, RequestContext, Settings, TIMER_SLACK};
 use super::protocol::{
-    CANCELLED, GRPC_TIMEOUT, classify_error, grpc_code, mark_upstream_refusal, read_timeout,
-    write_timeout,
+    GRPC_TIMEOUT, classify_error, mark_upstream_refusal, read_timeout, write_timeout,
 };
 use super::request_body::{ReplayBody, RequestBody};
-use super::response_body::ResponseBody;
+use super::response_body::{ResponseBody, is_cut_short};
 use crate::call::attempt::AttemptState;
 use crate::call::source::GuardRef;
 use crate::call::{Attempts, Call, Classify};
@@ -103,10 +104,7 @@ async fn attempt<S: Service<Request<W>, Response = Response<R>>, W, R>(
         request.headers_mut().insert(GRPC_TIMEOUT, left);
     }
     let result = client.call(request).await.map_err(boxed);
-    let gave_up = result
-        .as_ref()
-        .ok()
-        .is_none_or(|response| grpc_code(response.headers()) == Some(CANCELLED));
+    let gave_up = result.as_ref().ok().is_none_or(|response| is_cut_short(response.headers()));
     if gave_up && time_left().is_some_and(|left| left < TIMER_SLACK) {
         // The client or server enforced our `grpc-timeout`. Wait for the guard's timer to report it.
         std::future::pending::<()>().await;
@@ -141,7 +139,8 @@ impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attemp
         self.context.may_retry && self.context.body.can_replay()
     }
 
-    fn start(&mut self, _: &Guard, state: &mut AttemptState) -> Option<F> {
+    fn start(&mut self, guard: &Guard, state: &mut AttemptState) -> Option<F> {
+        state.upload = self.context.body.track_stalls(guard);
         (self.send)(state.attempt.ends_at())
     }
 }
@@ -184,7 +183,13 @@ where
             Ok(_) => self.head.take().unwrap_or(Outcome::failure(TRANSPORT)),
             Err((_, outcome)) => outcome.clone(),
         };
-        if !outcome.is_success() && self.context.body.has_failed() {
+        let body = &self.context.body;
+        // The client's own timer, or the dependency's, may be the first to give up on an upload.
+        let timed_out = matches!(
+            outcome.as_core(),
+            machine::Outcome::Error(TIMEOUT | "http.408" | "grpc.deadline_exceeded")
+        );
+        if !outcome.is_success() && body.has_failed() || timed_out && body.is_stalled() {
             Outcome::ignored()
         } else {
             outcome

@@ -9,12 +9,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use fuseboard_core::Time;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
 use tower::BoxError;
+
+use crate::Guard;
+use crate::call::attempt::Upload;
 
 /// The body of the requests that [`HttpLayer`](super::HttpLayer) passes on. It yields what the
 /// caller's own body does.
@@ -43,6 +47,8 @@ struct Buffer {
     sole_reader: Option<u32>,
     /// Readers that wait for the source, which remembers only the last of them.
     waiting: Vec<(u32, Waker)>,
+    /// Where its stalls are noted, with the guard whose clock they are on.
+    upload: Option<(Arc<Upload>, Guard)>,
 }
 
 impl ReplayBody {
@@ -63,6 +69,7 @@ impl ReplayBody {
                 failed: false,
                 sole_reader: None,
                 waiting: Vec::new(),
+                upload: None,
             }))
         }))
     }
@@ -70,6 +77,18 @@ impl ReplayBody {
     /// The body from its start. Each reader has a number of its own.
     pub(super) fn reader(&self, reader: u32) -> RequestBody {
         RequestBody { replay: self.clone(), reader, chunks_read: 0, bytes_read: 0, done: false }
+    }
+
+    /// Notes from now on when the caller's own body keeps the dependency waiting.
+    pub(super) fn track_stalls(&self, guard: &Guard) -> Option<Arc<Upload>> {
+        let mut buffer = self.0.as_ref()?.lock();
+        let (upload, _) = buffer.upload.get_or_insert_with(|| (Arc::default(), guard.clone()));
+        Some(Arc::clone(upload))
+    }
+
+    /// Whether the dependency is waiting for more of the caller's own body.
+    pub(super) fn is_stalled(&self) -> bool {
+        self.0.as_ref().is_some_and(|buffer| buffer.lock().is_stalled())
     }
 
     /// Whether another attempt is sure to get the whole body: all of it is buffered, or none read.
@@ -98,8 +117,20 @@ impl ReplayBody {
 type Next = Option<Result<Frame<Bytes>, BoxError>>;
 
 impl Buffer {
+    fn is_stalled(&self) -> bool {
+        self.upload.as_ref().is_some_and(|(upload, _)| upload.stalled_until() == Time::NEVER)
+    }
+
     fn poll_source(&mut self, reader: u32, cx: &mut Context<'_>) -> Poll<Next> {
-        let Poll::Ready(next) = Pin::new(&mut self.source).poll_frame(cx) else {
+        let polled = Pin::new(&mut self.source).poll_frame(cx);
+        if let Some((upload, guard)) = &self.upload {
+            match polled {
+                Poll::Pending | Poll::Ready(Some(Err(_))) => upload.set_stalled_until(Time::NEVER),
+                Poll::Ready(_) if self.is_stalled() => upload.set_stalled_until(guard.now()),
+                Poll::Ready(_) => {}
+            }
+        }
+        let Poll::Ready(next) = polled else {
             self.waiting.retain(|(other, _)| *other != reader);
             self.waiting.push((reader, cx.waker().clone()));
             return Poll::Pending;

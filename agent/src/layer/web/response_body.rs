@@ -1,7 +1,8 @@
 //! A response body that holds its attempt's permits and timeout, and records the attempt at its end.
 
 use std::fmt;
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -9,21 +10,23 @@ use bytes::Bytes;
 use fuseboard_core::Time;
 use fuseboard_core::guard::Outcome;
 use fuseboard_core::protocol::TRANSPORT;
-use fuseboard_core::retry::TIMEOUT;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
 use pin_project_lite::pin_project;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 use tower::BoxError;
 
-use super::context::RequestContext;
-use super::protocol::mark_upstream_refusal;
-use crate::Timeout;
+use super::context::{RequestContext, TIMER_SLACK};
+use super::protocol::{CANCELLED, grpc_code, mark_upstream_refusal};
 use crate::call::attempt::AttemptState;
 use crate::call::timer::Timer;
+use crate::{Timeout, runtime};
 
 pin_project! {
-    /// The body of a guarded response. Until it ends or is dropped, the call keeps its bulkhead slot
-    /// and its timeout runs.
+    /// The body of a guarded response. The call keeps its bulkhead slot until the body ends, is
+    /// dropped or passes its timeout.
     pub struct ResponseBody<B> {
         #[pin]
         inner: Option<B>,
@@ -35,21 +38,30 @@ pin_project! {
 
 pin_project! {
     struct PendingAttempt {
-        request: Arc<RequestContext>,
-        state: AttemptState,
-        // When the reader began to wait for the next frame, or `NEVER` if it is not waiting.
-        waiting_since: Time,
+        progress: Arc<Mutex<Progress>>,
         #[pin]
         timer: Timer,
+        // Frees the bulkhead's slot at the timeout, even if nobody reads.
+        watchdog: Option<JoinHandle<()>>,
     }
 
     impl PinnedDrop for PendingAttempt {
         fn drop(this: Pin<&mut Self>) {
-            // Many callers drop an HTTP body unread, and its head was a success.
-            let outcome = if this.request.settings.grpc { Outcome::Abandoned } else { Outcome::Success };
-            this.end(outcome);
+            this.watchdog.iter().for_each(JoinHandle::abort);
+            this.progress.lock().abandon();
         }
     }
+}
+
+/// What a body's reader shares with its watchdog.
+struct Progress {
+    request: Arc<RequestContext>,
+    state: AttemptState,
+    /// When the reader began to wait for the next frame, or `NEVER` if it is not waiting.
+    waiting_since: Time,
+    has_data: bool,
+    /// When a probe has succeeded without having ended, or `NEVER`.
+    answering_at: Time,
 }
 
 impl<B> ResponseBody<B> {
@@ -63,19 +75,50 @@ impl<B> ResponseBody<B> {
 
     /// Takes over an attempt whose response's head has arrived.
     pub(super) fn hold(&mut self, request: Arc<RequestContext>, state: AttemptState) {
-        let (waiting_since, timer) = (Time::NEVER, Timer::new());
-        self.attempt = Some(Box::pin(PendingAttempt { request, state, waiting_since, timer }));
+        let guard = &request.guard;
+        let answering_at = state.attempt.answering_at(guard.core(), guard.now());
+        let needs_watchdog = state.attempt.is_unfinished()
+            && state.attempt.wake_at() != Time::NEVER
+            && guard.core().rules().bulkhead.is_some();
+        let progress =
+            Progress { request, state, waiting_since: Time::NEVER, has_data: false, answering_at };
+        let progress = Arc::new(Mutex::new(progress));
+        let watchdog = needs_watchdog.then(|| spawn_watchdog(Arc::clone(&progress))).flatten();
+        self.attempt = Some(Box::pin(PendingAttempt { progress, timer: Timer::new(), watchdog }));
     }
 }
 
-impl PendingAttempt {
-    fn end(self: Pin<&mut Self>, outcome: Outcome<'_>) {
-        let this = self.project();
-        let upload_failed = matches!(outcome, Outcome::Error(_)) && this.request.body.has_failed();
-        this.state.end(&this.request.guard, if upload_failed { Outcome::Ignored } else { outcome });
+fn spawn_watchdog(progress: Arc<Mutex<Progress>>) -> Option<JoinHandle<()>> {
+    let handle = Handle::try_current().map(Arc::new).or_else(|_| runtime::background()).ok()?;
+    let kept_running = Arc::clone(&handle);
+    Some(handle.spawn(async move {
+        let (_kept_running, mut timer) = (kept_running, pin!(Timer::new()));
+        poll_fn(|cx| progress.lock().poll_timeout(timer.as_mut(), cx)).await;
+    }))
+}
+
+impl Progress {
+    fn end(&mut self, outcome: Outcome<'_>) {
+        let RequestContext { guard, body, deadline, .. } = &*self.request;
+        let outcome = match outcome {
+            Outcome::Error(_) if body.has_failed() => Outcome::Ignored,
+            _ => outcome,
+        };
+        // A stream that is answering, or that has no deadline to miss, ends when its caller likes.
+        let is_owed = deadline.is_some() && !self.has_data;
+        if outcome == Outcome::Abandoned && !is_owed {
+            self.state.attempt.time_from(guard.now());
+        }
+        self.state.end(guard, outcome);
     }
 
-    fn end_with(self: Pin<&mut Self>, trailers: Option<&HeaderMap>) {
+    /// Whether the server may have enforced our `grpc-timeout`, just before our own timer fired.
+    fn is_at_limit(&self) -> bool {
+        let ends_at = self.state.attempt.ends_at();
+        self.request.settings.grpc && self.request.guard.now() + TIMER_SLACK >= ends_at
+    }
+
+    fn end_with(&mut self, trailers: Option<&HeaderMap>) {
         match (self.request.settings.grpc, trailers) {
             (false, _) => self.end(Outcome::Success),
             (true, None) => self.end(Outcome::Error(TRANSPORT)),
@@ -86,25 +129,49 @@ impl PendingAttempt {
         }
     }
 
-    fn track_waiting(self: Pin<&mut Self>, waits: bool) {
-        let this = self.project();
-        *this.waiting_since =
-            if waits { this.request.guard.now().min(*this.waiting_since) } else { Time::NEVER };
+    fn abandon(&mut self) {
+        // Many callers drop an HTTP body unread, and its head was a success.
+        if !self.request.settings.grpc {
+            return self.end(Outcome::Success);
+        }
+        if self.waiting_since == Time::NEVER {
+            self.state.attempt.time_from(self.request.guard.now());
+        }
+        self.end(Outcome::Abandoned);
     }
 
-    fn poll_timeout(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Timeout> {
-        let mut this = self.project();
-        let guard = &this.request.guard;
+    /// Notes that the response is still open at `now`.
+    fn check_answering(&mut self, now: Time) {
+        if self.answering_at <= now {
+            self.answering_at = Time::NEVER;
+            let guard = &self.request.guard;
+            self.state.attempt.handle_answering(guard.core(), guard.clock());
+            guard.publish_events();
+        }
+    }
+
+    /// Ends the attempt when it passes its limit, unless that has been done.
+    fn poll_timeout(&mut self, mut timer: Pin<&mut Timer>, cx: &mut Context<'_>) -> Poll<Timeout> {
         loop {
-            ready!(this.timer.as_mut().poll_until(
-                this.state.attempt.wake_at(),
-                || guard.now(),
-                cx
-            ));
-            if let Some(timeout) = this.state.check_timeout(guard, &this.timer) {
+            let wake_at = self.state.attempt.wake_at().min(self.answering_at);
+            ready!(timer.as_mut().poll_until(wake_at, || self.request.guard.now(), cx));
+            self.check_answering(timer.reached());
+            if let Some(timeout) = self.expire(timer.reached()) {
                 return Poll::Ready(timeout);
             }
         }
+    }
+
+    /// Ends the attempt, if its limit has passed by the time that a timer has `reached`.
+    fn expire(&mut self, reached: Time) -> Option<Timeout> {
+        let (guard, limit) = (&self.request.guard, self.state.attempt.wake_at());
+        // A reader that was not waiting at the limit is slow itself.
+        if limit <= reached.min(self.waiting_since) {
+            self.state.attempt.time_from(guard.now().max(reached));
+        }
+        let (timeout, outcome) = self.state.check_timeout(guard, reached)?;
+        self.end(outcome);
+        Some(timeout)
     }
 }
 
@@ -126,31 +193,46 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         {
             mark_upstream_refusal(trailers);
         }
-        let Some(mut attempt) = this.attempt.as_mut().map(Pin::as_mut) else { return polled };
-        attempt.as_mut().track_waiting(polled.is_pending());
+        let Some(attempt) = this.attempt.as_mut().map(|it| it.as_mut().project()) else {
+            return polled;
+        };
+        let mut progress = attempt.progress.lock();
+        let (now, was_waiting) = (progress.request.guard.now(), progress.waiting_since);
+        progress.waiting_since =
+            if polled.is_pending() { now.min(was_waiting) } else { Time::NEVER };
+        let gave_up = match &polled {
+            Poll::Ready(Some(Ok(frame))) => frame.trailers_ref().is_some_and(is_cut_short),
+            Poll::Ready(Some(Err(_))) => true,
+            Poll::Ready(None) | Poll::Pending => false,
+        };
+        if gave_up && progress.is_at_limit() {
+            let limit = progress.state.attempt.ends_at();
+            progress.waiting_since = was_waiting;
+            progress.expire(limit);
+        }
         match &polled {
             Poll::Ready(Some(Ok(frame))) if frame.is_data() && !inner.is_end_stream() => {
+                progress.has_data = true;
+                progress.check_answering(now);
                 return polled;
             }
-            Poll::Ready(Some(Ok(frame))) => attempt.end_with(frame.trailers_ref()),
-            Poll::Ready(None) => attempt.end_with(None),
-            Poll::Ready(Some(Err(_))) => attempt.end(Outcome::Error(TRANSPORT)),
+            Poll::Ready(Some(Ok(frame))) => progress.end_with(frame.trailers_ref()),
+            Poll::Ready(None) => progress.end_with(None),
+            Poll::Ready(Some(Err(_))) => progress.end(Outcome::Error(TRANSPORT)),
             Poll::Pending => {
-                let timeout = ready!(attempt.as_mut().poll_timeout(cx));
-                // A reader that polls only after the timeout is slow itself, so that is not counted.
-                let stalled = attempt.waiting_since < attempt.state.attempt.wake_at();
-                let outcome = if stalled { Outcome::Error(TIMEOUT) } else { Outcome::Ignored };
-                attempt.as_mut().end(outcome);
-                attempt.request.body.abort();
-                let last = match attempt.request.settings.grpc {
+                let timeout = ready!(progress.poll_timeout(attempt.timer, cx));
+                progress.request.body.abort();
+                let last = match progress.request.settings.grpc {
                     true => Ok(Frame::trailers(timeout_trailers(&timeout))),
                     false => Err(timeout.into()),
                 };
+                drop(progress);
                 this.inner.set(None);
                 *this.attempt = None;
                 return Poll::Ready(Some(last));
             }
         }
+        drop(progress);
         *this.attempt = None;
         polled
     }
@@ -164,6 +246,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             || SizeHint::with_exact(self.local.as_ref().map_or(0, |text| text.len() as u64));
         self.inner.as_ref().map_or_else(local, Body::size_hint)
     }
+}
+
+/// Whether a gRPC status is one with which a server enforces `grpc-timeout`.
+pub(super) fn is_cut_short(status: &HeaderMap) -> bool {
+    grpc_code(status)
+        .is_some_and(|it| it == CANCELLED || it == tonic::Code::DeadlineExceeded as i32)
 }
 
 fn timeout_trailers(timeout: &Timeout) -> HeaderMap {
