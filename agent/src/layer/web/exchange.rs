@@ -15,7 +15,8 @@ use tower::{BoxError, Service};
 
 use super::context::{AttemptContext, RequestContext, Settings, TIMER_SLACK};
 use super::protocol::{
-    GRPC_TIMEOUT, classify_error, mark_upstream_refusal, read_timeout, write_timeout,
+    GRPC_TIMEOUT, classify_error, is_local_exhaustion, mark_upstream_refusal, read_timeout,
+    write_timeout,
 };
 use super::request_body::{ReplayBody, RequestBody};
 use super::response_body::{ResponseBody, is_cut_short};
@@ -98,7 +99,10 @@ async fn attempt<S: Service<Request<W>, Response = Response<R>>, W, R>(
     boxed: fn(S::Error) -> BoxError,
 ) -> Result<Response<ResponseBody<R>>, (BoxError, Outcome)> {
     let ready = poll_fn(|cx| client.poll_ready(cx).map_err(boxed)).await;
-    ready.map_err(|error| (error, Outcome::failure(CONNECT).unsent()))?;
+    ready.map_err(|error| {
+        let is_local = is_local_exhaustion(&*error);
+        (error, if is_local { Outcome::ignored() } else { Outcome::failure(CONNECT) }.unsent())
+    })?;
     let time_left = || ends.as_ref().map(|(guard, ends)| ends.since(guard.now()));
     if let Some(left) = time_left().and_then(write_timeout) {
         request.headers_mut().insert(GRPC_TIMEOUT, left);

@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 use tower::BoxError;
 
 use super::context::{RequestContext, TIMER_SLACK};
-use super::protocol::{CANCELLED, grpc_code, mark_upstream_refusal};
+use super::protocol::{CANCELLED, grpc_code, is_local_exhaustion, mark_upstream_refusal};
 use crate::call::attempt::AttemptState;
 use crate::call::timer::Timer;
 use crate::{Timeout, runtime};
@@ -187,7 +187,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         let Some(mut inner) = this.inner.as_mut().as_pin_mut() else {
             return Poll::Ready(this.local.take().map(|text| Ok(Frame::data(text))));
         };
-        let mut polled = inner.as_mut().poll_frame(cx).map_err(Into::into);
+        let mut polled = inner.as_mut().poll_frame(cx).map_err(Into::<BoxError>::into);
         if let Poll::Ready(Some(Ok(frame))) = &mut polled
             && let Some(trailers) = frame.trailers_mut()
         {
@@ -218,6 +218,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             }
             Poll::Ready(Some(Ok(frame))) => progress.end_with(frame.trailers_ref()),
             Poll::Ready(None) => progress.end_with(None),
+            Poll::Ready(Some(Err(error))) if is_local_exhaustion(&**error) => {
+                progress.end(Outcome::Ignored);
+            }
             Poll::Ready(Some(Err(_))) => progress.end(Outcome::Error(TRANSPORT)),
             Poll::Pending => {
                 let timeout = ready!(progress.poll_timeout(attempt.timer, cx));
