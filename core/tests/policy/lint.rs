@@ -84,7 +84,7 @@ fn a_key_without_effect_is_named_once() {
 
 #[test]
 fn a_burst_of_a_fleet_limit_is_named() {
-    let found = lint("a: {rate_limit: {limit: 5, per: 1s, burst: 2}}");
+    let (_, found) = lint("a: {rate_limit: {limit: 5, per: 1s, burst: 2}}");
     assert_eq!(found, ["policies.a.rate_limit.burst: has no effect with `scope: fleet`"]);
 }
 
