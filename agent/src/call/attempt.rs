@@ -18,6 +18,8 @@ pub struct AttemptState {
     pub(super) span: Option<Span>,
     /// Set if the request has a body that its caller supplies while it is sent.
     pub(crate) upload: Option<Arc<Upload>>,
+    /// A server's handler may be waiting for its client's upload, so a client that leaves proves nothing.
+    pub(crate) unseen_upload: bool,
 }
 
 /// Until when a request's body last kept the dependency waiting, on its guard's clock.
@@ -40,7 +42,7 @@ impl AttemptState {
     /// The time limit alone, for the body of a response that has already been judged.
     #[cfg(feature = "http")]
     pub(crate) fn only_limit(&self) -> Option<Self> {
-        Some(Self { attempt: self.attempt.only_limit()?, span: None, upload: None })
+        Some(Self { attempt: self.attempt.only_limit()?, ..Self::default() })
     }
 
     /// The timeout and what to end the attempt with, if the timer has `reached` it.
@@ -73,6 +75,9 @@ impl AttemptState {
     pub(crate) fn end(&mut self, guard: &Guard, outcome: Outcome<'_>) {
         if matches!(outcome, Outcome::Abandoned) {
             self.leave_out_stalls(|| guard.now());
+            if self.unseen_upload {
+                self.attempt.time_from(guard.now());
+            }
         }
         self.end_span(outcome);
         self.attempt.finish(guard.core(), outcome, guard.clock());

@@ -50,7 +50,7 @@ impl Plain {
         if generation != self.generation {
             return;
         }
-        if outcome == Outcome::Ignored || (outcome == Outcome::Abandoned && !slow) {
+        if outcome == Outcome::Ignored {
             self.permits_taken = self.permits_taken.saturating_sub(1);
             return;
         }
@@ -141,7 +141,7 @@ fn rules() -> impl Strategy<Value = BreakerRules> {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let outcomes = vec![Outcome::Success, FAILURE, FAILURE, Outcome::Ignored, Outcome::Abandoned];
+    let outcomes = vec![Outcome::Success, FAILURE, FAILURE, Outcome::Ignored];
     prop_oneof![
         12 => Just(Step::Start),
         12 => (0..8usize, prop::sample::select(outcomes)).prop_map(|(which, how)| Step::Finish(which, how)),

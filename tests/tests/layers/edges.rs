@@ -79,6 +79,19 @@ async fn a_timeout_counts_only_if_the_dependency_had_the_whole_upload() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_client_that_leaves_counts_against_a_handler_only_if_it_had_nothing_to_upload() {
+    for (method, expected) in [("POST", State::Closed), ("GET", State::Open)] {
+        let agent = agent(&[TOUCHY]);
+        agent.guard("shop").unwrap().try_acquire().unwrap().success();
+        let waits = service_fn(|_| std::future::pending::<Result<Response<Body>, Infallible>>());
+        let server = HttpLayer::new(&agent, "shop").serving().layer(waits);
+        let request = Request::builder().method(method).body(()).unwrap();
+        timeout(ms(1_000), server.oneshot(request)).await.unwrap_err();
+        assert_eq!(state(&agent, "shop"), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_grpc_deadline_counts_only_if_it_left_the_usual_time() {
     // The client cancels a little before its deadline, or the layer's own timer fires.
     for (deadline, patience, expected) in

@@ -129,15 +129,22 @@ fn grpc_outcome(code: i32) -> crate::Outcome {
 /// What an outcome counts as under the layer's policy. An attempt that is cancelled at its deadline
 /// has timed out.
 fn apply_policy<'a>(attempt: &AttemptContext, outcome: Outcome<'a>) -> Outcome<'a> {
-    let RequestContext { guard, body, .. } = &*attempt.request;
+    let RequestContext { guard, body, deadline, .. } = &*attempt.request;
+    let at_limit = guard.now() + TIMER_SLACK >= attempt.ends;
     let class = match outcome {
         Outcome::Error(class) => class,
-        Outcome::Ignored if guard.now() + TIMER_SLACK >= attempt.ends => TIMEOUT,
+        Outcome::Ignored if at_limit => TIMEOUT,
+        Outcome::Abandoned => TIMEOUT,
         _ => return outcome,
     };
+    // Then the instance's own guard knows whether it had its usual time.
+    let by_caller = outcome == Outcome::Abandoned || at_limit && deadline.is_some();
+    let upload_at_fault = body.has_failed() || class == TIMEOUT && body.is_stalled();
     match guard.core().rules().failures.classify(class) {
-        Classification::Success => Outcome::Success,
-        Classification::Failure if !body.has_failed() => Outcome::Error(class),
+        Classification::Success if !by_caller => Outcome::Success,
+        Classification::Failure if upload_at_fault => Outcome::Ignored,
+        Classification::Failure if by_caller => Outcome::Abandoned,
+        Classification::Failure => Outcome::Error(class),
         _ => Outcome::Ignored,
     }
 }

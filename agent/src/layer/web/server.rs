@@ -27,13 +27,14 @@ where
 {
     let guard = settings.guard(request.method(), request.uri());
     let context = Arc::new(RequestContext::once(settings, guard));
+    let may_upload = !request.method().is_safe();
     let mut attempt = Some(async move {
         let response =
             inner.oneshot(request).await.map_err(|error| (error, Outcome::failure("error")))?;
         Ok(response.map(ResponseBody::new))
     });
     Box::pin(async move {
-        let result = exchange::run(&context, move |_| attempt.take()).await;
+        let result = exchange::run_with(&context, may_upload, move |_| attempt.take()).await;
         result.or_else(|error| Ok(respond(error)?.map(ResponseBody::local)))
     })
 }
