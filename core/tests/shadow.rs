@@ -99,3 +99,19 @@ fn a_force_and_an_override_act_in_every_mode() {
         assert_eq!((traffic.refused[Breaker], traffic.shadowed.total()), (2, 0), "{policy}");
     }
 }
+
+#[test]
+fn a_shadow_timeout_opens_the_shadow_breaker_and_the_call_counts_by_its_own_result() {
+    let late = Time::from_millis(10);
+    let errors = vec![("http.503".to_owned(), 1)];
+    for (outcome, expected) in [(Outcome::Success, (1, vec![])), (FAILURE, (0, errors))] {
+        let guard = guard("mode: shadow, timeout: 10ms, breaker: {minimum_calls: 1}");
+        let Step::Run(mut attempt) = poll(&mut Call::new(false), &guard) else { panic!() };
+        assert!(attempt.handle_timeout(&guard, late, &late).is_none());
+        assert_eq!(guard.state(late), State::Open);
+        attempt.finish(&guard, outcome, &late);
+        let traffic = traffic(&guard);
+        assert_eq!(traffic.shadowed[GuardKind::Timeout], 1);
+        assert_eq!((traffic.successes, traffic.failures), expected);
+    }
+}

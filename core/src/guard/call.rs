@@ -360,8 +360,9 @@ impl Attempt {
         if self.limits.shadow_ends_at <= reached {
             self.limits.shadow_ends_at = Time::NEVER;
             guard.stats.add_refusal(GuardKind::Timeout, true, clock);
-            let outcome = self.expire(guard, guard.policy_limit(), reached);
-            self.finish(guard, outcome, clock);
+            if self.expire(guard, guard.policy_limit(), reached) != Outcome::Abandoned {
+                guard.time_out_in_shadow(self.permits.as_mut(), clock);
+            }
         }
         let TimeLimits { ends_at, length, kind, .. } = self.limits;
         (ends_at <= reached).then(|| Expired {

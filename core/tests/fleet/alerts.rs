@@ -296,12 +296,13 @@ fn a_handful_of_refusals_fires_only_a_rule_that_asks_for_it() {
 }
 
 #[test]
-fn refused_counts_a_force_and_not_shadow_mode() {
-    for (policy, expected) in [("", &[Started][..]), ("mode: shadow", &[])] {
+fn refused_counts_a_force_in_every_mode_and_not_what_shadow_mode_would_refuse() {
+    for policy in ["", "mode: shadow"] {
         let mut rig = Rig::new(policy, REFUSED, 1);
         rig.force_open();
-        assert_eq!(rig.run(300, &[OK]), expected);
+        assert_eq!(rig.run(300, &[OK]), [Started]);
     }
+    assert_eq!(Rig::new("breaker: {mode: shadow}", REFUSED, 1).run(300, &[DOWN]), []);
 }
 
 #[test]
