@@ -91,7 +91,7 @@ fn a_late_success_never_lands_in_a_newer_generation() {
         let reset = Verdict {
             generation: Generation { epoch: 1, counter: 1 },
             reset_at: 1,
-            phase: Phase::Closed,
+            ..Verdict::default()
         };
         race(
             &guard,

@@ -39,8 +39,9 @@ impl Breakers {
     }
 
     /// Queues a write if the breaker has opened or closed.
-    pub(crate) fn record(&mut self, Transition { resource, breaker, at, .. }: &Transition) {
-        if *breaker == State::Closed {
+    pub(crate) fn record(&mut self, transition: &Transition) {
+        let Transition { resource, at, .. } = transition;
+        if !transition.is_stored_open() {
             if self.open.remove(resource) {
                 self.unsaved.insert(Arc::clone(resource), None);
             }

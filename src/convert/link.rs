@@ -146,6 +146,8 @@ impl v1::Report {
             generation: Some(report.generation.into()),
             local_state: v1::State::from(report.local_state).into(),
             solo: report.solo,
+            shadow: report.shadow,
+            succeeding: report.succeeding,
             evidence: (report.evidence.calls > 0).then(|| report.evidence.into()),
             probes_taken: report.probes_taken,
             probes_returned: report.probes_returned,
@@ -161,6 +163,8 @@ impl v1::Report {
             generation: self.generation.unwrap_or_default().into(),
             local_state: self.local_state().into(),
             solo: self.solo,
+            shadow: self.shadow,
+            succeeding: self.succeeding,
             evidence: self.evidence.unwrap_or_default().into(),
             probes_taken: self.probes_taken,
             probes_returned: self.probes_returned,
@@ -192,6 +196,7 @@ impl v1::Verdict {
             resource,
             generation: Some(verdict.generation.into()),
             reset_at: verdict.reset_at,
+            pooled: verdict.pooled,
             phase,
             ..Self::default()
         }
@@ -226,7 +231,7 @@ impl v1::Verdict {
             }
         };
         let generation = self.generation.unwrap_or_default().into();
-        (self.resource, Verdict { generation, reset_at: self.reset_at, phase })
+        (self.resource, Verdict { generation, reset_at: self.reset_at, pooled: self.pooled, phase })
     }
 }
 
@@ -315,6 +320,8 @@ mod tests {
             generation: Generation { epoch: 2, counter: 7 },
             local_state: State::HalfOpen,
             solo: true,
+            shadow: true,
+            succeeding: true,
             evidence: Counts { calls: 9, failures: 4, slow: 1 },
             probes_taken: 2,
             probes_returned: 1,

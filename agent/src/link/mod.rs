@@ -112,6 +112,7 @@ impl LinkConfig {
             namespace: self.namespace.clone(),
             service: self.agent.guards.service.clone(),
             instance: self.instance.clone().unwrap_or_else(host),
+            zone: self.agent.directory.zone.clone().unwrap_or_default(),
             process_id,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             capabilities: keys::capabilities(),

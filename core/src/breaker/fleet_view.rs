@@ -7,6 +7,7 @@ use crate::{State, Time};
 #[derive(Debug, Default)]
 pub(super) struct FleetView {
     pub(super) generation: Generation,
+    pub(super) pooled: bool,
     reset_at: u64,
     state: FleetState,
     /// Probes started in this generation, on this stream.
@@ -38,6 +39,7 @@ impl FleetView {
             self.probes_started = 0;
         }
         (self.generation, self.reset_at) = (verdict.generation, verdict.reset_at);
+        self.pooled = verdict.pooled;
         self.state = match verdict.phase {
             Phase::Closed | Phase::Ramping { .. } => FleetState::Closed,
             Phase::Open { retry_after, lifetime } => {
@@ -56,6 +58,11 @@ impl FleetView {
         if let FleetState::HalfOpen { granted, .. } = &mut self.state {
             *granted = 0;
         }
+    }
+
+    /// Drops the last verdict, as if it had said that the fleet is closed.
+    pub(super) fn forget_verdict(&mut self) {
+        self.state = FleetState::Closed;
     }
 
     /// Whether the last verdict was that the fleet is closed.

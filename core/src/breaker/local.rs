@@ -6,15 +6,17 @@ use std::time::Duration;
 use super::ticket::Ticket;
 use super::window::Window;
 use crate::link::Counts;
-use crate::policy::BreakerRules;
+use crate::policy::{BreakerRules, Scope};
 use crate::{State, Time};
 
 #[derive(Debug)]
 pub(super) struct LocalBreaker {
     rules: BreakerRules,
     phase: Phase,
-    /// The length of the latest open wait, from which the next grows.
-    wait: Duration,
+    /// Rounds of probes that have failed since it opened. The wait grows with them.
+    failed_rounds: u32,
+    /// A fleet judges its calls too. See [`Verdict::pooled`](crate::link::Verdict::pooled).
+    pooled: bool,
     /// Rises at every transition and fresh start.
     transitions: u64,
     probes_started: u32,
@@ -29,6 +31,7 @@ enum Phase {
     },
     /// Calls are refused up to and including `until`.
     Open {
+        since: Time,
         until: Time,
     },
     /// `running` holds each probe's number and start, oldest first.
@@ -54,12 +57,22 @@ impl Decision {
     pub(super) const REFUSE: Self = Self::Refuse { retry_at: Time::NEVER };
 }
 
+impl BreakerRules {
+    /// The open wait after so many failed rounds of probes.
+    pub(crate) fn open_wait(&self, failed_rounds: u32) -> Duration {
+        let grow = |&wait: &Duration| Some(self.next_open_wait(wait)).filter(|&next| next > wait);
+        let grown = std::iter::successors(Some(self.open_for), grow).skip(1);
+        grown.take(failed_rounds as usize).last().unwrap_or(self.open_for)
+    }
+}
+
 impl LocalBreaker {
     pub(super) fn new(rules: BreakerRules, seed: u64) -> Self {
         Self {
             rules,
             phase: Phase::Closed { window: Window::new(rules.window), ramp: None },
-            wait: rules.open_for,
+            failed_rounds: 0,
+            pooled: false,
             transitions: 0,
             probes_started: 0,
             random: fastrand::Rng::with_seed(seed),
@@ -82,11 +95,26 @@ impl LocalBreaker {
         }
     }
 
-    /// Takes new rules and keeps its state.
+    pub(super) fn set_pooled(&mut self, pooled: bool) {
+        self.pooled = pooled;
+    }
+
+    /// Takes new rules and keeps its state. A running wait or ramp is cut to what they allow.
     pub(super) fn configure(&mut self, rules: BreakerRules, now: Time) {
-        self.rules = rules;
-        if let Phase::Closed { window, .. } = &mut self.phase {
-            window.resize(rules.window);
+        let old = std::mem::replace(&mut self.rules, rules);
+        match &mut self.phase {
+            Phase::Closed { window, ramp } => {
+                window.resize(rules.window);
+                // A ramp that the fleet began may be longer than this caller's own.
+                if let Some(ramp) = ramp.as_mut().filter(|_| rules.ramp < old.ramp) {
+                    ramp.shorten(rules.ramp, now);
+                }
+                ramp.take_if(|ramp| now >= ramp.until);
+            }
+            Phase::Open { since, until } => {
+                *until = (*since + rules.open_wait(self.failed_rounds)).min(*until);
+            }
+            Phase::HalfOpen { .. } => {}
         }
         // With fewer probes the round may be complete, and no further result would come.
         self.judge_round(now);
@@ -99,10 +127,10 @@ impl LocalBreaker {
 
     /// Goes on from an open wait that the fleet began. Probes start within `jitter` after `from`,
     /// so that agents that lost the server together do not all probe together.
-    pub(super) fn take_over(&mut self, from: Time, jitter: Duration) {
-        self.wait = self.rules.open_for;
-        let until = from + jitter.mul_f64(self.random.f64());
-        self.enter(Phase::Open { until });
+    pub(super) fn take_over(&mut self, from: Time, jitter: Duration, now: Time) {
+        self.failed_rounds = 0;
+        let until = from.min(now + self.rules.open_for) + jitter.mul_f64(self.random.f64());
+        self.enter(Phase::Open { since: now, until });
     }
 
     /// Admits a rising share of the calls, if it is closed.
@@ -116,7 +144,9 @@ impl LocalBreaker {
     pub(super) fn decision(&self, now: Time) -> (Decision, Time) {
         match &self.phase {
             Phase::Closed { ramp: None, .. } => (Decision::Admit, Time::NEVER),
-            &Phase::Open { until } if now <= until => (Decision::Refuse { retry_at: until }, until),
+            &Phase::Open { until, .. } if now <= until => {
+                (Decision::Refuse { retry_at: until }, until)
+            }
             Phase::HalfOpen { running, results }
                 if running.len() as u64 + results.calls >= self.rules.probes.into() =>
             {
@@ -164,9 +194,21 @@ impl LocalBreaker {
         let Phase::Closed { window, .. } = &mut self.phase else { return };
         window.record(call, now);
         let counts = window.counts();
-        if counts.calls >= self.rules.window_minimum() && self.rules.reached_by(counts) {
-            self.open(self.rules.open_for, now);
+        if counts.calls >= self.rules.window_minimum() && self.trips_on(counts) {
+            self.open(0, now);
         }
+    }
+
+    /// Whether a window reaches a threshold. Among the many windows of a fleet some do by chance, so
+    /// there it must pass one by a margin.
+    fn trips_on(&self, counts: Counts) -> bool {
+        let passes = |bad: u64, percent| {
+            bad as f64 / counts.calls as f64 >= counts.threshold_with_margin(percent)
+        };
+        self.rules.reached_by(counts)
+            && (!(self.pooled && self.rules.scope == Scope::Fleet)
+                || passes(counts.failures, self.rules.failure_rate)
+                || passes(counts.slow, self.rules.slow_call_rate))
     }
 
     /// Until when a quick success cannot change the state, so that it need only be counted.
@@ -176,8 +218,7 @@ impl LocalBreaker {
     pub(super) fn successes_are_harmless_until(&self) -> Time {
         let Phase::Closed { window, .. } = &self.phase else { return Time::NEVER };
         let counts = window.counts();
-        let judged_well =
-            counts.calls >= self.rules.window_minimum() && !self.rules.reached_by(counts);
+        let judged_well = counts.calls >= self.rules.window_minimum() && !self.trips_on(counts);
         if judged_well || !counts.any_bad() { window.bucket_end() } else { Time::ZERO }
     }
 
@@ -203,16 +244,16 @@ impl LocalBreaker {
             return;
         }
         if self.rules.reached_by(results) {
-            self.open(self.rules.next_open_wait(self.wait), now);
+            self.open(self.failed_rounds.saturating_add(1), now);
         } else {
             self.start_afresh();
             self.ramp(now + self.rules.ramp, self.rules.ramp);
         }
     }
 
-    fn open(&mut self, wait: Duration, now: Time) {
-        self.wait = wait;
-        self.enter(Phase::Open { until: now + wait });
+    fn open(&mut self, failed_rounds: u32, now: Time) {
+        self.failed_rounds = failed_rounds;
+        self.enter(Phase::Open { since: now, until: now + self.rules.open_wait(failed_rounds) });
     }
 
     fn enter(&mut self, phase: Phase) {
@@ -235,6 +276,12 @@ impl Ramp {
     /// `credit` is random in 0..1, or a fleet of quiet agents would all refuse their first calls.
     fn new(until: Time, total: Duration, credit: f64) -> Self {
         Self { until, total, credit }
+    }
+
+    fn shorten(&mut self, most: Duration, now: Time) {
+        let cut = self.total.saturating_sub(most);
+        (self.until, self.total) =
+            (now + self.until.since(now).saturating_sub(cut), self.total - cut);
     }
 
     fn admits(&mut self, now: Time) -> bool {

@@ -11,7 +11,7 @@ use super::fleet_view::FleetView;
 use super::local::{Decision, LocalBreaker};
 use super::ticket::{Role, Ticket};
 use crate::link::{Counts, Force, Forced, Phase, Report, Verdict};
-use crate::policy::{BreakerRules, Scope};
+use crate::policy::{BreakerRules, Mode, Scope};
 use crate::{State, Time};
 
 /// After a verdict lapses, agents spread their first probes over this time.
@@ -69,6 +69,8 @@ pub(crate) struct BreakerState {
     generation: u64,
     since: Since,
     report: Report,
+    /// The latest evidence was all good, and nothing has stopped its calls since.
+    succeeding: bool,
     /// A report is due even without traffic.
     has_news: bool,
     report_is_urgent: bool,
@@ -114,10 +116,11 @@ impl BreakerState {
     pub(super) fn advance(&mut self, now: Time) {
         self.now = self.now.max(now);
         self.forces.retain(|force| self.now < force.until);
-        if let Some(lapsed) = self.fleet.lapse(self.now)
+        let now = self.now;
+        if let Some(lapsed) = self.fleet.lapse(now)
             && let Some(local) = self.following()
         {
-            local.take_over(lapsed, LAPSE_JITTER);
+            local.take_over(lapsed, LAPSE_JITTER, now);
         }
         let at = self.local.as_mut().and_then(|local| local.advance(self.now));
         self.notice_changes(at);
@@ -132,18 +135,26 @@ impl BreakerState {
     }
 
     pub(super) fn configure(&mut self, rules: Option<BreakerRules>) {
+        if self.is_shadow() && rules.is_none_or(|rules| rules.mode != Mode::Shadow) {
+            // Nothing that shadow mode decided may refuse a call, and its calls are no evidence.
+            self.local = None;
+            self.fleet.forget_verdict();
+            self.drop_evidence();
+            self.since.local = self.generation;
+        }
         let held = self.fleet_decision();
         match (&mut self.local, rules) {
             (Some(local), Some(rules)) => local.configure(rules, self.now),
             (local, rules) => *local = rules.map(|rules| LocalBreaker::new(rules, self.seed)),
         }
+        self.local.iter_mut().for_each(|local| local.set_pooled(self.fleet.pooled));
         let holds = self.fleet_decision().is_some();
         match (&mut self.local, held) {
             // Leaving an open fleet is a change of policy, and those never close a breaker.
             (Some(local), Some((Decision::Refuse { retry_at }, lapses))) if !holds => {
-                local.take_over(retry_at.min(lapses), LAPSE_JITTER);
+                local.take_over(retry_at.min(lapses), LAPSE_JITTER, self.now);
             }
-            (Some(local), Some(_)) if !holds => local.take_over(self.now, LAPSE_JITTER),
+            (Some(local), Some(_)) if !holds => local.take_over(self.now, LAPSE_JITTER, self.now),
             (Some(local), None) if holds => local.start_afresh(),
             _ => {}
         }
@@ -160,6 +171,7 @@ impl BreakerState {
         let turned = if self.fleet.is_closed() { !was_closed } else { !was_overruling };
         let (now, follows) = (self.now, self.follows());
         let Some(local) = &mut self.local else { return };
+        local.set_pooled(verdict.pooled);
         if reset || (follows && turned) {
             local.start_afresh();
         }
@@ -267,15 +279,19 @@ impl BreakerState {
 
     /// The report so far, and whether it is due even without traffic.
     pub(crate) fn take_report(&mut self) -> (Report, bool) {
-        let Report { local_state, solo, .. } = self.report;
-        let report =
-            mem::replace(&mut self.report, Report { local_state, solo, ..Report::default() });
+        let Report { local_state, solo, shadow, evidence, .. } = self.report;
+        let next = Report { local_state, solo, shadow, ..Report::default() };
+        let report = mem::replace(&mut self.report, next);
+        if evidence.calls > 0 {
+            self.succeeding = self.informs_fleet() && !evidence.any_bad();
+        }
         self.report_is_urgent = false;
         (Report { generation: self.fleet.generation, ..report }, mem::take(&mut self.has_news))
     }
 
     /// A new stream knows nothing of this agent's probes, calls or state.
     pub(crate) fn reconnect(&mut self) {
+        self.report.succeeding = self.succeeding;
         self.fleet.forget_probes();
         self.drop_evidence();
         self.announce();
@@ -303,6 +319,10 @@ impl BreakerState {
             .or_else(|| Some((*self.forces.last()?, Authority::Force)))
     }
 
+    fn is_shadow(&self) -> bool {
+        self.local.as_ref().is_some_and(|local| local.rules().mode == Mode::Shadow)
+    }
+
     fn follows(&self) -> bool {
         self.local.as_ref().is_some_and(|local| local.rules().scope == Scope::Fleet)
     }
@@ -328,9 +348,10 @@ impl BreakerState {
             (None, Some(state)) => (state, Authority::Fleet),
             (None, None) => (local_state, Authority::Local),
         };
-        let solo = !self.follows();
-        if (local_state, solo) != (self.report.local_state, self.report.solo) {
-            (self.report.local_state, self.report.solo) = (local_state, solo);
+        self.succeeding &= state == State::Closed;
+        let told = (local_state, !self.follows(), self.is_shadow());
+        if told != (self.report.local_state, self.report.solo, self.report.shadow) {
+            (self.report.local_state, self.report.solo, self.report.shadow) = told;
             self.announce();
         }
         let observed = Observed {

@@ -1,7 +1,12 @@
 //! The fleet breaker of one resource, and the rule that trips it ([`Trip::check`]).
 
+mod sparing;
+
 use std::mem::discriminant;
 use std::time::Duration;
+
+pub(super) use sparing::CallerRecord;
+use sparing::Sparing;
 
 use super::AgentId;
 use super::callers::{CallerCounts, Callers};
@@ -44,8 +49,7 @@ impl Trip {
         }
         let quorum_is_open = open_voters >= quorum(rules, voters);
         let reaches = |bad: u64, percent| {
-            bad as f64 / window.calls as f64
-                >= trip_threshold(percent, window.calls, quorum_is_open)
+            bad as f64 / window.calls as f64 >= trip_threshold(percent, window, quorum_is_open)
         };
         let (by_slow_calls, threshold) = if reaches(window.failures, rules.failure_rate) {
             (false, rules.failure_rate)
@@ -63,13 +67,11 @@ pub(super) fn quorum(rules: &BreakerRules, voters: usize) -> usize {
     ((rules.quorum * voters as f64 / 100.0) as usize + 1).max(2)
 }
 
-/// The fraction of `calls` that must be bad to trip: `percent`, plus two binomial standard errors.
+/// The fraction of the window that must be bad to trip: `percent`, plus the margin for chance.
 ///
-/// The window is checked at every report, so without a margin noise would soon trip it. There is no
-/// margin once a quorum's own breakers are open, since those callers add no more failures.
-pub(super) fn trip_threshold(percent: f64, calls: u64, quorum_is_open: bool) -> f64 {
-    let p = percent / 100.0;
-    if quorum_is_open { p } else { (p + 2.0 * (p * (1.0 - p) / calls as f64).sqrt()).min(1.0) }
+/// There is no margin once a quorum's own breakers are open, since those callers add no more failures.
+pub(super) fn trip_threshold(percent: f64, window: Counts, quorum_is_open: bool) -> f64 {
+    if quorum_is_open { percent / 100.0 } else { window.threshold_with_margin(percent) }
 }
 
 /// Why a resource changed its state.
@@ -92,7 +94,7 @@ pub enum Cause {
     Forced,
     /// Its force expired or was removed.
     ForceEnded,
-    /// The policy no longer gives it a fleet breaker.
+    /// The policy no longer gives it a fleet breaker, or has taken that out of shadow mode.
     BreakerRemoved,
     /// No agent has had a guard for it for [`CALLER_MEMORY`](super::CALLER_MEMORY).
     Unused,
@@ -125,6 +127,7 @@ enum BreakerPhase {
         total: Duration,
     },
     Open {
+        since: Time,
         until: Time,
     },
     HalfOpen {
@@ -140,8 +143,9 @@ pub(super) struct FleetBreaker {
     state: BreakerPhase,
     window: FleetWindow,
     rotation: ProbeRotation,
-    /// The latest open wait.
-    wait: Duration,
+    sparing: Sparing,
+    /// Rounds of probes that have failed since the trip. The wait grows with them.
+    failed_rounds: u32,
     /// A trip before this time is a relapse: the last round of probes passed by luck.
     relapse_until: Time,
     /// After a relapse, closing takes two passed rounds in a row.
@@ -152,7 +156,7 @@ pub(super) struct FleetBreaker {
 
 impl FleetBreaker {
     pub(super) fn new(rules: BreakerRules) -> Self {
-        Self { rules, wait: rules.open_for, ..Self::default() }
+        Self { rules, ..Self::default() }
     }
 
     pub(super) fn rules(&self) -> BreakerRules {
@@ -171,13 +175,19 @@ impl FleetBreaker {
         }
     }
 
+    /// Whether it lets this agent call on, though it is open or ramping.
+    pub(super) fn spares(&self, agent: AgentId, callers: &Callers) -> bool {
+        callers.get(agent).map_or(callers.spare_new, |caller| caller.since_trip.spared)
+    }
+
+    /// The phase for an agent that it does not spare.
     pub(super) fn phase(&self, agent: AgentId, now: Time) -> Phase {
         match self.state {
             BreakerPhase::Ramping { until, total } if now < until => {
                 Phase::Ramping { remaining: until.since(now), total }
             }
             BreakerPhase::Closed | BreakerPhase::Ramping { .. } => Phase::Closed,
-            BreakerPhase::Open { until } => {
+            BreakerPhase::Open { until, .. } => {
                 let retry_after = until.since(now);
                 Phase::Open { retry_after, lifetime: retry_after + VERDICT_GRACE }
             }
@@ -191,27 +201,39 @@ impl FleetBreaker {
     pub(super) fn next_tick(&self) -> Option<Time> {
         match self.state {
             BreakerPhase::Closed => None,
-            BreakerPhase::Ramping { until, .. } | BreakerPhase::Open { until } => Some(until),
+            BreakerPhase::Ramping { until, .. } | BreakerPhase::Open { until, .. } => Some(until),
             BreakerPhase::HalfOpen { ref round, renew_at } => Some(renew_at.min(round.deadline())),
         }
     }
 
-    /// Agents whose allowed probes have changed since the last call.
+    /// Agents whose verdicts have changed since the last call.
     pub(super) fn drain_changed(&mut self) -> impl Iterator<Item = AgentId> {
         let changed = match &mut self.state {
             BreakerPhase::HalfOpen { round, .. } => Some(round.drain_changed()),
             _ => None,
         };
-        changed.into_iter().flatten()
+        changed.into_iter().flatten().chain(self.sparing.changed.drain(..))
     }
 
-    /// Takes new rules, and keeps the state and as much of the window as still fits.
+    /// Takes new rules, and keeps the state and as much of the window as still fits. A running wait
+    /// or ramp is cut to what they allow.
     pub(super) fn configure(&mut self, rules: BreakerRules, callers: &mut Callers, now: Time) {
         if discriminant(&rules.window) != discriminant(&self.rules.window) {
             self.window = FleetWindow::default();
             callers.update_all(|_, caller| caller.forget_calls());
         }
         self.rules = rules;
+        match &mut self.state {
+            BreakerPhase::Closed => {}
+            BreakerPhase::Ramping { until, total } => {
+                let cut = total.saturating_sub(rules.ramp);
+                (*until, *total) = (now + until.since(now).saturating_sub(cut), *total - cut);
+            }
+            BreakerPhase::Open { since, until } => {
+                *until = (*since + rules.open_wait(self.failed_rounds)).max(now).min(*until);
+            }
+            BreakerPhase::HalfOpen { round, .. } => round.shorten(&rules, now),
+        }
         callers.update_all(|_, caller| caller.update_suffering(&rules, now));
     }
 
@@ -247,27 +269,48 @@ impl FleetBreaker {
     }
 
     /// Opens a closed breaker if the evidence is enough.
-    pub(super) fn try_trip(&mut self, callers: &Callers, now: Time) -> Option<Cause> {
+    pub(super) fn try_trip(&mut self, callers: &mut Callers, now: Time) -> Option<Cause> {
         let trip = Trip::check(&self.rules, self.window.total(), callers.counts())?;
         self.rotation.suspects = callers.suspects();
+        self.sparing = Sparing::begin(callers, now);
         self.trip = Some(trip);
         self.relapsed = now < self.relapse_until;
-        self.open(self.rules.open_for, now);
+        self.open(0, now);
         Some(Cause::Tripped(trip))
     }
 
-    /// Records the probes that a report has started or ended.
-    pub(super) fn record_probes(
+    /// Spares a caller whose calls succeeded before it connected to a breaker that is not closed.
+    pub(super) fn record_earlier_success(&mut self, agent: AgentId, callers: &mut Callers) {
+        if self.state() != State::Closed {
+            self.sparing.record(agent, Counts::good(1), callers);
+        }
+    }
+
+    /// Records a spared caller's calls, or the probes that a report has started or ended.
+    pub(super) fn record_while_open(
         &mut self,
         agent: AgentId,
         report: &Report,
         callers: &mut Callers,
         now: Time,
     ) -> Option<Cause> {
+        let calls = report.evidence.at_most(MAX_REPORTED_CALLS);
+        // Nobody probes during the wait, so those calls began before their caller was bound.
+        if self.state() == State::Open || self.spares(agent, callers) {
+            self.sparing.record(agent, calls, callers);
+        }
+        if self.sparing.dependency_works() {
+            // Probes now ask whether the bound callers have recovered, so each needs its turn.
+            self.rotation.suspects.clear();
+        }
         let BreakerPhase::HalfOpen { round, .. } = &mut self.state else { return None };
-        round
-            .report(agent, report, &self.rotation, &self.rules, now)
-            .then(|| self.decide(callers, now))?
+        if !round.report(agent, report, &self.rotation, &self.rules, now) {
+            return None;
+        }
+        if calls.calls > 0 && !calls.any_bad() {
+            self.sparing.release(agent, callers);
+        }
+        self.decide(callers, now)
     }
 
     pub(super) fn leave(
@@ -315,13 +358,17 @@ impl FleetBreaker {
         let results = round.results();
         // After a relapse one passed round is not enough, so a second one starts.
         let passed = round.passed(&self.rules);
-        match passed.filter(|&passed| !(passed && self.relapsed && round.confirm())) {
+        let passed = passed.filter(|&passed| !(passed && self.relapsed && round.confirm()));
+        // The callers that failed have all recovered or gone, so nobody is left to probe.
+        let CallerCounts { voters, bound, .. } = callers.counts();
+        let all_spared = self.sparing.is_active() && voters > 0 && bound == 0;
+        match all_spared.then_some(true).or(passed) {
             None => {
                 round.offer(callers, &mut self.rotation, &self.rules, now);
                 None
             }
             Some(false) => {
-                self.open(self.rules.next_open_wait(self.wait), now);
+                self.open(self.failed_rounds.saturating_add(1), now);
                 Some(Cause::ProbesFailed(results))
             }
             Some(true) => {
@@ -336,9 +383,10 @@ impl FleetBreaker {
         }
     }
 
-    pub(super) fn open(&mut self, wait: Duration, now: Time) {
-        self.wait = wait;
-        self.state = BreakerPhase::Open { until: now + wait };
+    pub(super) fn open(&mut self, failed_rounds: u32, now: Time) {
+        self.failed_rounds = failed_rounds;
+        let until = now + self.rules.open_wait(failed_rounds);
+        self.state = BreakerPhase::Open { since: now, until };
     }
 
     /// Closes at once with an empty window, as the local breakers that follow the fleet do.
@@ -347,6 +395,7 @@ impl FleetBreaker {
         (self.relapse_until, self.trip) = (Time::ZERO, None);
         self.window = FleetWindow::default();
         self.rotation.suspects.clear();
+        (self.sparing, callers.spare_new) = (Sparing::default(), false);
         callers.update_all(|_, caller| {
             caller.forget_calls();
             caller.suffering_since = None;

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
+use super::breaker::CallerRecord;
 use super::stats::{ErrorMix, RecentCounts};
 use super::window::CallerWindow;
 use super::{AgentId, ByAgent, CALLER_MEMORY};
@@ -22,8 +23,10 @@ const UNHEALTHY_AFTER: u8 = 5;
 pub(super) struct Caller {
     /// When it last named or used the resource.
     pub(super) last_used: Time,
-    /// It reports that it does not follow the fleet.
+    /// It reports that it does not follow the fleet, or is in shadow mode while the fleet is not.
     pub(super) solo: bool,
+    /// Its breaker is in shadow mode, and so cuts nothing off.
+    pub(super) shadow: bool,
     /// The policy for its service says that it does not follow the fleet.
     pub(super) exempt: bool,
     pub(super) local_state: State,
@@ -32,6 +35,9 @@ pub(super) struct Caller {
     /// Its own calls in the pooled window.
     pub(super) window: CallerWindow,
     pub(super) suffering_since: Option<Time>,
+    /// When it last reported a success.
+    pub(super) last_success: Option<Time>,
+    pub(super) since_trip: CallerRecord,
     pub(super) recent: RecentCounts,
     pub(super) errors: ErrorMix,
     /// Consecutive failures left until it is unhealthy. 0 before its first success.
@@ -49,7 +55,12 @@ impl Caller {
         !self.solo && !self.exempt
     }
 
-    /// Whether it counts in the quorum and may probe.
+    /// Whether it is a voter that an open breaker does not spare. Only those probe.
+    pub(super) fn is_bound(&self) -> bool {
+        self.votes() && !self.since_trip.spared
+    }
+
+    /// Whether it counts in the quorum.
     pub(super) fn votes(&self) -> bool {
         self.is_active() && self.follows()
     }
@@ -57,6 +68,9 @@ impl Caller {
     pub(super) fn record(&mut self, traffic: &Traffic, now: Time) {
         self.recent.record(traffic, now);
         self.errors.record(traffic);
+        if traffic.successes > traffic.slow {
+            self.last_success = Some(now);
+        }
         self.failures_left = match traffic.successes {
             0 => self.failures_left.saturating_sub(traffic.failed().try_into().unwrap_or(u8::MAX)),
             _ => UNHEALTHY_AFTER,
@@ -82,10 +96,14 @@ pub(super) struct CallerCounts {
     pub(super) active: usize,
     /// Those whose own breakers are not closed.
     pub(super) open: usize,
+    /// Those of them that are not in shadow mode.
+    refusing: usize,
     /// Those whose own breakers are closed, and whose calls succeed.
     healthy: usize,
     /// Those that follow the fleet.
     pub(super) voters: usize,
+    /// The voters that are not spared.
+    pub(super) bound: usize,
     /// The voters that suffer.
     pub(super) suffering: usize,
     /// The voters whose own breakers are not closed.
@@ -106,6 +124,8 @@ impl CallerCounts {
         let open = caller.local_state != State::Closed;
         adjust(&mut self.active, active);
         adjust(&mut self.open, active && open);
+        adjust(&mut self.refusing, active && open && !caller.shadow);
+        adjust(&mut self.bound, caller.is_bound());
         adjust(&mut self.healthy, active && !open && caller.failures_left > 0);
         adjust(&mut self.voters, votes);
         adjust(&mut self.suffering, votes && caller.suffering_since.is_some());
@@ -122,6 +142,8 @@ pub(super) struct Callers {
     /// When to check each caller for idleness: once per [`CALLER_MEMORY`], not at every report.
     idle_checks: BTreeSet<(Time, AgentId)>,
     counts: CallerCounts,
+    /// Whether a caller that joins starts out spared.
+    pub(super) spare_new: bool,
 }
 
 impl Callers {
@@ -131,8 +153,8 @@ impl Callers {
 
     /// Whether open callers outnumber healthy ones. `None` while all callers are inactive.
     pub(super) fn mostly_open(&self) -> Option<bool> {
-        let CallerCounts { active, open, healthy, .. } = self.counts;
-        (active > 0 || self.is_empty()).then_some(open > healthy)
+        let CallerCounts { active, refusing, healthy, .. } = self.counts;
+        (active > 0 || self.is_empty()).then_some(refusing > healthy)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -151,15 +173,17 @@ impl Callers {
         self.ids.iter().copied()
     }
 
-    /// Every voter once, round-robin from the one after `last`.
+    /// Every bound voter once, round-robin from the one after `last`.
     pub(super) fn rotation(&self, last: AgentId) -> impl Iterator<Item = AgentId> {
         let behind = self.ids.range((Bound::Excluded(last), Bound::Unbounded));
         let all = behind.chain(self.ids.range(..=last)).copied();
-        all.filter(|&agent| self.get(agent).is_some_and(Caller::votes))
+        all.filter(|&agent| self.get(agent).is_some_and(Caller::is_bound))
     }
 
     pub(super) fn join(&mut self, agent: AgentId, exempt: bool) {
-        self.by_agent.entry(agent).or_insert(Caller { exempt, ..Caller::default() });
+        let mut caller = Caller { exempt, ..Caller::default() };
+        caller.since_trip.spared = self.spare_new;
+        self.by_agent.entry(agent).or_insert(caller);
         self.ids.insert(agent);
     }
 

@@ -153,6 +153,15 @@ impl ProbeRound {
         self.suspects_from = now + rules.open_for;
     }
 
+    /// Brings the round's waits within what new rules allow.
+    pub(super) fn shorten(&mut self, rules: &BreakerRules, now: Time) {
+        let latest = now + rules.probe_timeout;
+        let running = self.grants.values_mut().flat_map(|grant| &mut grant.running);
+        running.for_each(|deadline| *deadline = latest.min(*deadline));
+        self.deadline = self.deadline.min(latest);
+        self.suspects_from = self.suspects_from.min(now + rules.open_for);
+    }
+
     /// Fails the probes that are overdue.
     pub(super) fn time_out(&mut self, rotation: &ProbeRotation, rules: &BreakerRules, now: Time) {
         let mut overdue = Vec::new();
@@ -201,7 +210,8 @@ impl ProbeRound {
         let eligible = |agent: &AgentId| suspects_too || !suspects.contains(agent);
 
         self.offers.retain(|&agent, offered| {
-            let stays = eligible(&agent) && callers.get(agent).is_some_and(|caller| caller.votes());
+            let stays =
+                eligible(&agent) && callers.get(agent).is_some_and(|caller| caller.is_bound());
             let most = if stays { free } else { 0 };
             if *offered > most {
                 *offered = most;
@@ -216,7 +226,7 @@ impl ProbeRound {
         while missing > 0 {
             // One each while there are callers enough, so that probes come from distinct callers.
             let each =
-                (missing / callers.counts().voters.max(1) as u64).clamp(1, free.into()) as u32;
+                (missing / callers.counts().bound.max(1) as u64).clamp(1, free.into()) as u32;
             let before = missing;
             for agent in callers.rotation(*last).filter(eligible) {
                 let offered = self.offers.entry(agent).or_default();

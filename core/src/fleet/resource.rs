@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::breaker::{Cause, FleetBreaker};
-use super::callers::Callers;
+use super::callers::{Caller, Callers};
 use super::stats::{ErrorMix, ResourceStats};
 use super::{AgentId, CALLER_MEMORY};
 use crate::link::{
     Forced, Generation, GuardKind, OVERFLOW_RESOURCE, Phase, RECONNECT_CAP, Report, Verdict,
 };
-use crate::policy::{BreakerRules, PolicySet, Resolved, Scope};
+use crate::policy::{BreakerRules, Mode, PolicySet, Resolved, Scope};
 use crate::{State, Time};
 
 /// How long a healthy caller may take to reconnect and send its first report of calls.
@@ -29,10 +29,19 @@ pub struct Transition {
     pub from: State,
     /// The state after, forces included. It equals `from` if the breaker closed under a force.
     pub to: State,
-    /// The fleet breaker beneath any force: what to store, and to restore unless it is closed.
+    /// The fleet breaker beneath any force.
     pub breaker: State,
+    /// Whether that breaker is in shadow mode.
+    pub shadow: bool,
     /// Why it changed.
     pub cause: Cause,
+}
+
+impl Transition {
+    /// Whether a restart should find the breaker open. What shadow mode decided is never stored.
+    pub fn is_stored_open(&self) -> bool {
+        self.breaker != State::Closed && !self.shadow
+    }
 }
 
 /// Output that the fleet's owner has yet to take.
@@ -62,6 +71,8 @@ pub(super) struct Resource {
     forced: Option<Forced>,
     generation: Generation,
     reset_at: u64,
+    /// See [`Verdict::pooled`].
+    pooled: bool,
     /// When an agent last left, or the resource appeared.
     last_left_at: Time,
     /// Of all callers together.
@@ -107,25 +118,43 @@ impl Resource {
         self.callers.is_empty() && self.state == State::Closed && self.next_tick().is_none()
     }
 
+    fn is_shadow(&self) -> bool {
+        self.breaker.as_ref().is_some_and(|breaker| breaker.rules().mode == Mode::Shadow)
+    }
+
     pub(super) fn verdict(&self, agent: AgentId, now: Time) -> Verdict {
-        let phase = self.breaker.as_ref().map_or(Phase::Closed, |b| b.phase(agent, now));
-        Verdict { generation: self.generation, reset_at: self.reset_at, phase }
+        let follows = self.callers.get(agent).is_some_and(Caller::follows);
+        // Any other agent may enforce, so it must not hear what shadow mode decided.
+        let hears = follows || !self.is_shadow();
+        let binding = self.breaker.as_ref().filter(|b| hears && !b.spares(agent, &self.callers));
+        Verdict {
+            generation: self.generation,
+            reset_at: self.reset_at,
+            pooled: self.pooled && follows,
+            phase: binding.map_or(Phase::Closed, |breaker| breaker.phase(agent, now)),
+        }
     }
 
     pub(super) fn configure(&mut self, policies: &PolicySet, out: &mut Outbox, now: Time) {
         let policy = policy_of(&self.name, policies);
         self.covered = policy.covered;
+        let was_shadow = self.is_shadow();
         match (&mut self.breaker, fleet_rules(&policy)) {
-            (Some(breaker), Some(rules)) => breaker.configure(rules, &mut self.callers, now),
+            (Some(breaker), Some(rules)) if !was_shadow || rules.mode == Mode::Shadow => {
+                breaker.configure(rules, &mut self.callers, now);
+                // The wait may be shorter, and other callers may follow it.
+                if breaker.next_tick().is_some() {
+                    out.stale_for_all.insert(Arc::clone(&self.name));
+                }
+            }
             (None, rules) => self.breaker = rules.map(FleetBreaker::new),
-            (Some(breaker), None) => {
-                let was_closed = breaker.next_tick().is_none();
-                self.breaker = None;
-                self.callers.update_all(|_, caller| {
-                    caller.forget_calls();
-                    caller.suffering_since = None;
-                });
-                self.publish((!was_closed).then_some(Cause::BreakerRemoved), out, now);
+            // It has lost its breaker, or that leaves shadow mode and keeps nothing of it.
+            (Some(breaker), rules) => {
+                // A new generation also keeps out the reports of shadow mode that are on their way.
+                let is_news = was_shadow || breaker.next_tick().is_some();
+                breaker.close(&mut self.callers);
+                self.publish(is_news.then_some(Cause::BreakerRemoved), out, now);
+                self.breaker = rules.map(FleetBreaker::new);
             }
         }
     }
@@ -149,6 +178,7 @@ impl Resource {
     ) {
         self.stats.record(&report.traffic, now);
         self.errors.record(&report.traffic);
+        let shadow = self.is_shadow();
         let callers = &mut self.callers;
         if report.traffic.attempts() > 0 || report.evidence.calls > 0 || report.probes_taken > 0 {
             callers.touch(agent, now);
@@ -157,7 +187,8 @@ impl Resource {
         // A report from an earlier generation counts as traffic, but not for the breaker.
         let current = report.generation == self.generation;
         let follows = callers.update(agent, |caller| {
-            caller.solo = report.solo;
+            caller.solo = report.solo || (report.shadow && !shadow);
+            caller.shadow = report.shadow || (shadow && caller.follows());
             caller.record(&report.traffic, now);
             if current || !caller.follows() {
                 caller.local_state = report.local_state;
@@ -168,12 +199,21 @@ impl Resource {
         else {
             return;
         };
+        // Until a call goes badly it makes no difference, so a healthy fleet is not told.
+        if report.evidence.any_bad() && self.pooled != (callers.counts().voters > 1) {
+            self.pooled = !self.pooled;
+            out.stale_for_all.insert(Arc::clone(&self.name));
+        }
+        if report.succeeding {
+            breaker.record_earlier_success(agent, callers);
+        }
         let cause = match breaker.state() {
-            State::Closed if self.forced.is_none() => {
+            State::Closed if self.forced.is_some() => None,
+            State::Closed => {
                 breaker.record(agent, report, callers, now);
                 may_trip.then(|| breaker.try_trip(callers, now)).flatten()
             }
-            _ => breaker.record_probes(agent, report, callers, now),
+            _ => breaker.record_while_open(agent, report, callers, now),
         };
         self.publish(cause, out, now);
     }
@@ -255,11 +295,11 @@ impl Resource {
 
     pub(super) fn restore(&mut self, out: &mut Outbox, now: Time) {
         let cause = match &mut self.breaker {
-            Some(breaker) => {
-                breaker.open(breaker.rules().open_for, now);
+            Some(breaker) if breaker.rules().mode != Mode::Shadow => {
+                breaker.open(0, now);
                 Cause::Restored
             }
-            None => {
+            _ => {
                 // Announcing the close lets the store drop its record.
                 self.state = self.forced.map_or(State::Open, State::from);
                 Cause::BreakerRemoved
@@ -289,8 +329,16 @@ impl Resource {
         }
         // A breaker that closes under a force is announced too, so that the store drops its record.
         if from != to || (self.forced.is_some() && breaker == State::Closed) {
-            let resource = Arc::clone(&self.name);
-            out.transitions.push(Transition { resource, at: now, from, to, breaker, cause });
+            let (resource, shadow) = (Arc::clone(&self.name), self.is_shadow());
+            out.transitions.push(Transition {
+                resource,
+                at: now,
+                from,
+                to,
+                breaker,
+                shadow,
+                cause,
+            });
         }
     }
 }

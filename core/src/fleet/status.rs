@@ -35,6 +35,8 @@ pub struct Status {
     pub voters: usize,
     /// The voters that suffer. While the breaker is not closed, those that did at the trip.
     pub suffering: usize,
+    /// While the breaker is not closed, the voters that it lets call on, in order.
+    pub spared: Vec<AgentId>,
     /// The callers whose own breaker is open or half-open.
     pub locally_open: usize,
     /// The pooled window. While the breaker is not closed, as it was at the trip.
@@ -76,11 +78,21 @@ pub struct CallerStatus {
 }
 
 impl Resource {
+    fn spared(&self) -> Vec<AgentId> {
+        let counts = self.callers.counts();
+        if self.breaker_state() == State::Closed || counts.bound == counts.voters {
+            return Vec::new();
+        }
+        let spared = self.callers.iter().filter(|(_, it)| it.votes() && !it.is_bound());
+        spared.map(|(agent, _)| agent).collect()
+    }
+
     pub(super) fn status(&mut self, forces: &Forces, now: Time) -> Status {
         self.catch_up(now);
         let breaker = self.breaker.as_ref();
         let counts = self.callers.counts();
-        let (next_probe, ramp_until) = match self.verdict(AgentId::default(), now).phase {
+        let phase = breaker.map_or(Phase::Closed, |it| it.phase(AgentId::default(), now));
+        let (next_probe, ramp_until) = match phase {
             Phase::Open { retry_after, .. } => (Some(now + retry_after), None),
             Phase::Ramping { remaining, .. } => (None, Some(now + remaining)),
             Phase::Closed | Phase::HalfOpen { .. } => (None, None),
@@ -97,6 +109,7 @@ impl Resource {
             callers: counts.active,
             voters: counts.voters,
             suffering: counts.suffering,
+            spared: self.spared(),
             locally_open: counts.open,
             window: breaker.map(|breaker| breaker.window().total()).unwrap_or_default(),
             trip: breaker.and_then(|breaker| breaker.trip),
@@ -118,7 +131,7 @@ impl Status {
     /// The percentage of failures that would trip the present window, margin included.
     pub fn failure_rate_to_trip(&self, rules: &BreakerRules) -> f64 {
         let locally_open = self.locally_open >= self.quorum(rules);
-        100.0 * trip_threshold(rules.failure_rate, self.window.calls, locally_open)
+        100.0 * trip_threshold(rules.failure_rate, self.window, locally_open)
     }
 }
 

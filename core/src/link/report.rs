@@ -20,6 +20,10 @@ pub struct Report {
     pub local_state: State,
     /// True if this agent's breaker neither follows nor informs the fleet, or it has none.
     pub solo: bool,
+    /// True if this agent's breaker is in shadow mode.
+    pub shadow: bool,
+    /// In a stream's first report: the latest calls that the agent made before it all succeeded.
+    pub succeeding: bool,
     /// Calls admitted under `generation` that the fleet breaker may judge. While the fleet is
     /// half-open they are the results of its probes.
     pub evidence: Counts,
@@ -58,6 +62,13 @@ impl Counts {
     /// Whether any call failed or was slow.
     pub fn any_bad(self) -> bool {
         self.failures > 0 || self.slow > 0
+    }
+
+    /// The fraction of these calls that must be bad to pass `percent` by more than chance: three
+    /// binomial standard errors. A window is judged at every call, so a smaller margin is soon passed.
+    pub(crate) fn threshold_with_margin(self, percent: f64) -> f64 {
+        let p = percent / 100.0;
+        (p + 3.0 * (p * (1.0 - p) / self.calls as f64).sqrt()).min(1.0)
     }
 
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {

@@ -19,6 +19,9 @@ pub struct Verdict {
     /// The counter at an operator's last reset in this epoch, or 0. When it rises, the agent
     /// closes its local breaker, whatever that breaker's scope.
     pub reset_at: u64,
+    /// The fleet breaker judges this agent's calls together with those of other callers, so the
+    /// local window must pass its thresholds by the margin for chance.
+    pub pooled: bool,
     /// What to do with calls.
     pub phase: Phase,
 }
@@ -26,7 +29,7 @@ pub struct Verdict {
 /// What the fleet breaker does with calls. Times are what remains when the verdict is sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
-    /// The local breaker decides.
+    /// The local breaker decides. An open fleet breaker says this too, to the callers that it spares.
     #[default]
     Closed,
     /// Closed, with traffic let back in gradually.

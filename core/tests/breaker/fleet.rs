@@ -8,7 +8,7 @@ use crate::rig::{FAILURE, Rig, ms};
 
 fn hear(rig: &Rig, counter: u64, phase: Phase) {
     rig.guard.follow(
-        Verdict { generation: Generation { epoch: 1, counter }, reset_at: 0, phase },
+        Verdict { generation: Generation { epoch: 1, counter }, phase, ..Verdict::default() },
         Default::default(),
         rig.now,
     );
@@ -98,7 +98,7 @@ fn a_breaker_of_its_own_heeds_only_a_reset() {
     let reset = Verdict {
         generation: Generation { epoch: 1, counter: 4 },
         reset_at: 4,
-        phase: Phase::Closed,
+        ..Verdict::default()
     };
     rig.guard.follow(reset, Default::default(), rig.now);
     assert_eq!(rig.calls(9, FAILURE), 1);
@@ -127,4 +127,49 @@ fn a_new_stream_hears_the_state_and_none_of_the_old_counts() {
     rig.finish(probe, FAILURE);
     assert_eq!(rig.calls(2, Success), 1);
     assert_eq!(rig.report().evidence, Counts::good(1));
+}
+
+#[test]
+fn a_window_needs_the_margin_only_while_a_fleet_pools_its_calls() {
+    let cases = [("fleet", true, 65), ("fleet", false, 50), ("agent", true, 50)];
+    for (scope, pooled, failures) in cases {
+        let rig = Rig::new(&format!("breaker: {{ scope: {scope} }}"));
+        rig.guard.follow(Verdict { pooled, ..Verdict::default() }, Default::default(), rig.now);
+        rig.calls(100, Success);
+        assert_eq!(rig.calls(100, FAILURE), failures, "{scope}, pooled: {pooled}");
+    }
+}
+
+#[test]
+fn nothing_that_shadow_mode_decided_outlives_it() {
+    for by_fleet in [false, true] {
+        for next in ["breaker: {}", "breaker: { scope: agent }"] {
+            let rig = Rig::new("mode: shadow, breaker: {}");
+            rig.calls(20, FAILURE);
+            if by_fleet {
+                hear(&rig, 1, open());
+            }
+            assert_eq!(rig.state(), Open);
+            rig.configure(next);
+            assert_eq!(rig.calls(30, Success), 30);
+            let report = rig.report();
+            assert_eq!((report.shadow, report.evidence.failures), (false, 0));
+        }
+    }
+}
+
+#[test]
+fn only_a_new_stream_hears_that_the_latest_calls_succeeded() {
+    for (outcome, bound, succeeding) in
+        [(Success, false, true), (FAILURE, false, false), (Success, true, false)]
+    {
+        let rig = Rig::new("breaker: {}");
+        rig.calls(3, outcome);
+        if bound {
+            rig.report();
+            hear(&rig, 1, open());
+        }
+        rig.guard.reconnect(rig.now);
+        assert_eq!([rig.report().succeeding, rig.report().succeeding], [succeeding, false]);
+    }
 }

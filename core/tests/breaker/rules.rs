@@ -83,12 +83,29 @@ fn a_new_policy_keeps_the_state_and_the_end_of_the_wait() {
     let mut rig = Rig::new(policy);
     rig.calls(1, FAILURE);
     rig.at(10_000);
-    for next in [policy, &format!("timeout: 3s, {policy}"), "breaker: { window: 5s, scope: agent }"]
-    {
+    for next in [
+        policy,
+        &format!("timeout: 3s, {policy}"),
+        "breaker: { window: 5s, scope: agent, open_for: 1m }",
+    ] {
         rig.configure(next);
         assert_eq!(rig.admit().unwrap_err().retry_after(), Some(ms(20_000)));
     }
     assert_eq!(rig.history(), [(0, Open)]);
+}
+
+#[test]
+fn a_running_wait_is_never_longer_than_the_present_policy_allows() {
+    let mut rig = Rig::new("breaker: { minimum_calls: 1, probes: 1, open_for: 10m }");
+    rig.calls(1, FAILURE);
+    rig.at(1_000).configure("breaker: { minimum_calls: 1, probes: 1, open_multiplier: 10 }");
+    assert_eq!(rig.admit().unwrap_err().retry_after(), Some(ms(4_000)));
+    assert_eq!(rig.at(6_000).calls(9, FAILURE), 1);
+    rig.configure("breaker: { minimum_calls: 1, probes: 1, open_multiplier: 2, ramp: 10m }");
+    assert_eq!(rig.admit().unwrap_err().retry_after(), Some(ms(10_000)));
+    assert!(rig.at(16_001).calls(100, Success) < 20);
+    rig.configure("breaker: {}");
+    assert_eq!(rig.calls(100, Success), 100, "the ramp outlived its policy");
 }
 
 #[test]

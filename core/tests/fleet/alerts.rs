@@ -148,6 +148,10 @@ fn an_outage_is_one_incident_that_ends_only_when_it_is_over() {
     let shadow = format!("{BREAKER}, mode: shadow");
     for policy in [BREAKER, OWN_BREAKER, &shadow] {
         for (condition, agents) in [ERRORS, OPEN].into_iter().flat_map(|it| [(it, 1), (it, 3)]) {
+            // A breaker in shadow mode never counts as open.
+            if policy == shadow && condition == OPEN {
+                continue;
+            }
             let (mut rig, case) =
                 (Rig::new(policy, condition, agents), (policy, condition, agents));
             assert_eq!(rig.run(30, &[OK; 3]), [], "{case:?}");

@@ -19,7 +19,7 @@ fn force(bench: &mut Bench, state: Forced, until: Time) {
 fn a_new_policy_keeps_the_state_and_only_losing_the_breaker_closes_it() {
     let mut bench = Bench::open("breaker: {}", 2);
     let before = bench.fleet.verdict(AgentId(0), DB, bench.now);
-    bench.apply("breaker: { window: 1m, failure_rate: 90, open_for: 1s }");
+    bench.apply("breaker: { window: 1m, failure_rate: 90, open_for: 1m }");
     assert_eq!(bench.fleet.verdict(AgentId(0), DB, bench.now), before);
     bench.apply("breaker: { scope: agent }");
     assert_eq!(changes(&mut bench)[1..], [(State::Closed, State::Closed, "policy_changed")]);
@@ -110,4 +110,37 @@ fn a_force_above_a_policy_without_callers_shows_in_that_policys_transitions() {
     bench.wait(1_000);
     let of_db = bench.fleet.take_transitions().into_iter().filter(|t| &*t.resource == "db");
     assert_eq!(of_db.map(|t| t.to).collect::<Vec<_>>(), [State::ForcedOpen, State::Closed]);
+}
+
+#[test]
+fn a_running_wait_is_never_longer_than_the_present_policy_allows() {
+    let mut bench = Bench::open("breaker: { open_for: 10m }", 2);
+    bench.wait(1_000);
+    bench.stale();
+    bench.apply("breaker: {}");
+    assert_eq!(bench.stale(), [0, 1]);
+    assert!(
+        matches!(bench.phase(0), Phase::Open { retry_after, .. } if retry_after.as_secs() == 4)
+    );
+    bench.wait(4_000);
+    assert_eq!(bench.state(), State::HalfOpen);
+}
+
+#[test]
+fn a_trip_in_shadow_mode_shows_but_is_not_stored_and_ends_with_that_mode() {
+    for next in ["breaker: {}", "timeout: 1s"] {
+        let mut bench = Bench::open("mode: shadow, breaker: {}", 2);
+        assert!(matches!(bench.phase(0), Phase::Open { .. }));
+        assert!(!bench.fleet.take_transitions().pop().unwrap().is_stored_open());
+        bench.apply(next);
+        assert_eq!((bench.phase(0), bench.status().window.calls), (Phase::Closed, 0));
+        assert_eq!(changes(&mut bench), [(State::Closed, State::Closed, "policy_changed")]);
+    }
+}
+
+#[test]
+fn a_breaker_in_shadow_mode_is_not_restored() {
+    let mut bench = Bench::new("mode: shadow, breaker: {}", 2);
+    bench.fleet.restore(DB, bench.now);
+    assert_eq!(bench.state(), State::Closed);
 }

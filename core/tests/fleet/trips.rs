@@ -48,7 +48,7 @@ fn failures_from_before_a_close_do_not_open_it_again() {
 
 #[test]
 fn the_pooled_window_must_pass_the_threshold_by_a_margin() {
-    for (failed, state) in [(29, State::Closed), (31, State::Open)] {
+    for (failed, state) in [(32, State::Closed), (33, State::Open)] {
         let mut bench = Bench::new("breaker: {}", 2);
         (0..2).for_each(|agent| bench.calls(agent, failures(failed) + Counts::good(50 - failed)));
         assert_eq!(bench.state(), state, "{failed} of 50");
@@ -151,4 +151,27 @@ fn the_first_two_back_from_a_partition_are_not_a_majority() {
         (0..2).for_each(|agent| bench.calls(agent, failures(20)));
         assert_eq!(bench.state(), state);
     }
+}
+
+#[test]
+fn callers_in_shadow_mode_neither_vote_with_those_that_enforce_nor_cut_anything_off() {
+    let mut bench = Bench::new("breaker: {}", 3);
+    for agent in 0..2 {
+        let (evidence, local_state) = (failures(100), State::Open);
+        bench.send(agent, Report { shadow: true, evidence, local_state, ..Report::default() });
+    }
+    let status = bench.status();
+    assert_eq!((status.state, status.voters, status.window.calls), (State::Closed, 1, 0));
+    assert!(bench.fleet.take_cut_offs().is_empty());
+}
+
+#[test]
+fn a_service_whose_policy_has_another_mode_than_the_fleets_has_no_part_in_it() {
+    let mut bench = Bench::new("breaker: {}, callers: { batch: { mode: shadow } }", 2);
+    (0..2).for_each(|agent| bench.calls(agent, failures(100)));
+    assert_eq!((bench.state(), bench.status().window.calls), (State::Closed, 100));
+
+    let bench = Bench::open("mode: shadow, breaker: {}, callers: { batch: { mode: enforce } }", 3);
+    assert_eq!(bench.phase(0), Phase::Closed);
+    assert!(matches!(bench.phase(1), Phase::Open { .. }));
 }

@@ -59,6 +59,7 @@ pub(crate) struct AgentSessions {
 
 struct Session {
     info: AgentInfo,
+    zone: Box<str>,
     /// The policy keys that it is too old to obey.
     unknown_keys: Vec<&'static str>,
     /// What it holds from another store, and keeps for as long as this one has no revision.
@@ -102,6 +103,11 @@ impl AgentSessions {
     ) -> impl Iterator<Item = (&String, AgentId, &Session)> + use<'_> {
         let keys = self.ordered.range::<str, _>((key, Bound::Unbounded));
         keys.filter_map(|(key, id)| Some((key, *id, self.sessions.get(id)?)))
+    }
+
+    /// Where the agent runs. Empty if it did not say.
+    pub(crate) fn zone(&self, id: AgentId) -> &str {
+        self.sessions.get(&id).map_or("", |session| &session.zone)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -206,6 +212,8 @@ impl AgentSessions {
         self.ordered.insert(list_key(Response::Follow, &info, id.0), id);
         let session = Session {
             info,
+            // It is only shown, so one that is no valid name is left out.
+            zone: fuseboard_core::name::check(&hello.zone).map_or("", |_| &hello.zone).into(),
             unknown_keys: keys::unknown_to(&hello.capabilities),
             kept: held.filter(|_| response == Response::Keep).map(Box::new),
             process_id: hello.process_id,

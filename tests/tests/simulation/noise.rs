@@ -36,6 +36,36 @@ fn two_sick_agents_with_most_of_the_traffic_get_no_healthy_call_refused() {
     }
 }
 
+#[test]
+fn a_sick_majority_gets_few_healthy_calls_refused() {
+    for size in SIZES {
+        for (sick, errors, most) in [(60, 0.0, 1.0), (60, 5.0, 1.0), (90, 0.0, 10.0)] {
+            let label = format!("{sick}% sick, {errors}% errors: % of healthy calls refused");
+            check(&label, size, ..most, |seed| {
+                let mut world = World::warm(FLEET, size, seed);
+                world.sicken(size.0 * sick / 100);
+                let tally = world.run_with(Dependency::failing(errors / 100.0), 120.0);
+                assert!(tally.trips() > 0.0);
+                tally.healthy_lost()
+            });
+        }
+    }
+}
+
+#[test]
+fn errors_just_under_the_threshold_get_few_calls_refused() {
+    for (size, seconds) in
+        [((3, 10.0), 600.0), ((10, 10.0), 600.0), ((100, 1.0), 600.0), ((100, 100.0), 20.0)]
+    {
+        for (percent, most) in [(40.0, 1.0), (45.0, 5.0)] {
+            check(&format!("{percent}% errors: % of calls refused"), size, ..most, |seed| {
+                let errors = Dependency::failing(percent / 100.0);
+                World::warm(FLEET, size, seed).run_with(errors, seconds).healthy_lost()
+            });
+        }
+    }
+}
+
 fn steady_errors(name: &str, breaker: &str, percent: f64) {
     for size in SIZES {
         check(&format!("{percent}% errors for 10 min{name}: trips"), size, ..=0.0, |seed| {

@@ -91,6 +91,20 @@ fn a_fleet_that_grows_in_an_outage_probes_no_more_than_before() {
 }
 
 #[test]
+fn a_dependency_that_dies_while_the_healthy_are_spared_binds_them_too() {
+    for size in SIZES {
+        check("60% sick, then an outage: failed calls", size, ..=150.0, |seed| {
+            let mut world = World::warm(FLEET, size, seed);
+            world.sicken(size.0 * 6 / 10);
+            assert_eq!(world.run(30.0).trips(), 1.0);
+            let bad = world.run_with(Dependency::DEAD, 60.0).bad;
+            assert_eq!(world.agents_in(State::Closed), 0, "seed {seed}");
+            bad.into()
+        });
+    }
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
     let [first, second] = [7, 7].map(|seed| outage(FLEET, (10, 10.0), Dependency::DEAD, seed));
     assert!(!first.transitions.is_empty());

@@ -41,6 +41,25 @@ fn a_time_window_forgets_the_outage_when_it_closes() {
     recovers("recovery, 10 s window: seconds to close", "{ window: 10s }", 0);
 }
 
+#[test]
+fn a_sick_majority_that_heals_closes_the_fleet_and_only_it_ramps() {
+    for size in SIZES {
+        check("60% sick, then well: seconds to close", size, ..=15.0, |seed| {
+            let mut world = World::warm("{ ramp: 20s }", size, seed);
+            world.sicken(size.0 * 6 / 10);
+            let sick_for = 30.0 + world.some_seconds(10.0);
+            world.run(sick_for);
+            world.agents.iter_mut().for_each(|agent| agent.sick = false);
+            let closed =
+                (1..=300).find(|_| world.run(0.1).seconds_until(State::Closed).is_finite());
+            // From here on, only the agents that were never sick call.
+            world.set_rates(|agent| if agent < size.0 * 6 / 10 { 1e-6 } else { size.1 });
+            assert_eq!(world.run(20.0).healthy_refused, 0, "seed {seed}");
+            closed.map_or(f64::INFINITY, |tenths| f64::from(tenths) / 10.0)
+        });
+    }
+}
+
 fn start_of_ramp(size: Size, seed: u64) -> World {
     let mut world = healed("{ ramp: 20s }", size, 0, seed);
     let closed = (0..300).any(|_| world.run(0.1).seconds_until(State::Closed).is_finite());

@@ -71,3 +71,39 @@ fn an_outage_that_began_without_a_server_trips_the_fleet_once_all_are_back() {
         );
     }
 }
+
+#[test]
+fn healthy_agents_that_come_back_after_the_sick_have_tripped_the_fleet_call_on() {
+    for size in SIZES {
+        check(
+            "restart, the healthy back 20 s late: % of their calls refused",
+            size,
+            ..1.0,
+            |seed| {
+                let (mut world, sick) = (World::warm(FLEET, size, seed), size.0 * 4 / 10);
+                world.kill_server();
+                (sick..size.0).for_each(|healthy| world.cut_off(healthy, true));
+                world.sicken(sick);
+                world.start_server();
+                world.pass(20.0);
+                (sick..size.0).for_each(|healthy| world.cut_off(healthy, false));
+                world.run(60.0).healthy_lost()
+            },
+        );
+    }
+}
+
+#[test]
+fn a_restart_does_not_bind_the_healthy_with_a_sick_majority() {
+    for size in SIZES {
+        check("restart with 60% sick: % of healthy calls refused", size, ..1.0, |seed| {
+            let mut world = World::warm(FLEET, size, seed);
+            world.sicken(size.0 * 6 / 10);
+            assert_eq!(world.run(30.0).trips(), 1.0);
+            world.kill_server();
+            world.pass(1.0);
+            world.start_server();
+            world.run(60.0).healthy_lost()
+        });
+    }
+}

@@ -14,6 +14,8 @@ use crate::namespace::NamespaceState;
 
 /// The most callers, and the most services, in one answer.
 const MAX_LISTED: usize = 200;
+/// The most groups of callers in one sentence.
+const MAX_GROUPS: usize = 5;
 
 pub(super) fn explain(state: &mut NamespaceState, resource: &str, now: Time) -> ExplainResponse {
     let status = state.status(resource, now);
@@ -22,10 +24,18 @@ pub(super) fn explain(state: &mut NamespaceState, resource: &str, now: Time) -> 
         status.force.iter().map(|force| why_forced(resource, force)).collect();
     if rules.mode == Mode::Shadow {
         reasons.push("Its policy is in shadow mode, so no call is refused.".to_owned());
+    } else if rules.breaker.is_some_and(|breaker| breaker.mode == Mode::Shadow) {
+        reasons.push("Its breaker is in shadow mode, so only a force makes it refuse.".to_owned());
     }
-    reasons.extend(breaker_reasons(&state.breakers.fleet.status(resource, now), now));
-
+    let fleet = state.breakers.fleet.status(resource, now);
     let mut callers = state.breakers.fleet.callers(resource, now);
+    let voters = callers.iter().filter(|caller| caller.votes).map(|caller| {
+        let spared = fleet.spared.binary_search(&caller.agent).is_ok();
+        (&*caller.service, state.agents.zone(caller.agent), spared)
+    });
+    reasons.extend(whose_trouble(voters));
+    reasons.extend(breaker_reasons(&fleet, now));
+
     let mut services = BTreeMap::<_, (u32, AttemptCounts)>::new();
     for caller in &callers {
         let (count, counts) = services.entry(caller.service.to_string()).or_default();
@@ -84,6 +94,30 @@ fn why_forced(resource: &str, force: &ForceInfo) -> String {
     let why =
         if force.message.is_empty() { ".".to_owned() } else { format!(": {}", force.message) };
     format!("{who} {did} {end}{why}")
+}
+
+/// Names the callers that an open breaker binds, if it spares others. Takes each voter's service,
+/// its zone and whether it is spared.
+fn whose_trouble<'a>(voters: impl Iterator<Item = (&'a str, &'a str, bool)>) -> Option<String> {
+    let (mut groups, mut all_spared) = (BTreeMap::<_, (usize, usize)>::new(), 0);
+    for (service, zone, spared) in voters {
+        let (bound, all) = groups.entry((service, zone)).or_default();
+        (*bound, *all) = (*bound + usize::from(!spared), *all + 1);
+        all_spared += usize::from(spared);
+    }
+    let mut groups: Vec<_> = groups.into_iter().filter(|(_, (bound, _))| *bound > 0).collect();
+    groups.sort_by_key(|(_, (bound, _))| std::cmp::Reverse(*bound));
+    let named = groups.iter().take(MAX_GROUPS).map(|((service, zone), (bound, all))| {
+        let zone = if zone.is_empty() { String::new() } else { format!(" in zone `{zone}`") };
+        format!("{bound} of {all} of `{service}`{zone}")
+    });
+    let more = (groups.len() > MAX_GROUPS).then(|| "and more".to_owned());
+    let list = named.chain(more).collect::<Vec<_>>().join(", ");
+    (all_spared > 0 && !groups.is_empty()).then(|| {
+        format!(
+            "Some callers still succeed, so the trouble is with these: {list}. The breaker binds only them, and lets {all_spared} more call on."
+        )
+    })
 }
 
 /// The reasons, the most important first. Who forced a state is not known here.
@@ -199,4 +233,25 @@ fn rates(window: Counts, rules: &BreakerRules) -> String {
 
 fn seconds(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs_f64().ceil() as u64)).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::whose_trouble;
+
+    #[test]
+    fn the_callers_that_an_open_breaker_binds_are_named_by_service_and_zone() {
+        let voters = [
+            ("batch", "", false),
+            ("web", "a", true),
+            ("web", "b", false),
+            ("web", "b", false),
+            ("web", "b", true),
+        ];
+        let said = whose_trouble(voters.into_iter()).unwrap();
+        assert!(said.contains(": 2 of 3 of `web` in zone `b`, 1 of 1 of `batch`. "), "{said}");
+        for spared in [false, true] {
+            assert_eq!(whose_trouble([("web", "a", spared)].into_iter()), None);
+        }
+    }
 }

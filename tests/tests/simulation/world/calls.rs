@@ -86,6 +86,7 @@ impl World {
         let dependency = if agent.sick { Dependency::DEAD } else { self.dependency };
         let bad = self.random.f64() < dependency.bad;
         self.tally.admitted += 1;
+        self.tally.healthy_admitted += u32::from(!agent.sick);
         self.tally.bad += u32::from(bad);
         let outcome =
             if bad && dependency.fails { Outcome::Error("error") } else { Outcome::Success };

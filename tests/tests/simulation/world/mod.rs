@@ -64,6 +64,8 @@ pub(crate) struct Tally {
     pub(crate) bad: u32,
     /// Calls of agents that are not sick, and that were refused.
     pub(crate) healthy_refused: u32,
+    /// Those that were let through.
+    pub(crate) healthy_admitted: u32,
     /// Calls let through that were retries.
     pub(crate) repeats: u32,
     /// Messages that the server sent.
@@ -73,6 +75,12 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    /// The percentage of healthy agents' calls that were refused.
+    pub(crate) fn healthy_lost(&self) -> f64 {
+        100.0 * f64::from(self.healthy_refused)
+            / f64::from(self.healthy_refused + self.healthy_admitted)
+    }
+
     /// The most calls let through in any window of this length.
     pub(crate) fn busiest(&self, window: Duration) -> f64 {
         let times = &self.admitted_at;

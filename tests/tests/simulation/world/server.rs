@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use fuseboard_core::Time;
 use fuseboard_core::fleet::{AgentId, Fleet};
 use fuseboard_core::link::Report;
-use fuseboard_core::{State, Time};
 
 use super::{Event, LinkEvent, NETWORK, RESOURCE, SERVICE, World};
 
@@ -16,7 +16,7 @@ pub(super) struct Server {
     /// The agent of each stream, by the stream's number.
     streams: Vec<usize>,
     epoch: u64,
-    stored: State,
+    stored_open: bool,
 }
 
 impl Server {
@@ -43,7 +43,7 @@ impl World {
         self.server.epoch += 1;
         let fleet = self.server.fleet.insert(Fleet::new(self.server.epoch, now));
         fleet.set_policies(Arc::clone(&self.policies), now);
-        if self.server.stored != State::Closed {
+        if self.server.stored_open {
             fleet.restore(RESOURCE, now);
         }
         self.on_server(ServerEvent::Tick);
@@ -77,7 +77,7 @@ impl World {
             self.queue.push(now + NETWORK, Event::Link(server.streams[stream.0 as usize], message));
         }
         for transition in fleet.take_transitions() {
-            server.stored = transition.breaker;
+            server.stored_open = transition.is_stored_open();
             self.tally.transitions.push(transition);
         }
         if fleet.next_tick() < server.wake.unwrap_or(Time::NEVER) {

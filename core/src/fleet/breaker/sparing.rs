@@ -1,0 +1,139 @@
+//! Which callers an open fleet breaker *spares*: they are told that it is closed, and call on.
+//!
+//! A quorum of sick callers looks like an outage, and only the other callers' calls can tell the two
+//! apart. So a trip binds those that suffer, and the rest go on until their own calls fail. Once the
+//! failures of the rest outnumber their successes it is an outage after all, and the breaker binds
+//! every caller whose latest calls since the trip did not succeed. A dead dependency so gets a few
+//! more calls from the whole fleet, not from each caller.
+
+use crate::fleet::AgentId;
+use crate::fleet::callers::{Caller, Callers};
+use crate::link::{Counts, REPORT_TICK};
+use crate::{State, Time};
+
+/// A caller is failing once its bad calls outnumber its good ones by this many. As many good calls
+/// in a row show that the dependency works.
+const CALLER_LIMIT: u64 = 5;
+/// It is an outage once the spared callers' bad calls outnumber their good ones by this many.
+const FLEET_LIMIT: u64 = 10;
+/// The most that one report adds towards [`FLEET_LIMIT`], so that one busy caller does not decide.
+const REPORT_LIMIT: u64 = 2;
+
+/// One caller's calls since the trip.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::fleet) struct CallerRecord {
+    /// Whether the breaker lets it call on. It stays set through the ramp that follows.
+    pub(in crate::fleet) spared: bool,
+    failing: bool,
+    /// It suffered at the trip, perhaps by chance, and has not succeeded since.
+    suffered: bool,
+    /// Bad calls less good ones, never below zero (a CUSUM).
+    excess: u64,
+    good_in_a_row: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sparing {
+    /// Some callers still succeed, so all that are not failing are spared.
+    active: bool,
+    /// A caller has shown since the trip that the dependency works.
+    confirmed: bool,
+    /// As [`CallerRecord::excess`], over the callers that are not failing.
+    excess: u64,
+    /// Agents that have been spared or bound since their last verdict.
+    pub(super) changed: Vec<AgentId>,
+}
+
+impl Sparing {
+    pub(super) fn is_active(&self) -> bool {
+        self.active
+    }
+
+    pub(super) fn dependency_works(&self) -> bool {
+        self.active && self.confirmed
+    }
+
+    /// Binds the callers that suffer at a trip, and spares the rest if they still succeed.
+    pub(super) fn begin(callers: &mut Callers, now: Time) -> Self {
+        let active = others_succeed(callers, now);
+        callers.update_all(|_, caller| {
+            let suffered = caller.suffering_since.is_some();
+            caller.since_trip = CallerRecord {
+                spared: active && !suffered,
+                failing: caller.local_state != State::Closed,
+                suffered,
+                // If the dependency turns out to work, it gets two calls to show that it does too.
+                excess: if suffered { CALLER_LIMIT - 2 } else { 0 },
+                good_in_a_row: 0,
+            };
+        });
+        callers.spare_new = active;
+        Self { active, ..Self::default() }
+    }
+
+    /// Takes calls that a caller made freely since the trip.
+    pub(super) fn record(&mut self, agent: AgentId, calls: Counts, callers: &mut Callers) {
+        let bad = calls.failures.max(calls.slow);
+        let good = calls.calls - bad;
+        let record = callers.update(agent, |caller| {
+            let record = Some(&mut caller.since_trip).filter(|record| !record.failing)?;
+            record.excess = (record.excess + bad).saturating_sub(good);
+            record.good_in_a_row =
+                if bad > 0 { 0 } else { record.good_in_a_row.saturating_add(good) };
+            record.suffered &= record.good_in_a_row == 0;
+            record.failing = record.excess >= CALLER_LIMIT || caller.local_state != State::Closed;
+            Some(*record)
+        });
+        let Some(record) = record.flatten() else { return };
+        if !record.suffered {
+            self.excess = (self.excess + bad.min(good + REPORT_LIMIT)).saturating_sub(good);
+        }
+        let fails = |it: &Caller| it.since_trip.failing || it.since_trip.suffered || !it.votes();
+        let all_fail = || callers.iter().all(|(_, it)| fails(it));
+        let before = (self.active, self.confirmed);
+        self.active = if good > 0 && record.good_in_a_row >= CALLER_LIMIT {
+            (self.excess, self.confirmed) = (0, true);
+            true
+        } else {
+            self.active && self.excess < FLEET_LIMIT && !(record.failing && all_fail())
+        };
+        if before == (self.active, self.confirmed) {
+            callers.update(agent, |caller| self.decide(agent, caller));
+        } else {
+            callers.spare_new = self.active;
+            callers.update_all(|agent, caller| self.decide(agent, caller));
+        }
+    }
+
+    /// Spares a caller whose probe has succeeded, unless it is an outage.
+    pub(super) fn release(&mut self, agent: AgentId, callers: &mut Callers) {
+        if self.active {
+            callers.update(agent, |caller| {
+                caller.since_trip =
+                    CallerRecord { spared: caller.since_trip.spared, ..Default::default() };
+                self.decide(agent, caller);
+            });
+        }
+    }
+
+    fn decide(&mut self, agent: AgentId, Caller { since_trip: record, .. }: &mut Caller) {
+        let may_try = if record.suffered { self.dependency_works() } else { self.active };
+        let spared = !record.failing && (may_try || record.good_in_a_row > 0);
+        if std::mem::replace(&mut record.spared, spared) != spared {
+            self.changed.push(agent);
+        }
+    }
+}
+
+/// Whether the voters that do not suffer have reported a success as lately as their rate leads one
+/// to expect. Calls to a dependency that hangs have not failed yet, but none succeeds either.
+fn others_succeed(callers: &Callers, now: Time) -> bool {
+    let others = callers.iter().filter(|(_, it)| it.votes() && it.suffering_since.is_none());
+    let (latest, in_a_minute) = others.fold((None, 0.0), |(latest, sum), (_, it)| {
+        (it.last_success.max(latest), sum + f64::from(it.recent.total(now).successes))
+    });
+    latest.is_some_and(|at| {
+        let silence = now.since(at + REPORT_TICK).as_secs_f64();
+        silence * in_a_minute / 60.0 < CALLER_LIMIT as f64
+    })
+}
