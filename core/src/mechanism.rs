@@ -86,8 +86,8 @@ pub(crate) struct Completion {
     pub(crate) counts_as: Classification,
     /// It took longer than `slow_call`, and that counts.
     pub(crate) slow: bool,
-    /// Its duration shows how loaded the resource is, as that of a quick error does not.
-    pub(crate) shows_load: bool,
+    /// It ended in a timeout, whatever the policy counts that as.
+    pub(crate) timed_out: bool,
     /// When it ended, if the clock has been read anyway.
     pub(crate) at: Option<Time>,
 }

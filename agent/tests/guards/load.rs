@@ -118,8 +118,11 @@ async fn an_adaptive_limit_leaves_a_healthy_dependency_with_uneven_latency_alone
 #[tokio::test(start_paused = true)]
 async fn an_adaptive_limit_stays_low_while_calls_time_out_and_rises_once_they_succeed() {
     let (well, hung) = (|_| sleep(ms(50)), |_| sleep(ms(3_600_000)));
-    for warm_up in [0.0, 5.0] {
-        let (_, db) = guarded("timeout: 200ms, bulkhead: { max_concurrent: 200, adaptive: true }");
+    for (warm_up, record) in [(0.0, "'*'"), (5.0, "'*'"), (5.0, "http.5xx")] {
+        let (_, db) = guarded(&format!(
+            "timeout: 200ms, failures: {{ record: [{record}] }},
+             bulkhead: {{ max_concurrent: 200, adaptive: true }}"
+        ));
         offer(&db, 400.0, warm_up, well).await;
         offer(&db, 400.0, 10.0, hung).await;
         for _ in 0..20 {

@@ -72,6 +72,10 @@ impl Mechanism for Bulkhead {
     fn configure(&self, rules: &Resolved, _: Time) {
         let rules = rules.bulkhead;
         self.step(|slots| {
+            // A limit that shadow mode arrived at must not refuse calls.
+            if slots.rules.map(|old| old.mode) != rules.map(|new| new.mode) {
+                slots.gradient = None;
+            }
             slots.rules = rules;
             slots.gradient = rules.filter(|rules| rules.adaptive).map(|rules| {
                 let new = || Box::new(Gradient::new(rules.max_concurrent));
@@ -130,9 +134,10 @@ impl Mechanism for Bulkhead {
     #[inline(always)]
     fn release(&self, slot: Slot, end: Completion, clock: &impl Clock) {
         let signal = match end.counts_as {
-            _ if !end.shows_load => Signal::None,
+            _ if end.timed_out => Signal::TimedOut,
             Classification::Success => Signal::Answered,
-            _ => Signal::TimedOut,
+            // A quick error says nothing about load.
+            _ => Signal::None,
         };
         self.end(slot, signal, clock);
     }

@@ -271,7 +271,7 @@ impl Guard {
         // The breaker also counts successes for the report, and this attempt is yet to be counted.
         let counts_as =
             if class == Classification::Success { Classification::Ignored } else { class };
-        let end = Completion { counts_as, slow, shows_load: true, at: Some(now) };
+        let end = Completion { counts_as, slow, timed_out: true, at: Some(now) };
         self.mechanisms.release(held, end, clock);
     }
 

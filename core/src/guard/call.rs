@@ -418,7 +418,7 @@ impl Attempt {
             && guard.state(clock.now()) == State::HalfOpen
         {
             let counts_as = Classification::Success;
-            let end = Completion { counts_as, slow: false, shows_load: false, at: None };
+            let end = Completion { counts_as, slow: false, timed_out: false, at: None };
             guard.mechanisms.breaker.release(std::mem::take(&mut permits.breaker), end, clock);
         }
     }

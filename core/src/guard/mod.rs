@@ -152,8 +152,8 @@ impl Guard {
             Outcome::Success if !slow => (Classification::Success, false),
             _ => self.classify(outcome, slow),
         };
-        let shows_load = counts_as == Classification::Success || outcome == Outcome::Error(TIMEOUT);
-        self.mechanisms.release(permits, Completion { counts_as, slow, shows_load, at }, clock);
+        let timed_out = outcome == Outcome::Error(TIMEOUT);
+        self.mechanisms.release(permits, Completion { counts_as, slow, timed_out, at }, clock);
         counts_as
     }
 

@@ -16,6 +16,8 @@ const MIN_MARGIN: u64 = 10 * MILLISECOND;
 const INITIAL: u64 = 250 * MILLISECOND;
 /// How long it takes to call a dependency silent, if the policy has no timeout or deadline.
 const DEFAULT_SILENCE: u64 = 10_000 * MILLISECOND;
+/// A success longer than this counts as at most four times the mean.
+const LONG: u64 = 1_000 * MILLISECOND;
 const NONE: u64 = u64::MAX;
 
 /// All times are in nanoseconds.
@@ -46,6 +48,8 @@ impl UsualTime {
         let (mean, deviation) = match (self.mean.load(Relaxed), self.deviation.load(Relaxed)) {
             (NONE, _) => (took, took / 2),
             (mean, deviation) => {
+                // One long stream or upload must not hide a hang that follows it.
+                let took = took.min(mean.saturating_mul(4).max(LONG));
                 (mean - mean / 8 + took / 8, deviation - deviation / 4 + mean.abs_diff(took) / 4)
             }
         };
@@ -78,5 +82,20 @@ impl UsualTime {
                 usual.is_some_and(|usual| waited >= usual) || now - since >= silence
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_long_success_does_not_hide_a_later_hang() {
+        let usual = UsualTime::new();
+        usual.add_success(20 * MILLISECOND);
+        usual.add_success(600_000 * MILLISECOND);
+        let by = EndedBy::Caller { policy_limit: 2_000 * MILLISECOND };
+        let counts = |at| usual.add_unanswered(1_000 * MILLISECOND, by, Time::from_millis(at));
+        assert_eq!([counts(1_000), counts(2_000)], [false, true]);
     }
 }

@@ -323,6 +323,17 @@ const UNUSED: &[Rule] = &[
         },
     },
     Rule {
+        keys: &["failures.record", "failures.ignore"],
+        judge: |rules| {
+            let (breaker, failures) = (rules.breaker?, &rules.failures);
+            let blind = failures.record.0.is_empty() || has_all(&failures.ignore, "*");
+            when(
+                blind && breaker.slow_call.is_none(),
+                "no error is a failure, so the breaker never opens",
+            )
+        },
+    },
+    Rule {
         keys: &["breaker.slow_call_rate"],
         judge: |it| when(it.breaker?.slow_call.is_none(), "has no effect without `slow_call`"),
     },

@@ -13,6 +13,9 @@ const GRPC: &str = "grpc.ok grpc.cancelled grpc.unknown grpc.invalid_argument \
 /// The built-in class or pattern that `class` nearly is, unless it is one.
 pub(super) fn meant(class: &str) -> Option<String> {
     let meant = match class.ends_with('*') {
+        true if class.starts_with("http.") && class.ends_with("x*") => {
+            Some(class.trim_end_matches('*').to_owned())
+        }
         true => nearest(class, PATTERNS.into_iter()),
         false => http_status(class)
             .or_else(|| grpc_code(class))
@@ -59,6 +62,8 @@ fn http_status(class: &str) -> Option<String> {
     if !(is_http || is_bare) || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
+    // Two statuses are a range, such as `500-599`.
+    let digits = if digits.len() > 4 { &digits[..1] } else { digits };
     Some(format!("http.{digits:x<3.3}"))
 }
 

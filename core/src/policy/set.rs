@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::error::Checked;
 use super::merge::{missing_keys, resolve};
 use super::section::{check_named, on};
-use super::{Policy, PolicyError, Resolved, Scope, Switch};
+use super::{Mode, Policy, PolicyError, Resolved, Scope, Switch};
 use crate::name::lineage;
 
 /// Policies by name. Cloning shares them.
@@ -69,16 +69,22 @@ impl PolicySet {
         let mut rules = resolve(with_caller(&layers(name, &[defaults, self]), service));
         let fleet = self.resolve(name);
         if let Some(breaker) = &mut rules.breaker
-            && fleet.breaker.is_none_or(|fleet| fleet.scope != Scope::Fleet)
+            && fleet.breaker.is_none_or(|fleet| {
+                fleet.scope != Scope::Fleet
+                    || (fleet.mode, breaker.mode) == (Mode::Shadow, Mode::Enforce)
+            })
         {
             breaker.scope = Scope::Agent;
         }
-        // Shares add up only if they are shares of the same thing.
-        if let Some(limit) = rules.rate_limit.as_mut().filter(|limit| limit.scope == Scope::Fleet)
-            && let Some(fleet) = fleet.rate_limit.filter(|fleet| fleet.scope == Scope::Fleet)
-        {
+        if let Some(limit) = rules.rate_limit.as_mut().filter(|limit| limit.scope == Scope::Fleet) {
             let (mode, max_wait) = (limit.mode, limit.max_wait);
-            *limit = super::RateLimitRules { mode, max_wait, ..fleet };
+            match fleet.rate_limit.filter(|fleet| fleet.scope == Scope::Fleet) {
+                // Shares add up only if they are shares of the same thing.
+                Some(fleet) => *limit = super::RateLimitRules { mode, max_wait, ..fleet },
+                // Its shares would be taken from services that enforce a limit of their own.
+                None if mode == Mode::Shadow => limit.scope = Scope::Agent,
+                None => {}
+            }
         }
         rules.fleet_floor = fleet.budget().is_some();
         rules

@@ -24,6 +24,7 @@ fn a_near_miss_of_a_built_in_class_is_an_error() {
         ("http.50", "http.50x"),
         ("http.5x", "http.5xx"),
         ("HTTP.5XX", "http.5xx"),
+        ("http.500-599", "http.5xx"),
         ("http.5033", "http.503"),
         ("htpp.503", "http.503"),
         ("http_503", "http.503"),
@@ -41,8 +42,8 @@ fn a_near_miss_of_a_built_in_class_is_an_error() {
 
 #[test]
 fn a_bare_status_or_a_misspelt_pattern_is_a_warning() {
-    let (errors, warnings) = lint("db: {failures: {record: [503, 5xx, HTTP.5*]}}");
-    assert_eq!((errors.len(), warnings.len()), (0, 3), "{warnings:?}");
+    let (errors, warnings) = lint("db: {failures: {record: [503, 5xx, HTTP.5*, http.5xx*]}}");
+    assert_eq!((errors.len(), warnings.len()), (0, 4), "{warnings:?}");
 }
 
 #[test]
@@ -57,6 +58,7 @@ fn built_in_classes_and_an_applications_own_pass() {
 #[test]
 fn a_key_without_effect_is_named_once() {
     for (policy, key) in [
+        ("failures: {record: []}, breaker: {}", "failures.record"),
         ("timeout: 1s, breaker: {slow_call: 1s}", "breaker.slow_call"),
         ("deadline: 1s, breaker: {slow_call: 2s}", "breaker.slow_call"),
         ("timeout: 1s, hedge: {after: 2s}", "hedge.after"),
@@ -84,7 +86,7 @@ fn a_key_without_effect_is_named_once() {
 
 #[test]
 fn a_burst_of_a_fleet_limit_is_named() {
-    let (_, found) = lint("a: {rate_limit: {limit: 5, per: 1s, burst: 2}}");
+    let (_, found) = lint("a: {rate_limit: {limit: 5, per: 1s, scope: fleet, burst: 2}}");
     assert_eq!(found, ["policies.a.rate_limit.burst: has no effect with `scope: fleet`"]);
 }
 

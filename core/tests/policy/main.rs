@@ -1,4 +1,5 @@
 //! The policy model, from text to the rules that a guard obeys.
+#![cfg(test)]
 
 mod lint;
 mod manual;

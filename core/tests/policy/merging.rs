@@ -171,3 +171,12 @@ fn an_x_in_an_http_status_stands_for_any_digit() {
         assert!(!record.matches(class), "{class}");
     }
 }
+
+#[test]
+fn nothing_in_shadow_mode_is_shared_with_a_caller_that_enforces() {
+    let (server, code) = (set("db: {mode: shadow, breaker: {}}"), set("db/x: {mode: enforce}"));
+    assert_eq!(server.resolve_for("db/x", "web", &code).breaker.unwrap().scope, Scope::Agent);
+    let code = set("db: {rate_limit: {mode: shadow, limit: 1, per: 1s, scope: fleet}}");
+    let rules = PolicySet::default().resolve_for("db", "web", &code);
+    assert_eq!(rules.rate_limit.unwrap().scope, Scope::Agent);
+}
