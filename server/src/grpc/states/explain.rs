@@ -23,7 +23,7 @@ pub(super) fn explain(state: &mut NamespaceState, resource: &str, now: Time) -> 
     let mut reasons: Vec<_> =
         status.force.iter().map(|force| why_forced(resource, force)).collect();
     if rules.mode == Mode::Shadow {
-        reasons.push("Its policy is in shadow mode, so no call is refused.".to_owned());
+        reasons.push("Its policy is in shadow mode, so only a force makes it refuse.".to_owned());
     } else if rules.breaker.is_some_and(|breaker| breaker.mode == Mode::Shadow) {
         reasons.push("Its breaker is in shadow mode, so only a force makes it refuse.".to_owned());
     }
