@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use super::share::DeclaredLimit;
 use super::{Share, Usage};
 use crate::Time;
 
