@@ -1,12 +1,9 @@
 //! The fleet breaker of one resource, and the rule that trips it ([`Trip::check`]).
 
-mod sparing;
-
 use std::mem::discriminant;
 use std::time::Duration;
 
-pub(super) use sparing::CallerRecord;
-use sparing::Sparing;
+use super::sparing::Sparing;
 
 use super::AgentId;
 use super::callers::{CallerCounts, Callers};

@@ -7,7 +7,6 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use super::breaker::CallerRecord;
 use super::stats::{ErrorMix, RecentCounts};
 use super::window::CallerWindow;
 use super::{AgentId, ByAgent, CALLER_MEMORY};
@@ -44,6 +43,19 @@ pub(super) struct Caller {
     failures_left: u8,
     /// Its entry in [`Callers::idle_checks`], or `None` if it is inactive.
     idle_check_at: Option<Time>,
+}
+
+/// One caller's calls since the trip.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct CallerRecord {
+    /// Whether the breaker lets it call on. It stays set through the ramp that follows.
+    pub(super) spared: bool,
+    pub(super) failing: bool,
+    /// It suffered at the trip, perhaps by chance, and has not succeeded since.
+    pub(super) suffered: bool,
+    /// Bad calls less good ones, never below zero (a CUSUM).
+    pub(super) excess: u64,
+    pub(super) good_in_a_row: u64,
 }
 
 impl Caller {

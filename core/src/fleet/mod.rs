@@ -10,6 +10,7 @@ mod callers;
 mod probes;
 mod quota;
 mod resource;
+mod sparing;
 mod stats;
 mod status;
 mod window;

@@ -6,8 +6,8 @@
 //! every caller whose latest calls since the trip did not succeed. A dead dependency so gets a few
 //! more calls from the whole fleet, not from each caller.
 
-use crate::fleet::AgentId;
-use crate::fleet::callers::{Caller, Callers};
+use super::AgentId;
+use super::callers::{Caller, CallerRecord, Callers};
 use crate::link::{Counts, REPORT_TICK};
 use crate::{State, Time};
 
@@ -18,19 +18,6 @@ const CALLER_LIMIT: u64 = 5;
 const FLEET_LIMIT: u64 = 10;
 /// The most that one report adds towards [`FLEET_LIMIT`], so that one busy caller does not decide.
 const REPORT_LIMIT: u64 = 2;
-
-/// One caller's calls since the trip.
-#[derive(Clone, Copy, Debug, Default)]
-pub(in crate::fleet) struct CallerRecord {
-    /// Whether the breaker lets it call on. It stays set through the ramp that follows.
-    pub(in crate::fleet) spared: bool,
-    failing: bool,
-    /// It suffered at the trip, perhaps by chance, and has not succeeded since.
-    suffered: bool,
-    /// Bad calls less good ones, never below zero (a CUSUM).
-    excess: u64,
-    good_in_a_row: u64,
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Sparing {
