@@ -179,7 +179,7 @@ impl Builder {
         instance.iter().try_for_each(|instance| check_name("instance", instance))?;
         let zone = self.zone.clone().or_else(|| variable("FUSEBOARD_ZONE"));
         zone.iter().try_for_each(|zone| check_name("zone", zone))?;
-        let (servers, clock) = (self.servers()?, Clock::counter as fn() -> Clock);
+        let (servers, clock) = (self.servers()?, Clock::real as fn() -> Clock);
         #[cfg(feature = "simulation")]
         let (servers, clock) = match self.connector {
             Some(connector) => (servers.through(connector), Clock::tokio as _),
