@@ -68,6 +68,13 @@ pub trait Job {
         after: &Checkpoint,
     ) -> impl Future<Output = Result<(), Self::Error>>;
 
+    /// Whether a write may safely take effect twice, as an upsert may. A write that failed with the
+    /// class `timeout` may have taken effect, so it is repeated only if this is true. The default
+    /// is false.
+    fn write_is_repeatable(&self) -> bool {
+        false
+    }
+
     /// Gives an error its class, which decides whether it is retried and skipped. The default is
     /// `error`. An error that is called a success or ignored is neither.
     fn classify(_error: &Self::Error) -> Outcome {

@@ -83,7 +83,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
             self.report_progress().await?;
         }
         while !self.suspects.is_empty() {
-            self.probe_with_suspect().await?;
+            self.probe_with_suspect(true).await?;
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
 
     async fn process(&mut self, position: u64, input: J::Input) -> RunResult<J, Option<J::Output>> {
         self.waiter.wait(Duration::ZERO).await?;
-        let mut attempts = StepAttempts::new(Step::Process);
+        let mut attempts = StepAttempts::new(Step::Process, true);
         let gave_up = loop {
             let error = match self.job.process(&input).await {
                 Ok(output) => {
@@ -158,7 +158,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         for &position in positions {
             after.settle(position, Disposition::Written);
         }
-        let mut attempts = StepAttempts::new(step);
+        let mut attempts = StepAttempts::new(step, self.job.write_is_repeatable());
         loop {
             // Inside a block, so that a refused write is never even begun.
             let write = async { self.job.write(items, &after).await };
@@ -189,7 +189,7 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
         let last = positions.last().copied();
         for (position, item) in positions.into_iter().zip(items) {
             while self.suspects.is_full() {
-                self.probe_with_suspect().await?;
+                self.probe_with_suspect(false).await?;
             }
             let is_last = Some(position) == last;
             self.write_item(position, item, |suspects| suspects.record_failure(is_last)).await?;
@@ -207,13 +207,15 @@ impl<'a, J: Job, S: Future<Output = ()>> Run<'a, J, S> {
     }
 
     /// Pauses, then tests the dependency with the oldest suspect, since no other item is at hand.
-    async fn probe_with_suspect(&mut self) -> RunResult<J> {
+    async fn probe_with_suspect(&mut self, none_left: bool) -> RunResult<J> {
         let Some(Suspect { position, item, error }) = self.suspects.take_oldest() else {
             return Ok(());
         };
         let wait = self.waiter.pause_budget.take(None).ok_or(Cause::Undecided(error))?;
         self.waiter.pause(wait).await?;
-        self.write_item(position, item, |_| false).await?;
+        let lasting = none_left && self.waiter.pause_budget.is_half_spent();
+        self.write_item(position, item, |suspects| lasting && suspects.record_lasting_failure())
+            .await?;
         self.retest_suspects().await
     }
 

@@ -22,13 +22,14 @@ pub(super) enum GaveUp<E> {
 /// The attempts at one step so far.
 pub(super) struct StepAttempts<E> {
     step: Step,
+    repeatable: bool,
     count: u32,
     earlier_error: Option<E>,
 }
 
 impl<E> StepAttempts<E> {
-    pub(super) fn new(step: Step) -> Self {
-        Self { step, count: 0, earlier_error: None }
+    pub(super) fn new(step: Step, repeatable: bool) -> Self {
+        Self { step, repeatable, count: 0, earlier_error: None }
     }
 }
 
@@ -67,7 +68,7 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
         attempts.count = attempts.count.saturating_add(1);
         // Only an empty retry budget goes round again, to decide anew after the pause.
         loop {
-            let action = self.action(attempts.step, attempts.count, &outcome);
+            let action = self.action(attempts, &outcome);
             let pause = match action {
                 Action::Retry(wait) => break self.wait(wait).await?,
                 Action::Pause(Some(asked)) => self.pause_budget.take_exact(asked),
@@ -99,12 +100,13 @@ impl<'a, S: Future<Output = ()>> Waiter<'a, S> {
         Ok(None)
     }
 
-    fn action(&self, step: Step, attempts: u32, outcome: &Outcome) -> Action {
+    fn action<E>(&self, attempts: &StepAttempts<E>, outcome: &Outcome) -> Action {
+        let &StepAttempts { step, repeatable, count: attempts, .. } = attempts;
         let Batch { guard, skips, .. } = &self.batch;
         let Some(failure) = failure(outcome) else {
             return Action::GiveUp { exhausted: false, skippable: false, outage_ruled_out: true };
         };
-        failure.action(step, skips, &guard.core().rules(), guard.state(), || {
+        failure.action(step, repeatable, skips, &guard.core().rules(), guard.state(), || {
             let (class, advice) = (failure.class, failure.advice);
             guard.core().next_attempt(
                 retry::Failure { class, advice, attempts, time_left: None },

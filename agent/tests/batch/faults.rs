@@ -76,9 +76,23 @@ async fn a_read_error_is_skipped_only_if_its_class_allows() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_timeout_is_retried_but_never_skipped() {
-    let mut job = Numbers { write_ms: 2000, ..numbers(5, &[]) };
+async fn a_repeatable_write_that_timed_out_is_retried_but_never_skipped() {
+    let mut job = Numbers { write_ms: 2000, repeatable: true, ..numbers(5, &[]) };
     let batch = batch(&format!("timeout: 1s, {CLASSIC}")).skip(["*"], 9);
     let error = batch.run(&mut job).await.unwrap_err();
     assert_eq!((job.writes.len(), error.summary.skipped), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_policy_repeats_a_write_that_timed_out_unless_the_job_allows_it() {
+    for policy in [CLASSIC, "breaker: { window_calls: 1 }"] {
+        let cut_short = Numbers { write_ms: 2000, ..numbers(5, &[]) };
+        let by_its_client = Numbers { class: Some("timeout"), ..numbers(5, &[1]) };
+        for mut job in [cut_short, by_its_client] {
+            let batch = batch(&format!("timeout: 1s, {policy}")).skip(["*"], 9);
+            let error = batch.run(&mut job).await.unwrap_err();
+            assert!(matches!(error.cause, Cause::Failed(Stage::Write, _)), "{error}");
+            assert_eq!((job.writes.len(), job.recoveries.len()), (1, 1));
+        }
+    }
 }

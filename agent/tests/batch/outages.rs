@@ -31,8 +31,8 @@ async fn an_outage_with_a_skippable_error_costs_no_good_item_whenever_it_begins(
 #[tokio::test(start_paused = true)]
 async fn a_bad_item_that_opens_the_breaker_is_skipped_wherever_it_stands() {
     for breaker in BREAKERS {
-        for bad in 1..=10 {
-            let mut job = numbers(10, &[bad]);
+        for (count, bad) in [10, 11].into_iter().flat_map(|n| (1..=n).map(move |bad| (n, bad))) {
+            let mut job = numbers(count, &[bad]);
             batch(&format!("{breaker}, {CLASSIC}")).skip(["bad"], 1).run(&mut job).await.unwrap();
             job.assert_wrote_all_but(&[bad]);
         }
@@ -69,14 +69,30 @@ async fn a_breaker_that_stays_open_fails_the_job_after_the_longest_pause() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn bad_items_that_end_the_input_are_skipped_only_if_their_error_rules_out_an_outage() {
-    let run = async |policy, class| {
-        let mut job = Numbers { class: Some(class), ..numbers(5, &[4, 5]) };
-        batch(policy).skip(["bad*"], 9).run(&mut job).await
-    };
-    assert!(matches!(run(CLASSIC, "bad").await.unwrap_err().cause, Cause::Undecided("bad")));
-    assert_eq!(run(CLASSIC, "bad.surely").await.unwrap().skipped, 2);
-    assert_eq!(run("failures: { ignore: [bad] }", "bad").await.unwrap().skipped, 2);
+async fn bad_items_that_end_the_input_are_skipped() {
+    for breaker in BREAKERS {
+        for (chunk, bad) in [(5, &[4, 5][..]), (5, &[1, 3, 4, 5]), (1, &[5])] {
+            let mut job = numbers(5, bad);
+            batch(breaker).chunk_size(chunk).skip(["bad"], 9).run(&mut job).await.unwrap();
+            job.assert_wrote_all_but(bad);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_outage_that_takes_the_last_chunk_skips_nothing() {
+    let mut job = Numbers { outage: 1..u128::MAX, write_ms: 1, ..numbers(10, &[]) };
+    let error = batch(CLASSIC).skip(["*"], 99).run(&mut job).await.unwrap_err();
+    assert!(matches!(error.cause, Cause::Undecided(_)), "{error}");
+    assert_eq!((error.summary.written, error.summary.skipped), (5, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_chunk_of_only_bad_items_is_skipped_if_their_error_rules_out_an_outage() {
+    for (policy, class) in [(CLASSIC, "bad.surely"), ("failures: { ignore: [bad] }", "bad")] {
+        let mut job = Numbers { class: Some(class), ..numbers(7, &[6, 7]) };
+        assert_eq!(batch(policy).skip(["bad*"], 9).run(&mut job).await.unwrap().skipped, 2);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -32,6 +32,7 @@ pub(crate) struct Numbers {
     pub(crate) outage: Range<u128>,
     pub(crate) write_ms: u64,
     pub(crate) recovers: bool,
+    pub(crate) repeatable: bool,
 
     pub(crate) began: Option<Instant>,
     pub(crate) at: u64,
@@ -100,6 +101,10 @@ impl Job for Numbers {
         self.written.extend(items);
         self.saved = after.to_string();
         Ok(())
+    }
+
+    fn write_is_repeatable(&self) -> bool {
+        self.repeatable
     }
 
     fn classify(&class: &Self::Error) -> Outcome {

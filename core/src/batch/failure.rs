@@ -73,16 +73,25 @@ pub enum Action {
 }
 
 impl Failure<'_> {
+    /// Whether the step may have taken effect, and so may run again only if that is known to be safe.
+    fn is_in_doubt(self, step: Step) -> bool {
+        step != Step::Process && self.class == retry::TIMEOUT
+    }
+
     /// Chooses the action. `next` asks the retry rules, and is called only if its answer will be followed,
-    /// since it spends the budget.
+    /// since it spends the budget. `repeatable` says that a write may safely take effect twice.
     pub fn action(
         self,
         step: Step,
+        repeatable: bool,
         skips: &SkipPolicy,
         rules: &Resolved,
         breaker: State,
         next: impl FnOnce() -> Next,
     ) -> Action {
+        if self.is_in_doubt(step) && !repeatable {
+            return Action::GiveUp { exhausted: false, skippable: false, outage_ruled_out: false };
+        }
         let skippable = skips.allows(self);
         let recorded = rules.failures.classify(self.class) == Classification::Failure;
         // An error that the policy does not count, or that forbids a retry, is the item's own.
@@ -138,6 +147,11 @@ impl PauseBudget {
         let wait = Some(asked.max(MIN_PAUSE)).filter(|&wait| wait <= self.limit - self.spent)?;
         self.spent += wait;
         Some(wait)
+    }
+
+    /// Whether half of it is gone.
+    pub fn is_half_spent(&self) -> bool {
+        self.spent >= self.limit / 2
     }
 
     /// Call this when the job makes progress.

@@ -2,7 +2,8 @@
 //!
 //! An item that fails alone is set aside. It is bad only if another write then succeeds and
 //! it still fails. The breaker's state cannot decide this: an outage begins while the breaker is
-//! closed, and one bad item can open it.
+//! closed, and one bad item can open it. At the end of the input no other write is left, so time
+//! has to decide.
 
 use std::collections::VecDeque;
 
@@ -16,6 +17,7 @@ pub struct Suspects<T> {
     /// How many items at the front failed before the latest successful write.
     retestable: usize,
     scan: Scan,
+    any_success: bool,
 }
 
 /// The results so far of writing the latest failed chunk item by item.
@@ -27,7 +29,7 @@ struct Scan {
 
 impl<T> Default for Suspects<T> {
     fn default() -> Self {
-        Self { items: VecDeque::new(), retestable: 0, scan: Scan::default() }
+        Self { items: VecDeque::new(), retestable: 0, scan: Scan::default(), any_success: false }
     }
 }
 
@@ -39,7 +41,7 @@ impl<T> Suspects<T> {
 
     /// A write succeeded.
     pub fn record_success(&mut self) {
-        self.scan.success = true;
+        (self.scan.success, self.any_success) = (true, true);
         self.retestable = self.items.len();
     }
 
@@ -48,6 +50,19 @@ impl<T> Suspects<T> {
     pub fn record_failure(&mut self, last: bool) -> bool {
         let first = !std::mem::replace(&mut self.scan.failure, true);
         last && first && self.scan.success
+    }
+
+    /// The input has ended, and the item last taken has failed alone for a long time. Says whether
+    /// it is bad, and then so is each other that fails again.
+    ///
+    /// It is if an outage would have had to begin at the very last item, or between the items of
+    /// a chunk that had already failed.
+    pub fn record_lasting_failure(&mut self) -> bool {
+        let bad = self.scan.success || (self.any_success && self.items.is_empty());
+        if bad {
+            self.retestable = self.items.len();
+        }
+        bad
     }
 
     /// Keeps an item until a write succeeds.
