@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fuseboard_core::link::OVERFLOW_RESOURCE;
 use fuseboard_core::policy::PolicySet;
 use tokio::sync::watch;
 
@@ -63,21 +62,17 @@ impl Agent {
 
     /// The guard of a resource. Keep it: taking it again costs a lookup.
     ///
-    /// An agent keeps 2,000 names apart. Further ones share one guard without a breaker, named
-    /// `(overflow)`, unless they have a policy of their own. It fails only for an invalid name.
+    /// An agent keeps 2,000 names apart, beside those with a policy of their own, and evicts idle
+    /// ones that nobody holds. A name that does not fit shares the guard of its nearest parent, or
+    /// else one named `(overflow)`. It fails only for an invalid name.
     pub fn guard(&self, resource: &str) -> Result<Guard, SetupError> {
         check_name("resource", resource).map(|()| self.state().guards.get(resource))
     }
 
     /// Counts an error that no guard saw, for the server's alerts and metrics. The resource needs
-    /// no policy, and no breaker judges the error. An invalid name counts as `(overflow)`.
+    /// no policy, and no breaker judges the error. An invalid name counts as its nearest parent.
     pub fn count_error(&self, resource: &str, class: &str) {
-        let guard = self.guard(resource).unwrap_or_else(|_| self.overflow_guard());
-        guard.core().count_error(class);
-    }
-
-    pub(crate) fn overflow_guard(&self) -> Guard {
-        self.state().guards.get(OVERFLOW_RESOURCE)
+        self.state().guards.get(resource).core().count_error(class);
     }
 
     /// Replaces the defaults that the agent started with. Guards keep their states.

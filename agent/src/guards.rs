@@ -14,10 +14,16 @@ use crate::clock::Clock;
 use crate::events::Notifier;
 use crate::guard::{Guard, Shared};
 
+/// The counts of each name that has metrics. They outlive its guard, as its series do.
+#[cfg(feature = "metrics")]
+pub(crate) type Totals = std::collections::HashMap<Arc<str>, fuseboard_core::link::Traffic>;
+
 pub(crate) struct Guards {
     pub(crate) service: String,
     pub(crate) notifier: Arc<Notifier>,
     pub(crate) set: RwLock<GuardSet<Shared>>,
+    #[cfg(feature = "metrics")]
+    pub(crate) published: parking_lot::Mutex<Totals>,
     clock: Clock,
     /// No policies are on their way, so a guard that none covers is worth a warning.
     policies_known: AtomicBool,
@@ -26,7 +32,15 @@ pub(crate) struct Guards {
 impl Guards {
     pub(crate) fn new(service: String, defaults: PolicySet, clock: Clock) -> Self {
         let set = RwLock::new(GuardSet::new(service.clone(), defaults));
-        Self { service, notifier: Arc::default(), set, clock, policies_known: false.into() }
+        Self {
+            service,
+            notifier: Arc::default(),
+            set,
+            #[cfg(feature = "metrics")]
+            published: Default::default(),
+            clock,
+            policies_known: false.into(),
+        }
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -50,17 +64,17 @@ impl Guards {
         self.set.read().iter().any(|guard| Arc::strong_count(guard) > 1)
     }
 
-    /// The guard of a valid name, made if need be.
+    /// The guard that serves a name, valid or not, made if need be.
     pub(crate) fn get(&self, name: &str) -> Guard {
-        self.find(name).unwrap_or_else(|| {
+        let known = self.set.read().lookup(name, self.now()).cloned();
+        known.map(Guard).unwrap_or_else(|| {
             let make = |name| Shared::new(name, self.clock.clone(), Arc::clone(&self.notifier));
-            let mut set = self.set.write();
-            let guard = Guard(set.get(name).cloned().unwrap_or_else(|| set.insert(name, make, self.now())));
-            drop(set);
-            if guard.name() != name {
+            let guard = Guard(self.set.write().get_or_insert(name, make, self.now()));
+            if guard.name() != name && fuseboard_core::name::check(name).is_ok() {
                 tracing::warn!(
                     resource = name,
-                    "more than {MAX_RESOURCES_PER_AGENT} resources: further names share one guard without a breaker"
+                    shares = guard.name(),
+                    "more than {MAX_RESOURCES_PER_AGENT} resources are in use, so further names share a guard"
                 );
             }
             self.announce(&guard);

@@ -56,6 +56,12 @@ pub fn lineage(name: &str) -> impl DoubleEndedIterator<Item = &str> {
     std::iter::once(ALL).chain(above.chain([name]).filter(|&n| !n.is_empty() && n != ALL))
 }
 
+/// The name itself if it is valid and `fits`, or else the nearest such path above it.
+pub(crate) fn nearest(name: &str, fits: impl Fn(&str) -> bool) -> Option<&str> {
+    let mut paths = lineage(name).rev().filter(|&path| path != ALL || name == ALL);
+    paths.find(|path| check(path).is_ok() && fits(path))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -21,10 +21,11 @@ pub use web::*;
 
 use crate::{Agent, Guard};
 
-/// A layer's constructor cannot fail, so an invalid name is logged and gets the overflow guard.
+/// A layer's constructor cannot fail, so an invalid name is logged and shares its nearest parent's guard.
 fn guard_for(agent: &Agent, resource: &str) -> Guard {
     agent.guard(resource).unwrap_or_else(|error| {
-        tracing::error!("{error}; its calls share the overflow guard");
-        agent.overflow_guard()
+        let guard = agent.state().guards.get(resource);
+        tracing::error!("{error}; its calls share the guard `{}`", guard.name());
+        guard
     })
 }

@@ -4,11 +4,16 @@
 //! for them, and they go on while there is no server.
 
 use fuseboard_core::State;
-use fuseboard_core::link::{GuardKind, REPORT_TICK};
+use fuseboard_core::link::{GuardKind, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, REPORT_TICK};
+use fuseboard_core::policy::MAX_POLICIES;
 use metrics::{Label, counter, gauge};
 
 use crate::Guard;
 use crate::guards::Guards;
+
+/// Guards are evicted, but a recorder keeps its series. So many names get series, and as many more
+/// that have a policy of their own. Further ones count as the overflow.
+const MAX_NAMES: usize = MAX_RESOURCES_PER_AGENT + MAX_POLICIES;
 
 /// Runs for as long as it is polled, which must be by the link's own task.
 pub(crate) async fn publish(guards: &Guards) {
@@ -24,16 +29,24 @@ pub(crate) async fn publish(guards: &Guards) {
                 // No stream takes the counts, and the next one would drop them.
                 guard.take_report();
             }
-            publish_guard(&guard, &service[0]);
+            publish_guard(guards, &guard, &service[0]);
         }
     }
 }
 
-fn publish_guard(guard: &Guard, service: &Label) {
-    let (latency, total) = {
-        let mut total = guard.0.totals.lock();
-        (std::mem::take(&mut total.latency), total.clone())
-    };
+fn publish_guard(guards: &Guards, guard: &Guard, service: &Label) {
+    let (name, mut fresh) = (guard.name(), std::mem::take(&mut *guard.0.totals.lock()));
+    let room = if guards.set.read().has_own_policy(name) { 2 * MAX_NAMES } else { MAX_NAMES };
+    let mut published = guards.published.lock();
+    if published.len() >= room && !published.contains_key(name) && name != OVERFLOW_RESOURCE {
+        drop(published);
+        return guards.get(OVERFLOW_RESOURCE).0.totals.lock().merge(&fresh);
+    }
+    let latency = std::mem::take(&mut fresh.latency);
+    let total = published.entry(guard.shared_name()).or_default();
+    total.merge(&fresh);
+    let total = total.clone();
+    drop(published);
     let base = [service.clone(), Label::new("resource", guard.shared_name())];
     let with =
         |key: &'static str, value: &str| [&base[..], &[Label::new(key, value.to_owned())]].concat();

@@ -40,6 +40,8 @@ use crate::{Time, name};
 pub const MAX_RESOURCES: usize = 50_000;
 /// How long a caller stays active after it last named or used a resource.
 pub const CALLER_MEMORY: Duration = Duration::from_secs(300);
+/// The least time between two searches for idle names.
+const EVICTION_INTERVAL: Duration = Duration::from_secs(10);
 
 /// One stream of one agent. The owner of the [`Fleet`] chooses the numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,6 +57,7 @@ struct Agent {
     resources: Vec<Arc<str>>,
     /// How many of them had no policy of their own when they were named.
     unlisted: usize,
+    next_eviction: Time,
 }
 
 /// The fleet breakers of one namespace. Calls that name an unknown agent do nothing.
@@ -70,6 +73,8 @@ pub struct Fleet {
     forces: Forces,
     /// When the next force expires.
     next_force_expiry: Time,
+    /// When a full namespace may next be searched for idle names.
+    next_eviction: Time,
     agents: ByAgent<Agent>,
     resources: HashMap<Arc<str>, Resource>,
     /// One entry for each resource that is open, half-open or ramping.
@@ -90,6 +95,7 @@ impl Fleet {
             policies: Arc::default(),
             forces: Forces::default(),
             next_force_expiry: Time::NEVER,
+            next_eviction: Time::ZERO,
             agents: ByAgent::default(),
             resources: HashMap::new(),
             timers: BTreeSet::new(),
@@ -162,20 +168,28 @@ impl Fleet {
         }
         self.peak_agents = self.peak_agents.max(self.agents.len() + 1);
         let (service, instance) = (service.into(), instance.into());
-        self.agents.insert(agent, Agent { service, instance, resources: Vec::new(), unlisted: 0 });
+        self.agents.insert(
+            agent,
+            Agent {
+                service,
+                instance,
+                resources: Vec::new(),
+                unlisted: 0,
+                next_eviction: Time::ZERO,
+            },
+        );
     }
 
     /// Removes an agent from every quorum, frees its probes and reserves its shares.
     pub fn disconnect(&mut self, agent: AgentId, now: Time) {
         for name in self.agents.remove(&agent).into_iter().flat_map(|gone| gone.resources) {
-            self.change(&name, |resource, out| resource.leave(agent, out, now));
-            self.quotas.disconnect(agent, &name, now);
-            self.out.stale_for_one.remove(&(agent, name));
+            self.leave(agent, name, now);
         }
     }
 
-    /// Notes that the agent has a guard for a resource. Past the bounds on names, or if it is no
-    /// valid name, it counts as [`OVERFLOW_RESOURCE`].
+    /// Notes that the agent has a guard for a resource. Past the bounds on names, idle ones are
+    /// evicted. A name that is invalid or still does not fit counts as its nearest parent, or else
+    /// as [`OVERFLOW_RESOURCE`].
     pub fn name(&mut self, agent: AgentId, resource: &str, now: Time) {
         self.join(agent, resource, now);
     }
@@ -192,16 +206,32 @@ impl Fleet {
         now: Time,
     ) -> Vec<(String, u64)> {
         let Some(name) = self.join(agent, resource, now) else { return Vec::new() };
+        let caller = self.resources.get(name).and_then(|known| known.callers.get(agent));
+        let Some(caller) = caller else { return Vec::new() };
+        if now.since(caller.last_used) >= CALLER_MEMORY {
+            // The agent may have evicted its guard, and a new one has no verdict and no share.
+            self.out.stale_for_one.insert((agent, name.into()));
+        }
+        let traffic_only;
+        let counted = if name == resource || name == OVERFLOW_RESOURCE {
+            report
+        } else {
+            // Its state, probes and shares are those of another guard than the parent's.
+            let (solo, local_state) = (caller.solo, caller.local_state);
+            let traffic = report.traffic.clone();
+            traffic_only = Report { solo, local_state, traffic, ..Report::default() };
+            &traffic_only
+        };
         let may_trip = now.since(self.reconnect_began) >= RECONNECT_CAP;
         let mut errors = Vec::new();
         self.change(name, |resource, out| {
-            resource.report(agent, report, may_trip, out, now);
+            resource.report(agent, counted, may_trip, out, now);
             errors = resource.refused_errors(agent, report);
         });
-        if !report.usage.is_empty()
+        if !counted.usage.is_empty()
             && let Some(Resource { name, .. }) = self.resources.get(name)
         {
-            self.quotas.report((agent, name), &report.usage, &self.policies, &mut self.out, now);
+            self.quotas.report((agent, name), &counted.usage, &self.policies, &mut self.out, now);
         }
         errors
     }
@@ -351,26 +381,74 @@ impl Fleet {
 
     /// Adds the agent to the resource's callers, and returns the name that its calls count under.
     fn join<'a>(&mut self, id: AgentId, wanted: &'a str, now: Time) -> Option<&'a str> {
-        if self.resources.get(wanted).is_some_and(|known| known.callers.get(id).is_some()) {
+        if self.has_joined(id, wanted) {
             return Some(wanted);
         }
-        let agent = self.agents.get_mut(&id)?;
-        if wanted != OVERFLOW_RESOURCE && self.policies.get(wanted).is_none() {
-            let room = self.resources.len() < MAX_RESOURCES || self.resources.contains_key(wanted);
-            if !room || agent.unlisted >= MAX_RESOURCES_PER_AGENT || name::check(wanted).is_err() {
-                return self.join(id, OVERFLOW_RESOURCE, now);
-            }
-            agent.unlisted += 1;
+        if !self.has_room(self.agents.get(&id)?, wanted) {
+            self.make_room(id, now);
         }
-        let exempt = is_exempt(&self.policies, wanted, &agent.service);
-        let name = self.get_or_add(wanted, now);
-        self.agents.get_mut(&id)?.resources.push(Arc::clone(&name));
-        self.change(wanted, |resource, _| {
+        let agent = self.agents.get(&id)?;
+        let fits = |path: &str| self.has_joined(id, path) || self.has_room(agent, path);
+        let place = name::nearest(wanted, fits).unwrap_or(OVERFLOW_RESOURCE);
+        if self.has_joined(id, place) {
+            return Some(place);
+        }
+        let exempt = is_exempt(&self.policies, place, &agent.service);
+        let name = self.get_or_add(place, now);
+        let agent = self.agents.get_mut(&id)?;
+        agent.unlisted += usize::from(is_unlisted(&self.policies, place));
+        agent.resources.push(Arc::clone(&name));
+        self.change(place, |resource, _| {
             resource.callers.join(id, exempt);
+            // Until it reports a guard for the parent itself, it can neither vote nor probe there.
+            resource.callers.update(id, |caller| caller.solo = place != wanted);
             resource.callers.touch(id, now);
         });
         self.out.stale_for_one.insert((id, name));
-        Some(wanted)
+        Some(place)
+    }
+
+    fn leave(&mut self, agent: AgentId, name: Arc<str>, now: Time) {
+        self.change(&name, |resource, out| resource.leave(agent, out, now));
+        self.quotas.disconnect(agent, &name, now);
+        self.out.stale_for_one.remove(&(agent, name));
+    }
+
+    fn has_joined(&self, agent: AgentId, name: &str) -> bool {
+        self.resources.get(name).is_some_and(|known| known.callers.get(agent).is_some())
+    }
+
+    fn has_room(&self, agent: &Agent, name: &str) -> bool {
+        !is_unlisted(&self.policies, name)
+            || (agent.unlisted < MAX_RESOURCES_PER_AGENT
+                && (self.resources.len() < MAX_RESOURCES || self.resources.contains_key(name)))
+    }
+
+    /// Evicts the idle names of this agent or, if the namespace is full, of every agent.
+    fn make_room(&mut self, id: AgentId, now: Time) {
+        let mut ids = vec![id];
+        if self.resources.len() >= MAX_RESOURCES && self.next_eviction <= now {
+            self.next_eviction = now + EVICTION_INTERVAL;
+            ids = self.agents.keys().copied().collect();
+        }
+        ids.into_iter().for_each(|id| self.evict_idle(id, now));
+    }
+
+    /// An agent that still has a guard for an evicted name joins again with its next report.
+    fn evict_idle(&mut self, id: AgentId, now: Time) {
+        let Some(agent) = self.agents.get_mut(&id).filter(|it| it.next_eviction <= now) else {
+            return;
+        };
+        agent.next_eviction = now + EVICTION_INTERVAL;
+        let is_idle = |name: &mut Arc<str>| {
+            let caller = self.resources.get(&**name).and_then(|known| known.callers.get(id));
+            caller.is_some_and(|caller| now.since(caller.last_used) >= CALLER_MEMORY)
+                && is_unlisted(&self.policies, name)
+        };
+        let idle: Vec<_> = agent.resources.extract_if(.., is_idle).collect();
+        agent.unlisted =
+            agent.resources.iter().filter(|it| is_unlisted(&self.policies, it)).count();
+        idle.into_iter().for_each(|name| self.leave(id, name, now));
     }
 
     /// Adds the resource if it is new, and returns the shared copy of its name.
@@ -398,6 +476,11 @@ impl Fleet {
             self.resources.remove(name);
         }
     }
+}
+
+/// Whether the name counts against the bounds on names.
+fn is_unlisted(policies: &PolicySet, name: &str) -> bool {
+    name != OVERFLOW_RESOURCE && policies.get(name).is_none()
 }
 
 /// True if this service has no breaker for the resource, one with `scope: agent`, or one whose mode

@@ -1,27 +1,70 @@
 //! An agent's guards by name, and the policies, forces and verdicts that configure them.
+//!
+//! The set is bounded. When it is full it evicts idle guards that nobody holds, and a name that
+//! still does not fit shares the guard of its nearest parent.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::Guard;
-use crate::Time;
 use crate::link::{
     Force, Forces, Generation, MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, PerQuota, Phase, Report,
     Share, Verdict,
 };
-use crate::policy::{MAX_POLICIES, PolicyError, PolicySet, Scope};
+use crate::policy::{MAX_POLICIES, PolicyError, PolicySet, Scope, Window};
+use crate::{State, Time, name};
 
 /// Names with policies of their own come and go, and a guard outlives its policy.
 const MAX_GUARDS: usize = MAX_RESOURCES_PER_AGENT + 2 * MAX_POLICIES;
+/// Longer than [`CALLER_MEMORY`](crate::fleet::CALLER_MEMORY), so that the server has room for a
+/// new name whenever the agent has.
+const IDLE_AFTER: Duration = Duration::from_secs(360);
+/// The least time between two searches for idle guards.
+const EVICTION_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+struct Entry<G> {
+    guard: Arc<G>,
+    /// When it was last looked up or seen to be held, in nanoseconds.
+    used_at: AtomicU64,
+}
+
+impl<G: AsRef<Guard>> Entry<G> {
+    fn touch(&self, now: Time) -> &Arc<G> {
+        self.used_at.store(now.as_nanos(), Relaxed);
+        &self.guard
+    }
+
+    /// Whether all that its calls left in it has run out, so that a new guard can replace it.
+    fn is_idle(&self, now: Time) -> bool {
+        let guard = (*self.guard).as_ref();
+        let (idle, rules) =
+            (now.since(Time::from_nanos(self.used_at.load(Relaxed))), guard.rules());
+        idle >= IDLE_AFTER
+            && rules.rate_limit.is_none_or(|limit| idle >= limit.per)
+            && rules.breaker.is_none_or(|it| !matches!(it.window, Window::Time(w) if idle < w))
+            && match guard.state(now) {
+                State::Closed => true,
+                State::Open | State::HalfOpen => {
+                    rules.breaker.is_none_or(|it| idle >= it.open_for.max(it.max_open_for))
+                }
+                State::ForcedOpen | State::Disabled => false,
+            }
+    }
+}
 
 /// One agent's guards. `G` is a [`Guard`] with whatever its driver keeps beside it. Calls hold their
 /// guard and never use the set, so a driver may put it behind a lock.
 #[derive(Debug)]
 pub struct GuardSet<G> {
     service: String,
-    guards: HashMap<Arc<str>, Arc<G>>,
+    guards: HashMap<Arc<str>, Entry<G>>,
     /// How many guards had no policy of their own when they were made.
     unlisted: usize,
+    next_eviction: Time,
     defaults: PolicySet,
     policies: PolicySet,
     revision: Option<u64>,
@@ -45,6 +88,7 @@ impl<G: AsRef<Guard>> GuardSet<G> {
             service,
             guards,
             unlisted,
+            next_eviction: Time::ZERO,
             defaults,
             policies,
             revision,
@@ -63,17 +107,36 @@ impl<G: AsRef<Guard>> GuardSet<G> {
 
     /// Every guard.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<G>> {
-        self.guards.values()
+        self.guards.values().map(|entry| &entry.guard)
     }
 
-    /// The guard that serves a name: its own, or the overflow's if there is no room for it.
+    /// The guard of just this name.
     pub fn get(&self, name: &str) -> Option<&Arc<G>> {
-        self.guards.get(self.place_of(name))
+        self.guards.get(name).map(|entry| &entry.guard)
     }
 
-    /// Adds the guard for a valid name that [`Self::get`] does not find.
-    pub fn insert(&mut self, name: &str, make: impl FnOnce(Arc<str>) -> G, now: Time) -> Arc<G> {
+    /// The guard that serves a name, unless that takes [`Self::get_or_insert`].
+    pub fn lookup(&self, name: &str, now: Time) -> Option<&Arc<G>> {
+        let shared =
+            || self.guards.get(self.place_of(name)).filter(|_| !self.must_evict(name, now));
+        Some(self.guards.get(name).or_else(shared)?.touch(now))
+    }
+
+    /// The guard that serves a name: its own or, if the name is invalid or there is no room for it,
+    /// that of its nearest parent, or else the overflow's.
+    pub fn get_or_insert(
+        &mut self,
+        name: &str,
+        make: impl FnOnce(Arc<str>) -> G,
+        now: Time,
+    ) -> Arc<G> {
+        if self.must_evict(name, now) {
+            self.evict_idle(now);
+        }
         let name = Arc::<str>::from(self.place_of(name));
+        if let Some(entry) = self.guards.get(&name) {
+            return Arc::clone(entry.touch(now));
+        }
         let made = Arc::new(make(Arc::clone(&name)));
         let guard = (*made).as_ref();
         let unclaimed = self.unclaimed.remove(&*name).filter(|verdict| still_holds(verdict, now));
@@ -84,8 +147,9 @@ impl<G: AsRef<Guard>> GuardSet<G> {
         guard.follow(verdict, PerQuota::default(), heard_at);
         guard.set_forces(self.forces_on(&name), now);
         guard.report_soon(now);
-        self.unlisted += usize::from(!self.has_own_policy(&name));
-        self.guards.insert(name, Arc::clone(&made));
+        self.unlisted += usize::from(self.is_unlisted(&name));
+        self.guards
+            .insert(name, Entry { guard: Arc::clone(&made), used_at: now.as_nanos().into() });
         made
     }
 
@@ -128,7 +192,9 @@ impl<G: AsRef<Guard>> GuardSet<G> {
         self.epoch = epoch;
         self.unclaimed = verdicts.map(|(name, verdict)| (name, (verdict, now))).collect();
         let closed = self.closed();
-        for (name, made) in &self.guards {
+        for (name, entry) in &self.guards {
+            // The server counts every name of a new stream as used.
+            let made = entry.touch(now);
             let guard = (**made).as_ref();
             guard.reconnect(now).into_iter().for_each(|report| dropped(made, report));
             let verdict = self.unclaimed.remove(&**name).map_or(closed, |(verdict, _)| verdict);
@@ -148,19 +214,39 @@ impl<G: AsRef<Guard>> GuardSet<G> {
         (verdict, shares): (Verdict, PerQuota<Share>),
         now: Time,
     ) -> Option<(&Arc<G>, Option<u32>)> {
-        let made = self.guards.get(name)?;
+        let made = self.get(name)?;
         (**made).as_ref().follow(verdict, shares, now);
         Some((made, shares.rate.map(|it| it.holders).filter(|&it| it != self.holders_of(name))))
     }
 
-    /// Frees the unclaimed verdicts that have run out. The server renews only those of guards.
+    /// Notes which guards are held, and frees the unclaimed verdicts that have run out. The server
+    /// renews only those of guards.
     pub fn sweep(&mut self, now: Time) {
+        let held = self.guards.values().filter(|entry| Arc::strong_count(&entry.guard) > 1);
+        held.for_each(|entry| _ = entry.touch(now));
         self.unclaimed.retain(|_, verdict| still_holds(verdict, now));
         self.unclaimed.shrink_to_fit();
     }
 
+    fn must_evict(&self, name: &str, now: Time) -> bool {
+        self.next_eviction <= now && !self.fits(name)
+    }
+
+    fn evict_idle(&mut self, now: Time) {
+        self.next_eviction = now + EVICTION_INTERVAL;
+        self.sweep(now);
+        let mut guards = std::mem::take(&mut self.guards);
+        let idle =
+            guards.extract_if(|name, entry| !self.has_own_policy(name) && entry.is_idle(now));
+        for (name, _) in idle.collect::<Vec<_>>() {
+            self.share_holders.remove(&*name);
+        }
+        self.unlisted = guards.keys().filter(|name| self.is_unlisted(name)).count();
+        self.guards = guards;
+    }
+
     fn each(&self) -> impl Iterator<Item = (&str, &Guard)> {
-        self.guards.iter().map(|(name, made)| (&**name, (**made).as_ref()))
+        self.guards.iter().map(|(name, entry)| (&**name, (*entry.guard).as_ref()))
     }
 
     fn configure(&self, name: &str, guard: &Guard, now: Time) {
@@ -190,16 +276,23 @@ impl<G: AsRef<Guard>> GuardSet<G> {
         self.forces.iter().flat_map(move |forces| forces.covering(name)).map(|(_, force)| force)
     }
 
-    fn has_own_policy(&self, name: &str) -> bool {
+    /// Whether a policy, or one in the code, has just this name.
+    pub fn has_own_policy(&self, name: &str) -> bool {
         self.policies.get(name).is_some() || self.defaults.get(name).is_some()
     }
 
+    fn is_unlisted(&self, name: &str) -> bool {
+        name != OVERFLOW_RESOURCE && !self.has_own_policy(name)
+    }
+
+    fn fits(&self, name: &str) -> bool {
+        self.guards.contains_key(name)
+            || (self.guards.len() < MAX_GUARDS
+                && (self.unlisted < MAX_RESOURCES_PER_AGENT || self.has_own_policy(name)))
+    }
+
     fn place_of<'a>(&self, name: &'a str) -> &'a str {
-        let has_room = || {
-            self.guards.len() < MAX_GUARDS
-                && (self.unlisted < MAX_RESOURCES_PER_AGENT || self.has_own_policy(name))
-        };
-        if self.guards.contains_key(name) || has_room() { name } else { OVERFLOW_RESOURCE }
+        name::nearest(name, |path| self.fits(path)).unwrap_or(OVERFLOW_RESOURCE)
     }
 }
 

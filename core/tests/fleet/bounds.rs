@@ -1,6 +1,6 @@
 //! What is kept stays bounded, and no report can break the fleet.
 
-use fuseboard_core::fleet::MAX_RESOURCES;
+use fuseboard_core::fleet::{CALLER_MEMORY, MAX_RESOURCES};
 use fuseboard_core::link::{MAX_RESOURCES_PER_AGENT, OVERFLOW_RESOURCE, Traffic};
 
 use super::*;
@@ -13,7 +13,7 @@ fn successes(successes: u64) -> Report {
 fn names_past_an_agents_bound_count_together_unless_they_have_a_policy() {
     let Bench { mut fleet, now, .. } = Bench::new("breaker: {}", 1);
     for n in 1..MAX_RESOURCES_PER_AGENT + 7 {
-        fleet.report(AgentId(0), &format!("db/{n}"), &successes(1), now);
+        fleet.report(AgentId(0), &format!("orders/{n}"), &successes(1), now);
     }
     fleet.report(AgentId(0), "db", &successes(1), now);
     let overflow = fleet.status(OVERFLOW_RESOURCE, now);
@@ -21,6 +21,48 @@ fn names_past_an_agents_bound_count_together_unless_they_have_a_policy() {
     assert_eq!(fleet.status("db", now).callers, 1);
     fleet.disconnect(AgentId(0), now);
     assert_eq!(fleet.names("*"), ["db".into()]);
+}
+
+#[test]
+fn a_name_that_does_not_fit_counts_as_its_nearest_parent_and_leaves_that_breaker_alone() {
+    let Bench { mut fleet, now, .. } = Bench::new("breaker: {}", 1);
+    (1..MAX_RESOURCES_PER_AGENT).for_each(|n| fleet.name(AgentId(0), &n.to_string(), now));
+    let open = Report { local_state: State::Open, ..successes(1) };
+    for name in ["db/main/x/y", "db/main/\n", "db/other"] {
+        fleet.report(AgentId(0), name, &open, now);
+    }
+    let [main, db] = [DB, "db"].map(|name| fleet.status(name, now));
+    assert_eq!((main.total.successes, main.voters, main.suffering), (2, 1, 0));
+    assert_eq!((db.total.successes, db.voters), (1, 0));
+    assert_eq!(fleet.callers(DB, now)[0].local_state, State::Closed);
+}
+
+#[test]
+fn an_agents_idle_names_make_room_for_new_ones() {
+    let Bench { mut fleet, now, .. } = Bench::new("breaker: {}", 1);
+    (1..MAX_RESOURCES_PER_AGENT).for_each(|n| fleet.name(AgentId(0), &n.to_string(), now));
+    fleet.report(AgentId(0), DB, &successes(1), now + CALLER_MEMORY / 2);
+    fleet.name(AgentId(0), "db/new", now + CALLER_MEMORY);
+    assert_eq!(fleet.names("*"), ["db", DB, "db/new"].map(Arc::from));
+}
+
+#[test]
+fn the_idle_names_of_other_agents_make_room_in_a_full_namespace() {
+    let Bench { mut fleet, now, .. } = Bench::new("timeout: 1s", 31);
+    (0..MAX_RESOURCES as u64).for_each(|n| fleet.name(AgentId(n % 30), &n.to_string(), now));
+    fleet.name(AgentId(30), "db/new", now + CALLER_MEMORY);
+    assert_eq!(fleet.names("*"), [OVERFLOW_RESOURCE, "db", "db/new"].map(Arc::from));
+}
+
+#[test]
+fn a_caller_that_was_idle_gets_its_verdict_again_since_its_guard_may_be_new() {
+    let mut bench = Bench::new("breaker: {}", 1);
+    bench.stale();
+    bench.wait(360_000);
+    for resent in [vec![0], vec![]] {
+        bench.send(0, successes(1));
+        assert_eq!(bench.stale(), resent);
+    }
 }
 
 #[test]
