@@ -64,7 +64,7 @@ impl AttemptState {
 
     /// The dependency's time starts when it has the whole request.
     #[inline]
-    fn leave_out_stalls(&mut self, now: impl FnOnce() -> Time) {
+    pub(super) fn leave_out_stalls(&mut self, now: impl FnOnce() -> Time) {
         if let Some(upload) = &self.upload {
             self.attempt.time_from(upload.stalled_until().min(now()));
         }

@@ -212,6 +212,9 @@ impl<F: Future<Output = Result<T, E>>, T, E> Running<F> {
             Poll::Ready(mut result) => {
                 classifier.hand_over(&mut result, guard, this.state);
                 let outcome = classifier.classify(&result);
+                if matches!(outcome.as_core(), machine::Outcome::Abandoned) {
+                    this.state.leave_out_stalls(|| guard.now());
+                }
                 (result.map_err(Error::Call), outcome)
             }
             Poll::Pending => {

@@ -54,7 +54,7 @@ impl Outcome {
         Self { advice: Advice::Never, ..self }
     }
 
-    pub(super) fn from_core(outcome: machine::Outcome<'static>) -> Self {
+    pub(crate) fn from_core(outcome: machine::Outcome<'static>) -> Self {
         match outcome {
             machine::Outcome::Success => Self::success(),
             machine::Outcome::Error(class) => Self::failure(class),

@@ -170,6 +170,12 @@ impl Call {
             (Some(Classification::Failure), Outcome::Error(class)) => {
                 self.after_failure(guard, class, advice, may_retry(), clock)
             }
+            // A client's own timer ended it, and it has been judged a timeout.
+            (Some(Classification::Failure), Outcome::Abandoned)
+                if self.now(clock) < self.deadline.ends_at =>
+            {
+                self.after_failure(guard, TIMEOUT, advice, may_retry(), clock)
+            }
             _ => Some(Next::Stop),
         }
     }
@@ -335,6 +341,11 @@ impl Attempt {
     #[inline]
     pub fn ends_at(&self) -> Time {
         self.limits.ends_at
+    }
+
+    /// Whether [`Self::ends_at`] is the caller's own deadline, and not a limit of the policy's.
+    pub fn ends_by_caller(&self) -> bool {
+        self.limits.kind == Kind::Caller
     }
 
     /// When to call [`Self::handle_timeout`].

@@ -2,17 +2,21 @@
 
 use std::convert::Infallible;
 use std::future::ready;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use axum::body::Body;
-use fuseboard_agent::layer::{ClientError, GrpcLayer, HttpLayer, RequestBody};
+use fuseboard_agent::layer::{ClientError, GrpcLayer, HttpLayer, RequestBody, ReqwestMiddleware};
 use fuseboard_agent::{Error, Event, State};
 use futures_util::{FutureExt, StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::BodyExt;
+use hyper::body::{Frame, SizeHint};
 use tokio::time::{sleep, timeout};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
-use crate::rig::{ONE_SLOT, TOUCHY, agent, ms, spans, state};
+use crate::rig::http::{Reply, plain, serve};
+use crate::rig::{ONE_SLOT, RETRY, TOUCHY, agent, ms, spans, state};
 
 fn stalled(status: u16) -> Result<Response<Body>, Infallible> {
     let body = Body::from_stream(stream::pending::<Result<&str, Infallible>>());
@@ -187,4 +191,69 @@ async fn made_up_methods_do_not_use_up_the_agents_names() {
             .unwrap();
     }
     assert_eq!(agent.guard("db").unwrap().name(), "db");
+}
+
+/// A body of a stated length that never arrives.
+struct Promised;
+
+impl hyper::body::Body for Promised {
+    type Data = bytes::Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Self::Data>, Infallible>>> {
+        Poll::Pending
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(10)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sized_body_that_hangs_counts_if_its_reader_waited_the_usual_time() {
+    for (patience, outcome, expected) in [
+        (None, "success", State::Closed),
+        (Some(5), "abandoned", State::Closed),
+        (Some(1_000), "abandoned", State::Open),
+    ] {
+        let agent = agent(&["timeout: 2s", TOUCHY]);
+        let shop = agent.guard("shop").unwrap();
+        shop.call(sleep(ms(50)).map(Ok::<(), ()>)).await.unwrap();
+        let hangs = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Promised))));
+        let call = HttpLayer::new(&agent, "shop").layer(hangs).oneshot(Request::new(Body::empty()));
+        let response = call.await.unwrap();
+        match patience {
+            Some(patience) => assert!(timeout(ms(patience), response.collect()).await.is_err()),
+            None => drop(response),
+        }
+        assert_eq!(spans::outcomes(), [outcome]);
+        assert_eq!(shop.state(), expected, "{patience:?}");
+    }
+}
+
+/// Reads a response under reqwest's own timeout.
+async fn reqwest_get(agent: &fuseboard_agent::Agent, url: &str, patience: u64) -> Option<String> {
+    let guards = ReqwestMiddleware::new(agent, "shop");
+    let client = reqwest_middleware::ClientBuilder::new(plain()).with(guards).build();
+    client.get(url).timeout(ms(patience)).send().await.ok()?.text().await.ok()
+}
+
+#[tokio::test]
+async fn reqwests_own_timeout_counts_as_nothing_if_it_is_too_short() {
+    for (reply, patience) in [(Reply::Never, 1), (Reply::Held, 200)] {
+        let (agent, (url, _)) = (agent(&[TOUCHY, RETRY]), serve(&[reply]));
+        assert_eq!(reqwest_get(&agent, &url, patience).await, None);
+        assert_eq!(spans::outcomes(), ["abandoned"]);
+        assert_eq!(state(&agent, "shop"), State::Closed);
+    }
+}
+
+#[tokio::test]
+async fn reqwests_own_timeout_is_retried_if_it_left_the_usual_time() {
+    let (agent, (url, _)) = (agent(&[RETRY]), serve(&[Reply::Never, Reply::Status(200)]));
+    agent.guard("shop").unwrap().try_acquire().unwrap().success();
+    assert_eq!(reqwest_get(&agent, &url, 1_000).await.unwrap(), "is 200");
 }

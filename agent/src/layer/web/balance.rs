@@ -18,7 +18,7 @@ use super::BoxFuture;
 use super::balanced_body::{BalancedBody, InFlight};
 use super::context::AttemptContext;
 use super::hosts::Hosts;
-use super::protocol::{NoInstance, Unreachable, classify_error};
+use super::protocol::{GRPC_TIMEOUT, NoInstance, Unreachable, classify_error};
 use crate::registry::{Discovery, Instance};
 
 /// For this long after a balancer is made, calls wait for the server's first list.
@@ -76,7 +76,8 @@ impl Shared {
         let attempt = request.extensions_mut().remove::<AttemptContext>();
         let pick = self.pick(attempt.as_ref()).ok_or_else(|| self.no_instance())?;
         let instance = pick.endpoint().instance().clone();
-        let mut in_flight = InFlight::new(pick, attempt, grpc, &self.discovery);
+        let has_deadline = request.headers().contains_key(GRPC_TIMEOUT);
+        let mut in_flight = InFlight::new(pick, attempt, grpc, has_deadline, &self.discovery);
         let authority = self.hosts.authority(&instance).await;
         *request.uri_mut() = instance_uri(&instance, &authority, request.uri())?;
         let response = client.oneshot(request).await.map_err(|error| {

@@ -1,5 +1,6 @@
 //! Follows an attempt at an instance to the end of its response, and tells the balancer how it went.
 
+use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -15,9 +16,10 @@ use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
+use tower::BoxError;
 
 use super::context::{AttemptContext, RequestContext, TIMER_SLACK};
-use super::protocol::{UNKNOWN, grpc_code, head_code};
+use super::protocol::{UNKNOWN, grpc_code, head_code, is_local_exhaustion};
 use crate::registry::Discovery;
 
 /// A probe whose response lasts this long has succeeded, or endless streams would never bring an
@@ -43,6 +45,9 @@ pub(super) struct InFlight {
     /// Since when the caller has been waiting for the instance, or `NEVER` if it is not waiting.
     waiting_since: Time,
     answered: bool,
+    has_data: bool,
+    /// The response is meant to end: it has a stated length, or is to a gRPC call with a deadline.
+    is_finite: bool,
     probe: Option<Pin<Box<Sleep>>>,
 }
 
@@ -51,9 +56,13 @@ impl InFlight {
         pick: Pick,
         attempt: Option<AttemptContext>,
         grpc: bool,
+        has_deadline: bool,
         discovery: &Discovery,
     ) -> Self {
         let grpc = attempt.as_ref().map_or(grpc, |attempt| attempt.request.settings.grpc);
+        // A layer also sends its policy's timeout as `grpc-timeout`.
+        let has_deadline =
+            attempt.as_ref().map_or(has_deadline, |it| it.request.deadline.is_some());
         let (pick, discovery) = (Some(pick), discovery.clone());
         Self {
             pick,
@@ -62,6 +71,8 @@ impl InFlight {
             discovery,
             waiting_since: Time::ZERO,
             answered: false,
+            has_data: false,
+            is_finite: grpc && has_deadline,
             probe: None,
         }
     }
@@ -112,9 +123,11 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         let timed_out = self.attempt.as_ref().is_some_and(|attempt| {
-            self.waiting_since < attempt.ends && self.now() + TIMER_SLACK >= attempt.ends
+            self.waiting_since < attempt.limit.ends
+                && self.now() + TIMER_SLACK >= attempt.limit.ends
         });
-        self.end(match (timed_out, self.answered) {
+        let is_owed = self.is_finite && !self.has_data && self.waiting_since != Time::NEVER;
+        self.end(match (timed_out, self.answered && !is_owed) {
             (true, _) => Outcome::Error(TIMEOUT),
             (false, true) => Outcome::Success,
             (false, false) => Outcome::Abandoned,
@@ -129,8 +142,8 @@ fn grpc_outcome(code: i32) -> crate::Outcome {
 /// What an outcome counts as under the layer's policy. An attempt that is cancelled at its deadline
 /// has timed out.
 fn apply_policy<'a>(attempt: &AttemptContext, outcome: Outcome<'a>) -> Outcome<'a> {
-    let RequestContext { guard, body, deadline, .. } = &*attempt.request;
-    let at_limit = guard.now() + TIMER_SLACK >= attempt.ends;
+    let RequestContext { guard, body, .. } = &*attempt.request;
+    let at_limit = guard.now() + TIMER_SLACK >= attempt.limit.ends;
     let class = match outcome {
         Outcome::Error(class) => class,
         Outcome::Ignored if at_limit => TIMEOUT,
@@ -138,7 +151,7 @@ fn apply_policy<'a>(attempt: &AttemptContext, outcome: Outcome<'a>) -> Outcome<'
         _ => return outcome,
     };
     // Then the instance's own guard knows whether it had its usual time.
-    let by_caller = outcome == Outcome::Abandoned || at_limit && deadline.is_some();
+    let by_caller = outcome == Outcome::Abandoned || at_limit && attempt.limit.by_caller;
     let upload_at_fault = body.has_failed() || class == TIMEOUT && body.is_stalled();
     match guard.core().rules().failures.classify(class) {
         Classification::Success if !by_caller => Outcome::Success,
@@ -149,7 +162,16 @@ fn apply_policy<'a>(attempt: &AttemptContext, outcome: Outcome<'a>) -> Outcome<'
     }
 }
 
-impl<B: Body> Body for BalancedBody<B> {
+/// What a failed read counts as. The body keeps its own type of error, which need not be an `Error`.
+fn read_outcome(error: &dyn Any) -> Outcome<'static> {
+    let is_local = error.downcast_ref::<hyper::Error>().is_some_and(|it| is_local_exhaustion(it))
+        || error.downcast_ref::<tonic::Status>().is_some_and(|it| is_local_exhaustion(it))
+        || error.downcast_ref::<std::io::Error>().is_some_and(|it| is_local_exhaustion(it))
+        || error.downcast_ref::<BoxError>().is_some_and(|it| is_local_exhaustion(&**it));
+    if is_local { Outcome::Ignored } else { Outcome::Error(TRANSPORT) }
+}
+
+impl<B: Body<Error: 'static>> Body for BalancedBody<B> {
     type Data = B::Data;
     type Error = B::Error;
 
@@ -157,18 +179,21 @@ impl<B: Body> Body for BalancedBody<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let this = self.project();
-        let (polled, in_flight) = (this.inner.poll_frame(cx), this.in_flight);
+        let mut this = self.project();
+        let (polled, in_flight) = (this.inner.as_mut().poll_frame(cx), this.in_flight);
         if in_flight.pick.is_none() {
             return polled;
         }
         match &polled {
-            Poll::Pending => in_flight.waiting_since = in_flight.waiting_since.min(in_flight.now()),
+            Poll::Pending => {
+                in_flight.waiting_since = in_flight.waiting_since.min(in_flight.now());
+                in_flight.is_finite |= !in_flight.grpc && this.inner.size_hint().exact().is_some();
+            }
             Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
-                in_flight.waiting_since = Time::NEVER
+                (in_flight.waiting_since, in_flight.has_data) = (Time::NEVER, true);
             }
             Poll::Ready(Some(Ok(frame))) => in_flight.end_with(frame.trailers_ref()),
-            Poll::Ready(Some(Err(_))) => in_flight.end(Outcome::Error(TRANSPORT)),
+            Poll::Ready(Some(Err(error))) => in_flight.end(read_outcome(error)),
             Poll::Ready(None) => in_flight.end_with(None),
         }
         if in_flight.probe.as_mut().is_some_and(|probe| probe.as_mut().poll(cx).is_ready()) {

@@ -181,6 +181,13 @@ impl RequestContext {
 #[derive(Clone)]
 pub(super) struct AttemptContext {
     pub(super) request: Arc<RequestContext>,
-    /// When the attempt times out.
+    pub(super) limit: Limit,
+}
+
+/// When an attempt times out.
+#[derive(Clone, Copy)]
+pub(super) struct Limit {
     pub(super) ends: Time,
+    /// True for the caller's own deadline, and false for a limit of the policy's.
+    pub(super) by_caller: bool,
 }

@@ -13,7 +13,7 @@ use http::{Request, Response};
 use http_body::Body;
 use tower::{BoxError, Service};
 
-use super::context::{AttemptContext, RequestContext, Settings, TIMER_SLACK};
+use super::context::{AttemptContext, Limit, RequestContext, Settings, TIMER_SLACK};
 use super::protocol::{
     GRPC_TIMEOUT, classify_error, is_local_exhaustion, mark_upstream_refusal, read_timeout,
     write_timeout,
@@ -33,7 +33,7 @@ pub(super) fn run<M, F, R, E>(
     send: M,
 ) -> impl Future<Output = GuardedResult<R, E>>
 where
-    M: FnMut(Time) -> Option<F>,
+    M: FnMut(Limit) -> Option<F>,
     F: Future<Output = Result<Response<ResponseBody<R>>, (E, Outcome)>>,
     R: Body<Data = Bytes, Error: Into<BoxError>>,
 {
@@ -47,7 +47,7 @@ pub(super) async fn run_with<M, F, R, E>(
     send: M,
 ) -> GuardedResult<R, E>
 where
-    M: FnMut(Time) -> Option<F>,
+    M: FnMut(Limit) -> Option<F>,
     F: Future<Output = Result<Response<ResponseBody<R>>, (E, Outcome)>>,
     R: Body<Data = Bytes, Error: Into<BoxError>>,
 {
@@ -97,15 +97,15 @@ where
 
     let shared = Arc::clone(&context);
     let (mut next, mut attempts) = (Some((client, head)), 0);
-    let send = move |ends| {
+    let send = move |limit: Limit| {
         let (client, mut head) = if may_retry { next.clone() } else { next.take() }?;
         if grpc && attempts > 0 {
             head.headers.insert("grpc-previous-rpc-attempts", attempts.into());
         }
         attempts += 1;
-        head.extensions.insert(AttemptContext { request: Arc::clone(&shared), ends });
+        head.extensions.insert(AttemptContext { request: Arc::clone(&shared), limit });
         let request = Request::from_parts(head, wrap(shared.body.reader(attempts)));
-        let ends = (grpc && ends != Time::NEVER).then(|| (shared.guard.clone(), ends));
+        let ends = (grpc && limit.ends != Time::NEVER).then(|| (shared.guard.clone(), limit.ends));
         Some(attempt(client, request, ends, Into::into))
     };
     async move { run(&context, send).await }
@@ -147,7 +147,7 @@ struct HttpAttempts<'a, M> {
     send: M,
 }
 
-impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attempts
+impl<M: FnMut(Limit) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attempts
     for HttpAttempts<'_, M>
 {
     type Ok = T;
@@ -167,7 +167,10 @@ impl<M: FnMut(Time) -> Option<F>, F: Future<Output = Result<T, E>>, T, E> Attemp
     fn start(&mut self, guard: &Guard, state: &mut AttemptState) -> Option<F> {
         state.unseen_upload = self.unseen_upload;
         state.upload = self.context.body.track_stalls(guard);
-        (self.send)(state.attempt.ends_at())
+        (self.send)(Limit {
+            ends: state.attempt.ends_at(),
+            by_caller: state.attempt.ends_by_caller(),
+        })
     }
 }
 

@@ -3,13 +3,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::net::lookup_host;
-use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::registry::Instance;
 
@@ -17,12 +16,20 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// At most one lookup for each listed instance, by host name.
 #[derive(Default)]
-pub(super) struct Hosts(Mutex<HashMap<String, Arc<Lookup>>>);
+pub(super) struct Hosts(Mutex<HashMap<String, Lookup>>);
 
-struct Lookup {
-    resolves: OnceCell<bool>,
-    /// Shared, so that calls with a shorter timeout do not each start the wait again.
-    deadline: Instant,
+/// Whether the name resolves, once that is known.
+type Lookup = watch::Receiver<Option<bool>>;
+
+/// It has a task of its own, so that it goes on when the call that started it is cancelled.
+fn look_up(instance: Instance) -> Lookup {
+    let (resolves, lookup) = watch::channel(None);
+    tokio::spawn(async move {
+        let found = timeout(LOOKUP_TIMEOUT, lookup_host((instance.host(), instance.port()))).await;
+        // A certificate is usually for the name, so with TLS a slow resolver is worth the wait.
+        resolves.send_replace(Some(found.map_or(instance.is_tls(), |found| found.is_ok())));
+    });
+    lookup
 }
 
 impl Hosts {
@@ -37,21 +44,11 @@ impl Hosts {
     }
 
     async fn resolves(&self, instance: &Instance) -> bool {
-        let new = || {
-            Arc::new(Lookup {
-                resolves: OnceCell::new(),
-                deadline: Instant::now() + LOOKUP_TIMEOUT,
-            })
-        };
-        let lookup =
-            Arc::clone(self.0.lock().entry(instance.host().to_owned()).or_insert_with(new));
-        let look_up = || async {
-            let found =
-                timeout_at(lookup.deadline, lookup_host((instance.host(), instance.port()))).await;
-            // A certificate is usually for the name, so with TLS a slow resolver is worth the wait.
-            found.map_or(instance.is_tls(), |found| found.is_ok())
-        };
-        *lookup.resolves.get_or_init(look_up).await
+        let new = || look_up(instance.clone());
+        let mut lookup =
+            self.0.lock().entry(instance.host().to_owned()).or_insert_with(new).clone();
+        // If the task's runtime has stopped, the name is tried, and a failure has it looked up again.
+        lookup.wait_for(Option::is_some).await.map_or(true, |resolves| *resolves == Some(true))
     }
 
     /// Has the next call look the name up again.

@@ -51,6 +51,17 @@ pub(super) fn classify_error(error: &(dyn Error + 'static)) -> Outcome {
     if unsent { outcome.unsent() } else { outcome }
 }
 
+/// Whether the caller's own timer ended the read of a response's body, as reqwest's does.
+pub(super) fn is_client_timeout(error: &(dyn Error + 'static)) -> bool {
+    causes(error).any(|_cause| {
+        #[cfg(feature = "reqwest")]
+        if _cause.downcast_ref().is_some_and(reqwest::Error::is_timeout) {
+            return true;
+        }
+        false
+    })
+}
+
 /// `ENOSPC` is epoll's limit on watches.
 #[cfg(unix)]
 const EXHAUSTED: &[i32] = &[libc::EMFILE, libc::ENFILE, libc::ENOBUFS, libc::ENOSPC];

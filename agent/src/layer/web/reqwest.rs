@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use fuseboard_core::cause::causes;
+use fuseboard_core::guard as machine;
 use fuseboard_core::protocol::{CONNECT, TRANSPORT};
-use fuseboard_core::retry::TIMEOUT;
 use http::{Extensions, HeaderMap, StatusCode, Uri};
 use parking_lot::Mutex;
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
@@ -138,7 +138,7 @@ fn classify_error(error: &reqwest_middleware::Error, never_redirected: bool) -> 
         // After a redirect, a request whose last connection failed has still been sent.
         error if error.is_connect() && never_redirected => Outcome::failure(CONNECT).unsent(),
         error if error.is_connect() => Outcome::failure(CONNECT),
-        error if error.is_timeout() => Outcome::failure(TIMEOUT),
+        error if error.is_timeout() => Outcome::from_core(machine::Outcome::Abandoned),
         error if error.is_builder() || is_upload_error(error) => Outcome::ignored(),
         reqwest_middleware::Error::Middleware(_) => Outcome::failure("error"),
         reqwest_middleware::Error::Reqwest(_) => Outcome::failure(TRANSPORT),

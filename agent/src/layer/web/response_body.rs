@@ -19,7 +19,9 @@ use tokio::task::JoinHandle;
 use tower::BoxError;
 
 use super::context::{RequestContext, TIMER_SLACK};
-use super::protocol::{CANCELLED, grpc_code, is_local_exhaustion, mark_upstream_refusal};
+use super::protocol::{
+    CANCELLED, grpc_code, is_client_timeout, is_local_exhaustion, mark_upstream_refusal,
+};
 use crate::call::attempt::AttemptState;
 use crate::call::timer::Timer;
 use crate::{Timeout, runtime};
@@ -60,6 +62,8 @@ struct Progress {
     /// When the reader began to wait for the next frame, or `NEVER` if it is not waiting.
     waiting_since: Time,
     has_data: bool,
+    /// An HTTP body that is meant to end: it has a stated length, or its client set it a timeout.
+    is_finite: bool,
     /// When a probe has succeeded without having ended, or `NEVER`.
     answering_at: Time,
 }
@@ -74,14 +78,24 @@ impl<B> ResponseBody<B> {
     }
 
     /// Takes over an attempt whose response's head has arrived.
-    pub(super) fn hold(&mut self, request: Arc<RequestContext>, state: AttemptState) {
+    pub(super) fn hold(&mut self, request: Arc<RequestContext>, state: AttemptState)
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>>,
+    {
         let guard = &request.guard;
+        let is_finite = !request.settings.grpc && self.size_hint().exact().is_some();
         let answering_at = state.attempt.answering_at(guard.core(), guard.now());
         let needs_watchdog = state.attempt.is_unfinished()
             && state.attempt.wake_at() != Time::NEVER
             && guard.core().rules().bulkhead.is_some();
-        let progress =
-            Progress { request, state, waiting_since: Time::NEVER, has_data: false, answering_at };
+        let progress = Progress {
+            request,
+            state,
+            waiting_since: Time::NEVER,
+            has_data: false,
+            is_finite,
+            answering_at,
+        };
         let progress = Arc::new(Mutex::new(progress));
         let watchdog = needs_watchdog.then(|| spawn_watchdog(Arc::clone(&progress))).flatten();
         self.attempt = Some(Box::pin(PendingAttempt { progress, timer: Timer::new(), watchdog }));
@@ -105,7 +119,7 @@ impl Progress {
             _ => outcome,
         };
         // A stream that is answering, or that has no deadline to miss, ends when its caller likes.
-        let is_owed = deadline.is_some() && !self.has_data;
+        let is_owed = self.is_finite || deadline.is_some() && !self.has_data;
         if outcome == Outcome::Abandoned && !is_owed {
             self.state.attempt.time_from(guard.now());
         }
@@ -130,12 +144,14 @@ impl Progress {
     }
 
     fn abandon(&mut self) {
-        // Many callers drop an HTTP body unread, and its head was a success.
-        if !self.request.settings.grpc {
+        let is_waiting = self.waiting_since != Time::NEVER;
+        // Many callers drop an HTTP body unread, or leave a stream, and its head was a success.
+        if !(self.request.settings.grpc || self.is_finite && is_waiting) {
             return self.end(Outcome::Success);
         }
-        if self.waiting_since == Time::NEVER {
-            self.state.attempt.time_from(self.request.guard.now());
+        // A download that was arriving is judged by its last pause alone.
+        if !is_waiting || self.has_data {
+            self.state.attempt.time_from(self.waiting_since.min(self.request.guard.now()));
         }
         self.end(Outcome::Abandoned);
     }
@@ -220,6 +236,13 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             Poll::Ready(None) => progress.end_with(None),
             Poll::Ready(Some(Err(error))) if is_local_exhaustion(&**error) => {
                 progress.end(Outcome::Ignored);
+            }
+            Poll::Ready(Some(Err(error))) if is_client_timeout(&**error) => {
+                (progress.is_finite, progress.waiting_since) = (true, was_waiting.min(now));
+                if was_waiting == Time::NEVER {
+                    progress.state.attempt.time_from(now);
+                }
+                progress.abandon();
             }
             Poll::Ready(Some(Err(_))) => progress.end(Outcome::Error(TRANSPORT)),
             Poll::Pending => {

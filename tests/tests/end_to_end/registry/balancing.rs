@@ -5,6 +5,7 @@ use std::future::ready;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -12,10 +13,11 @@ use fuseboard_agent::Agent;
 use fuseboard_agent::layer::GrpcLayer;
 use fuseboard_agent::registry::{Instance, Listing, Registration, Status};
 use fuseboard_tests::{Plane, until};
-use futures_util::stream;
+use futures_util::{FutureExt, stream};
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
 use tonic::Code;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -250,4 +252,77 @@ async fn a_eureka_instance_whose_name_does_not_resolve_is_called_at_its_address(
     .await;
     register("127.0.0.1").await;
     until("it is called", async || caller.send(http::Method::POST).await == Ok(port)).await;
+}
+
+fn patient_grpc_request() -> Request<String> {
+    let mut request = grpc_request();
+    request.headers_mut().insert("grpc-timeout", "30S".parse().unwrap());
+    request
+}
+
+fn silent() -> Response<Body> {
+    Response::new(Body::from_stream(stream::pending::<io::Result<String>>()))
+}
+
+#[tokio::test]
+async fn the_policys_timeout_ejects_an_instance_however_patient_the_caller_is() {
+    let (_plane, caller, all) = fleet("{}", &[("east", GOOD), ("west", GOOD)]).await;
+    let agent = Agent::local("policies: { payments: { timeout: 200ms } }").unwrap();
+    let channel = caller.found.balance(service_fn(|_| ready(io::Result::Ok(silent()))));
+    let channel = GrpcLayer::new(&agent, "payments").layer(channel);
+    for call in 0..6 {
+        let response = channel.clone().oneshot(patient_grpc_request()).await.unwrap();
+        assert_eq!(port_of(&response), all[call / 5].port);
+        response.collect().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_hangs_after_its_head_is_ejected_though_its_callers_cancel_early() {
+    let (_plane, caller, all) = fleet("{}", &[("east", GOOD), ("west", GOOD)]).await;
+    let channel = caller.found.balance(service_fn(|_| ready(io::Result::Ok(silent()))));
+    // A stream that is dropped unread is a success, which gives the instance a usual time.
+    channel.clone().oneshot(grpc_request()).await.unwrap();
+    until("calls leave it", async || {
+        let response = channel.clone().oneshot(patient_grpc_request()).await.unwrap();
+        let port = port_of(&response);
+        timeout(Duration::from_millis(200), response.collect()).await.unwrap_err();
+        port == all[1].port
+    })
+    .await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_read_that_fails_for_want_of_buffers_ejects_nobody() {
+    let (_plane, caller, all) = fleet("{}", &[("east", GOOD), ("west", GOOD)]).await;
+    let channel = caller.found.balance(service_fn(|_| {
+        let error = io::Error::from_raw_os_error(libc::ENOBUFS);
+        let frames = stream::iter([Err::<hyper::body::Frame<bytes::Bytes>, _>(error)]);
+        ready(io::Result::Ok(Response::new(http_body_util::StreamBody::new(frames))))
+    }));
+    for _ in 0..20 {
+        let response = channel.clone().oneshot(grpc_request()).await.unwrap();
+        assert_eq!(port_of(&response), all[0].port);
+        response.collect().await.unwrap_err();
+    }
+}
+
+#[tokio::test]
+async fn a_name_is_still_used_after_the_call_that_looked_it_up_is_cancelled() {
+    let (plane, caller, _) = fleet("{}", &[]).await;
+    let instance = r#"{"instance": {"app": "PAYMENTS", "hostName": "localhost",
+        "ipAddr": "127.0.0.1", "port": 80, "dataCenterInfo": {"name": "MyOwn"}}}"#;
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let post = client.post(format!("http://{}/eureka/apps/PAYMENTS", plane.addr()));
+    post.header("content-type", "application/json").body(instance).send().await.unwrap();
+    until_listed("it is listed", &caller.found, |all: &[_]| all.len() == 1).await;
+    let channel = caller.found.balance(service_fn(|request: Request<String>| {
+        assert_eq!(request.uri().host(), Some("localhost"));
+        ready(io::Result::Ok(silent()))
+    }));
+    drop(channel.clone().oneshot(grpc_request()).now_or_never());
+    // Longer than a lookup may take.
+    sleep(Duration::from_millis(600)).await;
+    channel.oneshot(grpc_request()).await.unwrap();
 }
