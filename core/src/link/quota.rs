@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-pub use super::share::DeclaredLimit;
 use super::{Share, Usage};
 use crate::Time;
 

@@ -130,7 +130,11 @@ impl Sources {
     ) -> anyhow::Result<()> {
         kept.policies.extend(self.merged.policies.clone());
         kept.alerts.extend(self.merged.alerts.clone());
-        let (before, after) = (stored.lint(Extent::Whole, &[]), kept.lint(Extent::Whole, &[]));
+        let after = kept.lint(Extent::Whole, &[]);
+        if after.errors.is_empty() && after.warnings.is_empty() {
+            return Ok(());
+        }
+        let before = stored.lint(Extent::Whole, &[]);
         let old: HashSet<_> = before.errors.iter().chain(&before.warnings).collect();
         let (mut warnings, errors): (Vec<_>, _) =
             after.errors.into_iter().partition(|error| old.contains(error));
