@@ -49,8 +49,9 @@ test("a breaker opens without a reload, and is forced and reset once confirmed",
 
 test("markup stays text, and shadow mode shows what it would have stopped", async (t) => {
   const [name, message] = ["<img/src=x>&a=#?", "<script>alert(1)</script>"];
-  const fleet = await board(t, { [name]: { ...BREAKER, mode: "shadow" } });
-  fleet.run("force", name, "open", "--forever", "-m", message);
+  const limit = { mode: "shadow", limit: 1, per: "1s", scope: "agent" };
+  const fleet = await board(t, { [name]: { ...BREAKER, rate_limit: limit } });
+  fleet.run("force", name, "disabled", "--forever", "-m", message);
   await fleet.caller("<b>cart</b>", name, await site(t, (_, response) => response.end()));
   const { page, errors } = await visit(t, fleet.url);
   fleet.fails(name, "<script>");
@@ -60,7 +61,7 @@ test("markup stays text, and shadow mode shows what it would have stopped", asyn
   await page.getByRole("heading", { name }).waitFor();
   await exactly(page, "<b>cart</b>");
   await exactly(page, "<script>");
-  await exactly(page.locator("section", { hasText: "would have stopped" }), "breaker_open");
+  await exactly(page.locator("section", { hasText: "would have stopped" }), "rate_limit");
   assert.equal(await page.locator("main :is(img, script, b)").count(), 0);
   assert.deepEqual(errors, []);
 });
