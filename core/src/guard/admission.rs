@@ -99,6 +99,7 @@ macro_rules! mechanisms {
             }
 
             /// Takes back the permits of the mechanisms that are in shadow mode.
+            #[inline(always)]
             fn give_back_shadowed(&self, permits: &mut Permits, entry: Entry, clock: &impl Clock) {
                 $(if entry.is_shadowed(<$mechanism>::KIND) {
                     self.$name.give_back(take(&mut permits.$name), clock);
@@ -311,7 +312,8 @@ impl Guard {
 
     /// Counts a refusal that shadow mode does not enforce. For the mechanisms in shadow mode the
     /// attempt never ran, so it keeps only the permits of the others.
-    #[cold]
+    // It is rare, but a call here would move every attempt's permits from registers to memory.
+    #[inline(always)]
     fn overrule(
         &self,
         mut permits: Permits,
