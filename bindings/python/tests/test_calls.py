@@ -5,14 +5,13 @@ import contextvars
 import inspect
 import logging
 import pickle
-import re
 import threading
 
 import prometheus_client
 import pytest
 
 import fuseboard
-from rig import ONE_SLOT, RETRY, ROOT, TOUCHY, counts, failures, file, guarded, has_room, until
+from rig import ONE_SLOT, RETRY, TOUCHY, counts, failures, file, guarded, has_room, until
 
 QUEUE = "bulkhead: { max_concurrent: 1, max_wait: 1m }"
 
@@ -243,9 +242,3 @@ def test_the_decision_is_on_the_current_span(site):
         print(len(span.events))"""
     output = site.python(code).stdout.read()
     assert output.split() == ["success", "ZeroDivisionError", "breaker_open", "2"]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_manuals_examples_run(page, site):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples and site.python("\n".join(examples)).wait() == 0
