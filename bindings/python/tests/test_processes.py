@@ -128,6 +128,32 @@ def test_an_exit_sends_the_last_counts_beside_threads_that_still_call(site):
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        "guard(lambda *_: {}['row'])",
+        "fuseboard.wsgi.Middleware(lambda *_: {}['row'], guard)",
+    ],
+)
+def test_an_exit_sends_the_last_counts_of_an_agent_that_no_variable_holds(call, site):
+    site.apply("breaker: {}")
+    code = f"""if True:
+        import contextlib, os, atexit
+        # Nothing runs after the agent's own exit hook.
+        atexit.register(os._exit, 0)
+        import fuseboard
+        agent = fuseboard.Agent("test")
+        assert agent.ready(60)
+        guard = agent.guard("db")
+        call = {call}
+        del agent, guard
+        with contextlib.suppress(KeyError):
+            call({{"REQUEST_METHOD": "GET"}}, None)"""
+    staying = site.agent().guard("db")
+    assert site.python(code).wait(PATIENCE) == 0
+    until(lambda: "KeyError" in site.run("explain", staying.name))
+
+
+@pytest.mark.parametrize(
     "policy",
     [
         "bulkhead: { max_concurrent: 1, max_wait: 1h }",

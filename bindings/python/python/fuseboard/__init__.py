@@ -35,6 +35,11 @@ __all__ = [
 ]
 __version__ = _native.VERSION
 
+# Tracebacks, pickles and a policy's error classes all name a class by its module.
+for _class in (Agent, Attempt, Error, Event, Events, Guard, Refused, Timeout):
+    _class.__module__ = __name__
+del _class
+
 if TYPE_CHECKING:
     from . import aiohttp as aiohttp
     from . import asgi as asgi

@@ -22,6 +22,7 @@ _SHUTDOWN = 3.0
 """Longer than a link takes to end."""
 
 _RUNNING: weakref.WeakSet[_native.Agent] = weakref.WeakSet()
+"""The agents to close at exit. Whatever makes calls must hold its agent, to keep it here."""
 
 
 def _wait(is_over: Callable[[], bool], timeout: float | None) -> bool:
@@ -83,7 +84,7 @@ class Agent:
             raise TypeError("`defaults` is the text of a policy file, not its path")
         given = [(name, os.fspath(value)) for name, value in settings.items() if value is not None]
         self._native, self._is_local = _native.Agent(service, given), False
-        self._is_closed = False
+        self._service, self._is_closed = service, False
         _RUNNING.add(self._native)
         deliver()
 
@@ -92,7 +93,7 @@ class Agent:
         """An agent for tests, which obeys the text of this policy file and has no server."""
         agent = cls.__new__(cls)
         agent._native, agent._is_local = _native.Agent.local(policies, clock), True
-        agent._is_closed = False
+        agent._service, agent._is_closed = "local", False
         return agent
 
     def guard(self, resource: str) -> Guard:
@@ -150,6 +151,9 @@ class Agent:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        return f"<fuseboard.Agent {self._service!r}>"
 
 
 class Event(NamedTuple):

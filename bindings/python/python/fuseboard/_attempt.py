@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from types import TracebackType
 
 from . import _blocking
 from ._job import Job
 from ._native import Outcome
-
-if TYPE_CHECKING:
-    from types import TracebackType
 
 
 class Attempt:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager
 from contextvars import ContextVar, Token
 from typing import Literal
 
@@ -19,7 +19,7 @@ class Scope:
     """A priority and a time limit for the calls inside a `with` block.
 
     A task copies its creator's context, and may outlive the request that it was made in. So the
-    limit holds only until the scope ends.
+    limit holds only until the scope ends, and then those of the scopes around it remain.
     """
 
     __slots__ = ("_limit", "_outer", "_token", "priority")
@@ -39,7 +39,11 @@ class Scope:
         return shorter(own, self._outer.time_left() if self._outer else None)
 
     def end(self) -> None:
-        self._limit = self._outer = None
+        # Scopes without a limit are skipped, or tasks that start tasks would grow an endless chain.
+        outer = self._outer
+        while outer and not outer._limit:
+            outer = outer._outer
+        self._limit, self._outer = None, outer
 
     def __enter__(self) -> None:
         self._token = CURRENT.set(self)
@@ -47,9 +51,38 @@ class Scope:
     def __exit__(self, *_: object) -> None:
         self.end()
         if self._token:
-            # A generator may be resumed or closed in another context, which has nothing to undo.
-            with suppress(ValueError):
-                CURRENT.reset(self._token)
+            # The token holds the scope before this one.
+            token, self._token = self._token, None
+            try:
+                CURRENT.reset(token)
+            except ValueError:
+                pass  # A generator was resumed or closed in another context, with nothing to undo.
+
+
+class _Context:
+    """A scope whose surroundings are those of its `with` statement."""
+
+    def __init__(self, priority: Priority | None, timeout: float | None, inherit: bool) -> None:
+        self._priority, self._limit, self._inherit = priority, countdown(timeout), inherit
+        self._scope: Scope | None = None
+
+    def __enter__(self) -> None:
+        if self._scope:
+            raise RuntimeError("a context is for one `with` block; call `context` again")
+        self._scope = Scope(self._priority, self._limit, CURRENT.get() if self._inherit else None)
+        self._scope.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        if self._scope:
+            self._scope.__exit__()
+
+
+def countdown(seconds: float | None) -> Callable[[], float] | None:
+    """A limit of so many seconds from now."""
+    if seconds is None:
+        return None
+    ends_at = time.monotonic() + seconds
+    return lambda: max(ends_at - time.monotonic(), 0.0)
 
 
 def shorter(one: float | None, other: float | None) -> float | None:
@@ -59,15 +92,13 @@ def shorter(one: float | None, other: float | None) -> float | None:
 
 def context(
     *, priority: Priority | None = None, timeout: float | None = None, inherit: bool = True
-) -> Scope:
+) -> AbstractContextManager[None]:
     """Gives the calls inside a `with` block a priority, or so many seconds from now in all.
 
     An earlier deadline around it stays, unless `inherit` is false.
     """
     _native.Options(False, False, priority, timeout, None, None)  # Checks the values.
-    ends_at = time.monotonic() + (timeout or 0.0)
-    limit = None if timeout is None else lambda: max(ends_at - time.monotonic(), 0.0)
-    return Scope(priority, limit, CURRENT.get() if inherit else None)
+    return _Context(priority, timeout, inherit)
 
 
 def priority() -> Priority | None:

@@ -6,12 +6,15 @@ import functools
 import sys
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import _blocking, _context, _native
 from ._context import CURRENT, Priority
 from ._job import TRACING, Classifier, Job
 from ._notices import deliver
+
+if TYPE_CHECKING:
+    from ._guard import Guard
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
@@ -23,21 +26,31 @@ class _NotAwaited(BaseException):
     """A plain function has returned a coroutine, whose work the guard would never see."""
 
 
+def _is_async(function: Function) -> bool:
+    from inspect import iscoroutinefunction
+
+    return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
+
+
 class Decorator:
     """A guard with the options for its calls."""
 
     def __init__(
         self,
-        guard: _native.Guard,
+        guard: Guard,
         repeatable: bool,
-        fallback: Function | None = None,
-        classify: Classifier | None = None,
-        priority: Priority | None = None,
-        key: object = None,
-        cost: int | Callable[..., int] | None = None,
-        deadline: float | None = None,
+        fallback: Function | None,
+        classify: Classifier | None,
+        priority: Priority | None,
+        key: object,
+        cost: int | Callable[..., int] | None,
+        deadline: float | None,
     ) -> None:
-        self._guard, self._resource, self._repeatable = guard, guard.name(), repeatable
+        for name, value in (("fallback", fallback), ("classify", classify)):
+            if value is not None and not callable(value):
+                raise TypeError(f"`{name}` must be a function, not {value!r}")
+        self._agent, self._guard = guard._agent, guard._native
+        self._resource, self._repeatable = guard.name, repeatable
         self._fallback, self._classify, self._priority = fallback, classify, priority
         self._key, self._cost, self._deadline = key, cost, deadline
 
@@ -50,7 +63,9 @@ class Decorator:
             return cast(F, type(function)(self(function.__func__)))
         if not callable(function):
             raise TypeError(f"a guard decorates a function, not {function!r}")
-        is_async = inspect.iscoroutinefunction(function)
+        is_async = _is_async(function)
+        if not is_async and self._fallback and _is_async(self._fallback):
+            raise TypeError("only an `async def` can have an `async def` as its fallback")
         wrapper = self._wrap_async(function) if is_async else self._wrap(function)
         return cast(F, functools.wraps(function)(wrapper))
 

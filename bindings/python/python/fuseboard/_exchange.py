@@ -55,7 +55,7 @@ class Layer:
         cost_header: str | None = None,
         classify: Classifier | None = None,
     ) -> None:
-        self.resource, self.classify = guard.name, classify
+        self._agent, self.resource, self.classify = guard._agent, guard.name, classify
         self.native = guard._agent.layer(
             guard.name, grpc, serving, per_method, trust_callers, cost_header
         )
@@ -169,7 +169,8 @@ class Served(Exchange[tuple[int, Headers]]):
         return value
 
     def handler_scope(self, attempt: int) -> Scope:
-        return _context.context(priority=self.call.priority(), timeout=self.call.time_left(attempt))
+        limit = _context.countdown(self.call.time_left(attempt))
+        return Scope(self.call.priority(), limit, CURRENT.get())
 
     def report_error(self, attempt: int, error: Exception) -> bool:
         """Ends a request whose handler has raised, before or after its response began."""

@@ -15,8 +15,6 @@ from ._notices import deliver
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._native import _State
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -51,18 +49,40 @@ class Guard:
     def __call__(self, function: F, /, **options: Unpack[CallOptions]) -> F: ...
     @overload
     def __call__(self, /, **options: Unpack[CallOptions]) -> Callable[[F], F]: ...
-    def __call__(self, function: F | None = None, /, **options: Unpack[CallOptions]) -> Any:
+    def __call__(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        fallback: Callable[..., Any] | None = None,
+        classify: Classifier | None = None,
+        priority: Priority | None = None,
+        key: object = None,
+        cost: int | Callable[..., int] | None = None,
+        deadline: float | None = None,
+    ) -> Any:
         """Decorates a function that runs at most once for each call, whatever the policy says."""
-        decorator = Decorator(self._native, False, **options)
+        decorator = Decorator(self, False, fallback, classify, priority, key, cost, deadline)
         return decorator if function is None else decorator(function)
 
     @overload
     def repeatable(self, function: F, /, **options: Unpack[CallOptions]) -> F: ...
     @overload
     def repeatable(self, /, **options: Unpack[CallOptions]) -> Callable[[F], F]: ...
-    def repeatable(self, function: F | None = None, /, **options: Unpack[CallOptions]) -> Any:
+    def repeatable(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        fallback: Callable[..., Any] | None = None,
+        classify: Classifier | None = None,
+        priority: Priority | None = None,
+        key: object = None,
+        cost: int | Callable[..., int] | None = None,
+        deadline: float | None = None,
+    ) -> Any:
         """Decorates a function that is safe to run twice, so the policy's retry and hedge apply."""
-        decorator = Decorator(self._native, True, **options)
+        decorator = Decorator(self, True, fallback, classify, priority, key, cost, deadline)
         return decorator if function is None else decorator(function)
 
     def attempt(
@@ -75,6 +95,8 @@ class Guard:
         classify: Classifier | None = None,
     ) -> Attempt:
         """One attempt around the code in a `with` or `async with` block."""
+        if callable(key):
+            raise TypeError("an attempt has no arguments, so its `key` cannot be a function")
 
         def begin(cancellable: bool) -> Job[None]:
             options = _context.options(False, cancellable, priority, key, cost, deadline)
@@ -83,7 +105,9 @@ class Guard:
         return Attempt(begin)
 
     @property
-    def state(self) -> _State:
+    def state(
+        self,
+    ) -> Literal["closed", "open", "half_open", "forced_open", "disabled", "throttled"]:
         """The state of the breaker or the throttle."""
         state = self._native.state()
         deliver()
