@@ -55,7 +55,8 @@ def until(holds):
 
 class Dependency(ThreadingHTTPServer):
     """Answers with the statuses in `script`, and then with 200. It also knows `hang`, `drop`, and
-    `stall` and `cut`, which send half a body."""
+    `stall` and `cut`, which send half a body. `drip` sends a byte of a long body every 50 ms, and
+    `late head` and `late byte` take a second to send that, and then stall. `flood` sends 8 MB."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -89,6 +90,11 @@ class Handler(BaseHTTPRequestHandler):
             server.released.wait(PATIENCE)
         if step in ("hang", "drop"):
             return
+        if step == "flood":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 8000000\r\n\r\n")
+            return self.wfile.write(bytes(8_000_000))
+        if step in ("drip", "late head", "late byte"):
+            return self.answer_slowly(step)
         self.send_response(step if isinstance(step, int) else 200)
         for name, value in {"content-length": "4", **server.headers}.items():
             self.send_header(name, value)
@@ -98,6 +104,15 @@ class Handler(BaseHTTPRequestHandler):
             server.released.wait(PATIENCE)
         if step != "cut":
             self.wfile.write(b"ne")
+
+    def answer_slowly(self, step):
+        wait = self.server.released.wait
+        wait(1 if step == "late head" else 0)
+        self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 200\r\nconnection: close\r\n\r\n")
+        wait(1 if step == "late byte" else 0)
+        self.wfile.write(b".")
+        while not wait(0.05 if step == "drip" else PATIENCE):
+            self.wfile.write(b".")
 
     do_POST = do_PUT = do_GET
 

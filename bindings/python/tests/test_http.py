@@ -1,6 +1,11 @@
 """The same requests through each HTTP client."""
 
 import asyncio
+import copy
+import io
+import pickle
+import threading
+import time
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -122,6 +127,124 @@ def test_the_timeout_covers_the_head_and_the_body(client, step, dependency):
     error = pytest.raises(CLIENTS[client][1], send, client, db, dependency.url).value
     assert isinstance(error, fuseboard.Timeout) or isinstance(error.__context__, fuseboard.Timeout)
     assert failures(db) == {"timeout": 1} and has_room(db)
+
+
+@every_client
+@pytest.mark.parametrize("step", ["late head", "late byte", "drip"])
+def test_a_slow_body_ends_at_the_timeout(client, step, dependency):
+    db, began = guarded("timeout: 1200ms", ONE_SLOT), time.monotonic()
+    dependency.script[:] = [step]
+    pytest.raises(CLIENTS[client][1], send, client, db, dependency.url)
+    # A read that had the whole timeout to itself would end after 2.2 seconds.
+    assert time.monotonic() - began < 2.2
+    assert failures(db) == {"timeout": 1} and has_room(db)
+
+
+@every_client
+def test_a_reader_that_is_too_slow_is_not_the_dependencys_fault(client, dependency):
+    db = guarded("timeout: 500ms", ONE_SLOT)
+    dependency.script[:] = ["flood"]
+
+    async def main():
+        async with client(db, "GET", dependency.url, None, None, {}) as (_, read):
+            await asyncio.sleep(0.6)  # This is the slow reader, and waits for nothing.
+            await read()
+
+    pytest.raises(CLIENTS[client][1], asyncio.run, main())
+    assert not failures(db) and has_room(db)
+
+
+def test_the_wait_for_a_pooled_connection_is_part_of_the_timeout(dependency):
+    db, pool = (
+        guarded("timeout: 1200ms"),
+        httpx.HTTPTransport(limits=httpx.Limits(max_connections=1)),
+    )
+    dependency.script[:] = ["stall", "hang"]
+    with httpx.Client(transport=fuseboard.httpx.Transport(db, pool)) as client:
+        held = pool.handle_request(httpx.Request("GET", dependency.url))
+        threading.Timer(1, held.close).start()
+        began = time.monotonic()
+        pytest.raises(fuseboard.Timeout, client.get, dependency.url)
+        assert time.monotonic() - began < 2.2
+
+
+def mounted(guard):
+    session = requests.Session()
+    session.mount("http://", fuseboard.requests.Adapter(guard))
+    return session
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        b"".join,
+        lambda raw: raw.data,
+        lambda raw: raw.readline(),
+        lambda raw: b"".join(iter(raw.read1, b"")),
+        lambda raw: io.BufferedReader(raw).read(4),
+    ],
+)
+def test_any_way_to_read_a_raw_body_gives_the_slot_back(read, dependency):
+    db = guarded(ONE_SLOT)
+    response = mounted(db).get(dependency.url, stream=True)
+    assert read(response.raw) == b"done" and has_room(db)
+
+
+def test_a_response_that_is_dropped_gives_its_slot_back_at_once(dependency):
+    db = guarded(ONE_SLOT, "timeout: 1m")
+    session, dependency.script[:] = mounted(db), ["stall"]
+    session.get(dependency.url, stream=True)
+    assert has_room(db)
+
+
+def test_an_error_of_requests_is_a_read_timeout_and_has_its_request(dependency):
+    db = guarded("timeout: 50ms", TOUCHY)
+    session, dependency.script[:] = mounted(db), ["hang"]
+    for kind in (requests.ReadTimeout, requests.ConnectionError):
+        error = pytest.raises(kind, session.get, dependency.url).value
+        assert pickle.loads(pickle.dumps(error)).request.url == f"{dependency.url}/"
+
+
+def test_a_copy_of_an_adapter_keeps_its_guard_and_pickling_one_fails_at_once(dependency):
+    db = guarded()
+    session = mounted(db)
+    session.mount("http://", copy.copy(session.get_adapter(dependency.url)))
+    assert session.get(dependency.url).ok and counts(db, "calls")["success"] == 1
+    pytest.raises(TypeError, pickle.dumps, session)
+
+
+@pytest.mark.parametrize("cancelled_by", ["winner", "loser"])
+def test_a_hedged_response_whose_caller_is_cancelled_is_closed(cancelled_by):
+    db, attempts, closed = (
+        guarded("hedge: { after: 1ms }", "bulkhead: { max_concurrent: 2 }"),
+        [],
+        [],
+    )
+
+    class Body(httpx.AsyncByteStream):
+        async def aclose(self):
+            closed.append(self)
+
+    async def main():
+        async def answer(request):
+            attempts.append(request)
+            if len(attempts) == 1:
+                try:
+                    await asyncio.Future()
+                finally:
+                    if cancelled_by == "loser":
+                        caller.cancel()
+            if cancelled_by == "winner":
+                caller.cancel()
+            return httpx.Response(200, stream=Body())
+
+        transport = fuseboard.httpx.AsyncTransport(db, httpx.MockTransport(answer))
+        caller = asyncio.create_task(httpx.AsyncClient(transport=transport).get("http://db"))
+        await asyncio.wait([caller])
+        with db.attempt():
+            assert caller.cancelled() and len(closed) == 1 and has_room(db)
+
+    asyncio.run(main())
 
 
 @every_client

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -120,23 +120,42 @@ async def _attempt(
 
 
 async def _race(job: Job[T], start: Callable[[int], Awaitable[T]]) -> T:
-    running: set[asyncio.Task[tuple[T] | None]] = set()
+    results: list[T] = []
+
+    async def attempt(number: int) -> None:
+        results.extend(await _attempt(job, number, start) or ())
+
     try:
-        while True:
+        await _run_hedged(job, attempt, results)
+    except BaseException:
+        # The caller was cancelled after an attempt had won, so nobody will get its result.
+        job.call.drop_body()
+        for result in results:
+            await job.discard_async(result)
+        raise
+    return results[0]
+
+
+async def _run_hedged(
+    job: Job[T], start: Callable[[int], Coroutine[Any, Any, None]], results: list[T]
+) -> None:
+    """Starts attempts until one has added the call's result, and waits for the others to end."""
+    running: set[asyncio.Task[None]] = set()
+    try:
+        while not results:
             attempt, seconds, _, stop = (
                 job.call.poll() if running else (await admit(job), 0, 0, None)
             )
             if stop:
                 raise job.refusal(stop)
             if attempt:
-                running.add(asyncio.create_task(_attempt(job, attempt, start)))
+                running.add(asyncio.create_task(start(attempt)))
                 continue
             ended, running = await asyncio.wait(
                 running, timeout=seconds, return_when=asyncio.FIRST_COMPLETED
             )
             for task in ended:
-                if result := task.result():
-                    return result[0]
+                task.result()
     finally:
         job.is_done = True
         job.close()

@@ -52,7 +52,7 @@ class _Exchange(Exchange[aiohttp.ClientResponse]):
         value.close()
 
     def follow(self, response: aiohttp.ClientResponse) -> None:
-        """Ends the call with the body. aiohttp reads that by itself, so it is always waited for."""
+        """Ends the call with the body. aiohttp reads that by itself, so this polls its progress."""
         content, connection = response.content, response.connection
         if connection is None or content.is_eof():
             return self.end_body()
@@ -62,9 +62,12 @@ class _Exchange(Exchange[aiohttp.ClientResponse]):
             nonlocal received
             if error := content.exception():
                 return end(error)
-            if received < (received := content.total_bytes):
+            # aiohttp stops reading when its buffer is full, and then the caller is the slow one.
+            is_waiting = connection.transport is None or connection.transport.is_reading()
+            timeout = self.call.handle_read() if is_waiting else None
+            if received < (received := content.total_bytes) or not is_waiting:
                 self.call.handle_data()
-            if timeout := self.call.handle_read():
+            if timeout := timeout or self.call.handle_read():
                 content.set_exception(self.error(timeout))
                 return connection.close()
             _, seconds = self.call.check(self.attempts)

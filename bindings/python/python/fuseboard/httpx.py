@@ -6,7 +6,9 @@ client = httpx.AsyncClient(transport=fuseboard.httpx.AsyncTransport(payments))
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, cast
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
@@ -31,6 +33,19 @@ class Timeout(_errors.Timeout, httpx.ReadTimeout):
     """A timeout, which is also an `httpx.ReadTimeout`."""
 
 
+class _Limits(dict[str, float | None]):
+    """A request's timeouts. httpcore gets each as its phase begins, and has only the time left."""
+
+    def __init__(
+        self, own: dict[str, float | None], limit: Callable[[float | None], float | None]
+    ) -> None:
+        super().__init__({it: limit(own.get(it)) for it in ("connect", "read", "write", "pool")})
+        self._limit = limit
+
+    def get(self, phase: str, default: Any = None, /) -> Any:
+        return self._limit(super().get(phase, default))
+
+
 class _Exchange(Exchange[httpx.Response]):
     refused, timeout = Refused, Timeout
 
@@ -42,10 +57,7 @@ class _Exchange(Exchange[httpx.Response]):
     def request(self, attempt: int) -> httpx.Request:
         original, headers = self._request, self._request.headers.copy()
         self.prepare(attempt, headers)
-        own = original.extensions.get("timeout", {})
-        limits = {
-            it: self.limit(attempt, own.get(it)) for it in ("connect", "read", "write", "pool")
-        }
+        limits = _Limits(original.extensions.get("timeout", {}), partial(self.limit, attempt))
         return httpx.Request(
             original.method,
             original.url,
@@ -75,24 +87,41 @@ class _Exchange(Exchange[httpx.Response]):
         if response.is_closed:
             self.end_body()
         else:
-            response.stream = _Body(response.stream, self)
+            response.stream = _Body(response, self)
         return response
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
     """Ends the call with the body."""
 
-    def __init__(
-        self, stream: httpx.SyncByteStream | httpx.AsyncByteStream, exchange: _Exchange
-    ) -> None:
-        self._sync = cast(httpx.SyncByteStream, stream)
-        self._async = cast(httpx.AsyncByteStream, stream)
+    def __init__(self, response: httpx.Response, exchange: _Exchange) -> None:
+        self._sync = cast(httpx.SyncByteStream, response.stream)
+        self._async = cast(httpx.AsyncByteStream, response.stream)
         self._exchange = exchange
+        # Other requests share an HTTP/2 connection, which asks `_Limits` before each read anyway.
+        is_shared = response.http_version == "HTTP/2"
+        self._network = None if is_shared else response.extensions.get("network_stream")
+
+    @contextmanager
+    def _limiting_reads(self) -> Iterator[None]:
+        """httpcore fixes one timeout for all reads of an HTTP/1 body. This shortens each."""
+        network, exchange = self._network, self._exchange
+        if network is None or exchange.call.time_left(exchange.attempts) is None:
+            yield
+            return
+        read = network.read
+        network.read = lambda max_bytes, timeout=None: read(
+            max_bytes, exchange.limit(exchange.attempts, timeout)
+        )
+        try:
+            yield
+        finally:
+            del network.read
 
     def __iter__(self) -> Iterator[bytes]:
         chunks = iter(self._sync)
         while True:
-            with self._exchange.reading():
+            with self._exchange.reading(), self._limiting_reads():
                 data = next(chunks, None)
             if data is None:
                 return self._exchange.end_body()
