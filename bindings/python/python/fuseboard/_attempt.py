@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from . import _blocking
 from ._job import Job
 from ._native import Outcome
+
+if TYPE_CHECKING:
+    from ._asyncio import Timer
+    from ._context import Scope
 
 
 class Attempt:
@@ -25,7 +29,8 @@ class Attempt:
         self._begin = begin
         self._job: Job[None] | None = None
         self._number = 0
-        self._inside = ExitStack()
+        self._scope: Scope | None = None
+        self._timer: Timer | None = None
 
     @property
     def time_left(self) -> float | None:
@@ -36,7 +41,8 @@ class Attempt:
         job = self._new_job(cancellable=False)
         try:
             self._number = _blocking.admit(job)
-            self._inside.enter_context(job.scope(self._number))
+            self._scope = job.scope(self._number)
+            self._scope.__enter__()
         except BaseException:
             self._close()
             raise
@@ -46,7 +52,7 @@ class Attempt:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         try:
-            self._inside.close()
+            self._leave_scope()
             self._report(error)
         finally:
             self._close()
@@ -57,8 +63,10 @@ class Attempt:
         job = self._new_job(cancellable=True)
         try:
             self._number = await _asyncio.admit(job)
-            self._inside.enter_context(job.scope(self._number))
-            self._inside.enter_context(_asyncio.Timer(job.call, self._number))
+            self._scope = job.scope(self._number)
+            self._scope.__enter__()
+            self._timer = _asyncio.Timer(job.call, self._number)
+            self._timer.__enter__()
         except BaseException:
             self._close()
             raise
@@ -73,7 +81,9 @@ class Attempt:
         from . import _asyncio
 
         try:
-            self._inside.__exit__(kind, error, traceback)
+            self._leave_scope()
+            if self._timer:
+                self._timer.__exit__(kind, error, traceback)
             self._report(error)
         except _asyncio.Expired:
             if self._job:
@@ -97,7 +107,14 @@ class Attempt:
         elif isinstance(error, Exception):
             job.report_error(self._number, error)
 
+    def _leave_scope(self) -> None:
+        scope, self._scope = self._scope, None
+        if scope:
+            scope.__exit__()
+
     def _close(self) -> None:
-        job, self._job = self._job, None
+        if self._scope:
+            self._leave_scope()
+        job, self._job, self._timer = self._job, None, None
         if job:
             job.close()

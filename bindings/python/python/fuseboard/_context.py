@@ -127,5 +127,9 @@ def options(
     """A call's own options, with what it inherits."""
     if key is not None and not isinstance(key, bytes):
         key = str(key).encode(errors="backslashreplace")
-    limit = shorter(deadline, time_left())
-    return _native.Options(repeatable, cancellable, own_priority or priority(), limit, key, cost)
+    if scope := CURRENT.get():
+        own_priority, deadline = (
+            own_priority or scope.priority,
+            shorter(deadline, scope.time_left()),
+        )
+    return _native.Options(repeatable, cancellable, own_priority, deadline, key, cost)

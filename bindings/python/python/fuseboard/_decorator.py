@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import _blocking, _context, _native
 from ._context import CURRENT, Priority
-from ._job import TRACING, Classifier, Job
+from ._job import TRACING, Classifier, Job, recording_span
 from ._notices import deliver
 
 if TYPE_CHECKING:
@@ -93,13 +93,14 @@ class Decorator:
 
         # Most calls have no limit and work at once. They take the short way through this function.
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            if options is None or scope() is not None or TRACING in modules:
+            if options is None or scope() is not None or (TRACING in modules and recording_span()):
                 return self._run(self._begin(False, args, kwargs), function, args, kwargs, [])
             call = begin(options)
             if not call.is_plain:
                 return self._run(call, function, args, kwargs, [])
             try:
-                value = function(*args, **kwargs)
+                # `**` would copy even an empty dict.
+                value = function(*args, **kwargs) if kwargs else function(*args)
             except BaseException as error:
                 raised = [error]
             else:

@@ -25,6 +25,12 @@ TRACING = "opentelemetry.trace"
 """Until this module is imported, there can be no span."""
 
 
+def recording_span() -> Any:
+    """OpenTelemetry's current span, if there is one that records."""
+    current_span = getattr(sys.modules.get(TRACING), "get_current_span", None)
+    return span if current_span and (span := current_span()).is_recording() else None
+
+
 @lru_cache(maxsize=256)
 def _outcome_of(error_type: type) -> Outcome:
     """The class is the type's name. A policy may also name a base, and each with its module."""
@@ -105,9 +111,9 @@ class Job(Generic[T]):
         deliver()
 
     def _trace(self, attempt: int, outcome: str) -> None:
-        self.attempts = max(self.attempts, attempt)
-        current_span = getattr(sys.modules.get(TRACING), "get_current_span", None)
-        if current_span and (span := current_span()).is_recording():
+        if attempt > self.attempts:
+            self.attempts = attempt
+        if TRACING in sys.modules and (span := recording_span()):
             decision = {
                 "fuseboard.resource": self.resource,
                 "fuseboard.attempt": attempt,
