@@ -151,7 +151,7 @@ def test_an_async_attempt_is_cut_short_and_its_task_goes_on():
             async with db.attempt():
                 await asyncio.Future()
         await asyncio.sleep(0)
-        return raised.value.limit, asyncio.current_task().cancelling()
+        return raised.value.limit, getattr(asyncio.current_task(), "cancelling", int)()
 
     assert (asyncio.run(main()), failures(db)) == ((0.01, 0), {"timeout": 1})
 
