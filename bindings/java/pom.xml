@@ -5,10 +5,16 @@
   <groupId>dev.fuseboard</groupId>
   <artifactId>fuseboard</artifactId>
   <version>0.2.0</version>
+  <name>Fuseboard</name>
   <description>Circuit breakers, retries and limits that a whole fleet of services shares</description>
   <licenses>
     <license>
-      <name>MIT OR Apache-2.0</name>
+      <name>MIT</name>
+      <url>https://opensource.org/licenses/MIT</url>
+    </license>
+    <license>
+      <name>Apache-2.0</name>
+      <url>https://www.apache.org/licenses/LICENSE-2.0.txt</url>
     </license>
   </licenses>
   <dependencies>
