@@ -72,6 +72,7 @@ public final class Agent implements AutoCloseable {
    * @param policies the text of the policy file that it obeys
    */
   public static Agent local(String policies) {
+    Objects.requireNonNull(policies, "policies");
     Native.load();
     return new Agent(Native.invoke(0, "local", policies));
   }
@@ -83,6 +84,7 @@ public final class Agent implements AutoCloseable {
    * @param clock the clock
    */
   public static Agent local(String policies, ManualClock clock) {
+    Objects.requireNonNull(policies, "policies");
     try {
       return new Agent(Native.invoke(clock.handle, "local", policies));
     } finally {
@@ -107,12 +109,14 @@ public final class Agent implements AutoCloseable {
   }
 
   /**
-   * Waits for the server's policies. Guards work before that. An interrupt ends the wait.
+   * Waits for the server's policies. Guards work before that. An interrupt ends the wait, and the
+   * thread stays interrupted.
    *
    * @param timeout the longest wait
    * @return whether they have come
    */
   public boolean ready(Duration timeout) {
+    Objects.requireNonNull(timeout, "timeout");
     return (
       await(() -> invoke("is_ready").flag(), timeout) && (!isClosed.get() || revision().isPresent())
     );
@@ -125,6 +129,8 @@ public final class Agent implements AutoCloseable {
    * @param errorClass the error's class
    */
   public void countError(String resource, String errorClass) {
+    Objects.requireNonNull(resource, "resource");
+    Objects.requireNonNull(errorClass, "errorClass");
     invoke("count_error", resource, errorClass);
   }
 
@@ -134,6 +140,7 @@ public final class Agent implements AutoCloseable {
    * @param policies the text of a policy file
    */
   public void setDefaults(String policies) {
+    Objects.requireNonNull(policies, "policies");
     invoke("set_defaults", policies);
   }
 
@@ -176,11 +183,15 @@ public final class Agent implements AutoCloseable {
    * @param listener the listener, which holds up no call
    */
   public void addListener(Consumer<Event> listener) {
+    Objects.requireNonNull(listener, "listener");
     listeners.add(listener);
     startTicking();
   }
 
-  /** Sends the last counts, and ends the link and the agent's threads. Guards go on working, on their own. */
+  /**
+   * Sends the last counts, and ends the link and the agent's threads. Guards go on working, on their own. It waits
+   * for a few seconds at most, even if the thread is interrupted.
+   */
   @Override
   public void close() {
     if (isClosed.getAndSet(true)) {
@@ -189,8 +200,8 @@ public final class Agent implements AutoCloseable {
     unregister.run();
     tick.cancel(false);
     workers.stopIdle();
-    await(() -> invoke("poll_shutdown").flag(), SHUTDOWN);
-    await(workers::haveEnded, Duration.ofMillis(500));
+    awaitUninterruptibly(() -> invoke("poll_shutdown").flag(), SHUTDOWN);
+    awaitUninterruptibly(workers::haveEnded, Duration.ofMillis(500));
   }
 
   private void startTicking() {
@@ -221,7 +232,7 @@ public final class Agent implements AutoCloseable {
   private static void tell(Consumer<Event> listener, Event event) {
     try {
       listener.accept(event);
-    } catch (RuntimeException error) {
+    } catch (Exception error) {
       Notices.LOG.log(System.Logger.Level.WARNING, "a listener has failed", error);
     }
   }
@@ -237,6 +248,17 @@ public final class Agent implements AutoCloseable {
       LockSupport.parkNanos(5_000_000);
     }
     return true;
+  }
+
+  private static void awaitUninterruptibly(BooleanSupplier isOver, Duration timeout) {
+    long began = System.nanoTime();
+    boolean wasInterrupted = false;
+    while (!await(isOver, timeout.minusNanos(System.nanoTime() - began)) && Thread.interrupted()) {
+      wasInterrupted = true;
+    }
+    if (wasInterrupted) {
+      Thread.currentThread().interrupt();
+    }
   }
 
   Native.Reply invoke(String operation, Object... values) {

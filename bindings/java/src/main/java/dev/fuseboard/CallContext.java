@@ -1,6 +1,7 @@
 package dev.fuseboard;
 
 import java.time.Duration;
+import java.util.Objects;
 import java.util.Optional;
 
 /**
@@ -46,6 +47,7 @@ public final class CallContext {
    * @param priority that priority
    */
   public CallContext withPriority(Priority priority) {
+    Objects.requireNonNull(priority, "priority");
     return new CallContext(priority, deadline);
   }
 

@@ -3,6 +3,7 @@ package dev.fuseboard;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.Executor;
@@ -55,6 +56,7 @@ public final class CallOptions {
    * @param classifier says what each attempt counts as
    */
   public CallOptions classify(Classifier classifier) {
+    Objects.requireNonNull(classifier, "classifier");
     return new CallOptions(guard, classifier, priority, key, cost, deadline, executor);
   }
 
@@ -64,6 +66,7 @@ public final class CallOptions {
    * @param priority stands in place of the context's and the policy's
    */
   public CallOptions priority(Priority priority) {
+    Objects.requireNonNull(priority, "priority");
     return new CallOptions(guard, classifier, priority, key, cost, deadline, executor);
   }
 
@@ -73,6 +76,7 @@ public final class CallOptions {
    * @param key whose {@code key_limit} a call counts against, such as a tenant's name
    */
   public CallOptions key(String key) {
+    Objects.requireNonNull(key, "key");
     return new CallOptions(guard, classifier, priority, key, cost, deadline, executor);
   }
 
@@ -91,6 +95,7 @@ public final class CallOptions {
    * @param limit the time that each call has in all
    */
   public CallOptions deadline(Duration limit) {
+    Objects.requireNonNull(limit, "limit");
     return new CallOptions(guard, classifier, priority, key, cost, limit, executor);
   }
 
@@ -105,9 +110,10 @@ public final class CallOptions {
   /**
    * {@return the same as {@link #isolated()}, on other threads}
    *
-   * @param executor runs each attempt
+   * @param executor runs each attempt; one that it rejects is not a failure of the resource
    */
   public CallOptions isolated(Executor executor) {
+    Objects.requireNonNull(executor, "executor");
     return new CallOptions(guard, classifier, priority, key, cost, deadline, executor);
   }
 
@@ -118,6 +124,7 @@ public final class CallOptions {
    * @param fallback gives the result of a call that would throw an exception
    */
   public <T> WithFallback<T> fallback(Function<Exception, ? extends T> fallback) {
+    Objects.requireNonNull(fallback, "fallback");
     return new WithFallback<>(this, fallback);
   }
 
@@ -171,15 +178,28 @@ public final class CallOptions {
   }
 
   <T, E extends Exception> T run(boolean repeatable, Work<T, E> work) throws E {
+    Objects.requireNonNull(work, "work");
     if (executor != null) {
       long call = begin(guard.newCall(), repeatable, true, true);
       return new IsolatedCall<>(call, classifier, executor, work).run(guard.workers);
     }
+    boolean hasFields =
+      priority != null ||
+      key != null ||
+      cost != null ||
+      deadline != null ||
+      CallContext.isInScope();
+    if (!hasFields && classifier == null) {
+      return guard.runPlain(repeatable, work);
+    }
     long call = guard.takeCall();
     try {
-      return Blocking.run(new Job<>(begin(call, repeatable, false, false), classifier), attempt ->
-        work.run()
-      );
+      if (hasFields) {
+        begin(call, repeatable, false, false);
+      } else {
+        Native.begin(call, repeatable);
+      }
+      return Blocking.run(new Job<>(call, classifier), attempt -> work.run());
     } finally {
       guard.returnCall(call);
     }
@@ -189,6 +209,7 @@ public final class CallOptions {
     boolean repeatable,
     Supplier<? extends CompletionStage<T>> work
   ) {
+    Objects.requireNonNull(work, "work");
     var job = new OwnedJob<T>(begin(guard.newCall(), repeatable, true, false), classifier);
     return AsyncCall.run(job, guard.workers, attempt -> work.get());
   }

@@ -7,8 +7,6 @@ import java.io.InterruptedIOException;
 import java.net.ConnectException;
 import java.net.NoRouteToHostException;
 import java.net.UnknownHostException;
-import java.net.http.HttpConnectTimeoutException;
-import java.net.http.HttpTimeoutException;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CancellationException;
@@ -17,7 +15,10 @@ import java.util.function.Consumer;
 import javax.net.ssl.SSLHandshakeException;
 import javax.net.ssl.SSLPeerUnverifiedException;
 
-/** The call of one request. After a good response, it lasts until the body ends. */
+/**
+ * The call of one request. After a good response, it lasts until the body ends. It names nothing from
+ * {@code java.net.http}, which an application on the module path may lack.
+ */
 abstract class Exchange<T> extends OwnedJob<T> {
 
   private volatile boolean hasResponse;
@@ -39,9 +40,7 @@ abstract class Exchange<T> extends OwnedJob<T> {
     if (isConnectFailure(error)) {
       return Outcome.Failure.UNSENT;
     }
-    boolean isTimeout =
-      error instanceof InterruptedIOException || error instanceof HttpTimeoutException;
-    return isTimeout
+    return error instanceof InterruptedIOException
       ? Outcome.Failure.TIMED_OUT
       : error instanceof IOException
         ? Outcome.Failure.TRANSPORT
@@ -53,7 +52,6 @@ abstract class Exchange<T> extends OwnedJob<T> {
       error instanceof ConnectException ||
       error instanceof UnknownHostException ||
       error instanceof NoRouteToHostException ||
-      error instanceof HttpConnectTimeoutException ||
       error instanceof SSLHandshakeException ||
       error instanceof SSLPeerUnverifiedException
     );

@@ -61,6 +61,7 @@ public final class GrpcServerGuard implements ServerInterceptor {
    * @param key says whose {@code key_limit} a request counts against
    */
   public GrpcServerGuard keyBy(Function<Metadata, String> key) {
+    Objects.requireNonNull(key, "key");
     return new GrpcServerGuard(layer, key, cost);
   }
 
@@ -70,6 +71,7 @@ public final class GrpcServerGuard implements ServerInterceptor {
    * @param cost says how many tokens a request takes
    */
   public GrpcServerGuard costBy(ToIntFunction<Metadata> cost) {
+    Objects.requireNonNull(cost, "cost");
     return new GrpcServerGuard(layer, key, cost);
   }
 

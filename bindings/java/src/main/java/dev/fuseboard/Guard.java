@@ -1,6 +1,7 @@
 package dev.fuseboard;
 
 import java.lang.ref.Reference;
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.atomic.AtomicLongArray;
@@ -135,11 +136,13 @@ public final class Guard {
     return "Guard[" + name + "]";
   }
 
-  /** Most calls have no limit and work at once. They take the short way through this, and allocate nothing. */
   private <T, E extends Exception> T run(boolean repeatable, Work<T, E> work) throws E {
-    if (CallContext.isInScope()) {
-      return options.run(repeatable, work);
-    }
+    Objects.requireNonNull(work, "work");
+    return CallContext.isInScope() ? options.run(repeatable, work) : runPlain(repeatable, work);
+  }
+
+  /** Runs a call without options or a context. One that has no limit and works at once allocates nothing. */
+  <T, E extends Exception> T runPlain(boolean repeatable, Work<T, E> work) throws E {
     long call = takeCall();
     try {
       if (!Native.begin(call, repeatable)) {

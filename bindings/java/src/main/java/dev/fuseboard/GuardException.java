@@ -7,7 +7,10 @@ import java.time.Duration;
 import java.util.Optional;
 
 /** A guard ended a call. It has no stack trace, so that refusing is cheap. */
-public abstract class GuardException extends RuntimeException {
+public abstract sealed class GuardException
+  extends RuntimeException
+  permits CallTimeoutException, RefusedException
+{
 
   private static final long serialVersionUID = 1;
 
@@ -45,8 +48,7 @@ public abstract class GuardException extends RuntimeException {
 
   /**
    * {@return {@code breaker_open}, {@code throttle}, {@code key_limit}, {@code rate_limit}, {@code injected},
-   * {@code bulkhead} or
-   * {@code timeout}}
+   * {@code bulkhead} or {@code timeout}}
    */
   public String guard() {
     return guard;

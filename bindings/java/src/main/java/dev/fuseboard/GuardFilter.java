@@ -69,6 +69,7 @@ public final class GuardFilter implements Filter {
    * @param key says whose {@code key_limit} a request counts against
    */
   public GuardFilter keyBy(Function<HttpServletRequest, String> key) {
+    Objects.requireNonNull(key, "key");
     return new GuardFilter(layer, key, cost);
   }
 
@@ -78,6 +79,7 @@ public final class GuardFilter implements Filter {
    * @param cost says how many tokens a request takes
    */
   public GuardFilter costBy(ToIntFunction<HttpServletRequest> cost) {
+    Objects.requireNonNull(cost, "cost");
     return new GuardFilter(layer, key, cost);
   }
 

@@ -1,6 +1,9 @@
 package dev.fuseboard;
 
 import java.lang.reflect.Method;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.ConcurrentHashMap;
 import org.aopalliance.intercept.MethodInterceptor;
 import org.aopalliance.intercept.MethodInvocation;
 
@@ -8,6 +11,7 @@ import org.aopalliance.intercept.MethodInvocation;
 public final class GuardedInterceptor implements MethodInterceptor {
 
   private final GuardedMethods methods;
+  private final Map<Class<?>, Optional<Method>> copiers = new ConcurrentHashMap<>();
 
   /**
    * An interceptor, which lets methods without the annotation pass.
@@ -32,12 +36,20 @@ public final class GuardedInterceptor implements MethodInterceptor {
    * Spring's invocation remembers how far along its chain it is, so a retry would skip the interceptors after this
    * one, such as that of a transaction. Each attempt gets a copy.
    */
-  private static MethodInvocation copy(MethodInvocation invocation) throws Throwable {
-    for (Method method : invocation.getClass().getMethods()) {
-      if (method.getName().equals("invocableClone") && method.getParameterCount() == 0) {
-        return (MethodInvocation) GuardedMethods.call(method, invocation, new Object[0]);
-      }
+  private MethodInvocation copy(MethodInvocation invocation) throws Throwable {
+    Method copier = copiers
+      .computeIfAbsent(invocation.getClass(), GuardedInterceptor::copier)
+      .orElse(null);
+    return copier == null
+      ? invocation
+      : (MethodInvocation) GuardedMethods.call(copier, invocation, new Object[0]);
+  }
+
+  private static Optional<Method> copier(Class<?> type) {
+    try {
+      return Optional.of(type.getMethod("invocableClone"));
+    } catch (NoSuchMethodException notSpring) {
+      return Optional.empty();
     }
-    return invocation;
   }
 }

@@ -21,7 +21,7 @@ final class GuardedMethods {
   private final Map<Map.Entry<Class<?>, Method>, Optional<Plan>> plans = new ConcurrentHashMap<>();
 
   GuardedMethods(Agent agent) {
-    this.agent = agent;
+    this.agent = Objects.requireNonNull(agent, "agent");
   }
 
   interface Invocation {
@@ -101,8 +101,9 @@ final class GuardedMethods {
 
   /** Throws {@link IllegalArgumentException} if the annotation cannot work. */
   Optional<Plan> plan(Class<?> type, Method method) {
-    return plans.computeIfAbsent(Map.entry(type, method), key ->
-      annotation(type, method).map(guarded -> {
+    return plans.computeIfAbsent(Map.entry(type, method), key -> {
+      var hierarchy = new Hierarchy(type);
+      return annotation(hierarchy, method).map(guarded -> {
         CallOptions options = agent.guard(guarded.value()).options();
         options = guarded.isolated() ? options.isolated() : options;
         options = guarded.priority().length > 0 ? options.priority(guarded.priority()[0]) : options;
@@ -112,55 +113,72 @@ final class GuardedMethods {
           options,
           guarded.repeatable(),
           isAsync,
-          fallbacks(type, method, guarded.fallback())
+          fallbacks(hierarchy, method, guarded.fallback())
         );
-      })
-    );
+      });
+    });
   }
 
-  /** That of the implementation's method, or else the interface's, or else that of either type. */
-  private static Optional<Guarded> annotation(Class<?> type, Method method) {
-    if (method.getDeclaringClass() == Object.class) {
+  /**
+   * That of the nearest declaration of the method, or else that of the class, or else that of the nearest type that
+   * declares the method. A proxy of a class gives the class's method, and a proxy of an interface the interface's.
+   */
+  private static Optional<Guarded> annotation(Hierarchy type, Method method) {
+    if (isObjects(method)) {
       return Optional.empty();
     }
-    Stream<Method> own = methods(type, method.getName()).filter(it ->
-      Arrays.equals(it.getParameterTypes(), method.getParameterTypes())
-    );
-    Stream<AnnotatedElement> places = Stream.concat(
-      own,
-      Stream.of(method, type, method.getDeclaringClass())
-    );
-    return places
+    List<Method> declarations = type
+      .methods(method.getName())
+      .filter(
+        it ->
+          type.startsWithParametersOf(it, method) &&
+          it.getParameterCount() == method.getParameterCount()
+      )
+      .toList();
+    return Stream.<Stream<? extends AnnotatedElement>>of(
+      declarations.stream(),
+      Stream.of(method, type.type, method.getDeclaringClass()),
+      declarations.stream().map(Method::getDeclaringClass)
+    )
+      .flatMap(places -> places)
       .map(it -> it.getAnnotation(Guarded.class))
       .filter(Objects::nonNull)
       .findFirst();
   }
 
-  private static List<Method> fallbacks(Class<?> type, Method method, String name) {
-    Class<?>[] parameters = method.getParameterTypes();
-    List<Method> found = methods(type, name)
+  /** Whether it is one of {@link Object}'s methods, or overrides one. */
+  private static boolean isObjects(Method method) {
+    return Arrays.stream(Object.class.getDeclaredMethods()).anyMatch(
+      it ->
+        it.getName().equals(method.getName()) &&
+        Arrays.equals(it.getParameterTypes(), method.getParameterTypes())
+    );
+  }
+
+  private static List<Method> fallbacks(Hierarchy type, Method method, String name) {
+    int count = method.getParameterCount();
+    List<Method> found = type
+      .methods(name)
       .filter(it -> {
-        Class<?>[] own = it.getParameterTypes();
         boolean takesError =
-          own.length == parameters.length + 1 &&
-          Throwable.class.isAssignableFrom(own[parameters.length]);
+          it.getParameterCount() == count + 1 &&
+          Throwable.class.isAssignableFrom(it.getParameterTypes()[count]);
         return (
+          (takesError || it.getParameterCount() == count) &&
           method.getReturnType().isAssignableFrom(it.getReturnType()) &&
-          Arrays.equals(takesError ? Arrays.copyOf(own, parameters.length) : own, parameters)
+          type.startsWithParametersOf(it, method)
         );
       })
       .sorted(
         Comparator.comparingLong(it ->
-          it.getParameterCount() == parameters.length
-            ? 0
-            : -supertypes(it.getParameterTypes()[parameters.length]).count()
+          it.getParameterCount() == count ? 0 : -supertypes(it.getParameterTypes()[count]).count()
         )
       )
       .toList();
     if (found.isEmpty() && !name.isEmpty()) {
       throw new IllegalArgumentException(
         "%s has no fallback `%s` with the result and the parameters of %s".formatted(
-          type.getName(),
+          type.type.getName(),
           name,
           method
         )
@@ -171,14 +189,5 @@ final class GuardedMethods {
 
   private static Stream<Class<?>> supertypes(Class<?> type) {
     return Stream.iterate(type, Objects::nonNull, Class::getSuperclass);
-  }
-
-  private static Stream<Method> methods(Class<?> type, String name) {
-    Stream<Method> declared = supertypes(type).flatMap(it ->
-      Arrays.stream(it.getDeclaredMethods())
-    );
-    return Stream.concat(declared, Arrays.stream(type.getMethods())).filter(it ->
-      it.getName().equals(name)
-    );
   }
 }

@@ -1,7 +1,7 @@
 package dev.fuseboard;
 
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executor;
 import java.util.concurrent.FutureTask;
@@ -34,8 +34,19 @@ final class IsolatedCall<T, E extends Exception> extends Job<T> {
       result.cancel(true);
       throw Blocking.interrupted(error);
     } catch (ExecutionException error) {
-      throw Blocking.<E>rethrow(error.getCause());
+      Throwable cause = error.getCause();
+      throw Blocking.<E>rethrow(cause instanceof Thrown thrown ? thrown.error : cause);
     }
+  }
+
+  @Override
+  boolean reportError(int attempt, Exception error) {
+    if (!(error instanceof Thrown thrown)) {
+      return super.reportError(attempt, error);
+    }
+    return thrown.isLocal
+      ? report("call.report", attempt, Outcome.ignored(), List.of(), thrown.error)
+      : super.reportError(attempt, thrown.error);
   }
 
   private CompletableFuture<T> start(int attempt) {
@@ -54,7 +65,11 @@ final class IsolatedCall<T, E extends Exception> extends Job<T> {
         value = context.call(work);
       } catch (Exception | Error error) {
         release(attempt, false);
-        result.completeExceptionally(new CompletionException(error));
+        result.completeExceptionally(
+          error instanceof Exception exception
+            ? new Thrown(exception, exception instanceof InterruptedException)
+            : error
+        );
         return;
       }
       release(attempt, true);
@@ -72,7 +87,7 @@ final class IsolatedCall<T, E extends Exception> extends Job<T> {
     try {
       executor.execute(task);
     } catch (RuntimeException error) {
-      result.completeExceptionally(error);
+      result.completeExceptionally(new Thrown(error, true));
     }
     return result;
   }
@@ -93,5 +108,22 @@ final class IsolatedCall<T, E extends Exception> extends Job<T> {
       Native.free(call);
     }
     Notices.deliver();
+  }
+
+  /** Carries an exception through futures, which would unwrap an {@link ExecutionException} and its like. */
+  private static final class Thrown extends Exception {
+
+    private static final long serialVersionUID = 1;
+
+    final Exception error;
+
+    /** The executor refused the work or interrupted it, which says nothing about the dependency. */
+    final boolean isLocal;
+
+    Thrown(Exception error, boolean isLocal) {
+      super(null, null, false, false);
+      this.error = error;
+      this.isLocal = isLocal;
+    }
   }
 }

@@ -2,6 +2,7 @@ package dev.fuseboard;
 
 import java.net.URI;
 import java.net.http.HttpClient;
+import java.net.http.HttpConnectTimeoutException;
 import java.net.http.HttpHeaders;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
@@ -23,13 +24,14 @@ final class JdkExchange<T> extends Exchange<HttpResponse<Flow.Publisher<List<Byt
   private final Workers workers;
   private final HttpRequest request;
   private final HttpResponse.BodyHandler<T> handler;
-  private final CompletableFuture<HttpResponse<T>> result = new CompletableFuture<>();
+  private final CompletableFuture<HttpResponse<T>> result;
 
   JdkExchange(
     HttpClient client,
     Layer layer,
     HttpRequest request,
-    HttpResponse.BodyHandler<T> handler
+    HttpResponse.BodyHandler<T> handler,
+    CompletableFuture<HttpResponse<T>> result
   ) {
     super(
       layer.begin(
@@ -45,6 +47,7 @@ final class JdkExchange<T> extends Exchange<HttpResponse<Flow.Publisher<List<Byt
     this.workers = layer.workers;
     this.request = request;
     this.handler = handler;
+    this.result = result;
   }
 
   private static boolean hasUpload(HttpRequest request) {
@@ -54,7 +57,8 @@ final class JdkExchange<T> extends Exchange<HttpResponse<Flow.Publisher<List<Byt
       .isPresent();
   }
 
-  CompletableFuture<HttpResponse<T>> send(HttpResponse.PushPromiseHandler<T> pushes) {
+  /** Completes the result. Whoever completes that first ends the request. */
+  void send(HttpResponse.PushPromiseHandler<T> pushes) {
     // The type is that of the pushed responses' bodies, which have nothing to do with this one's.
     @SuppressWarnings("unchecked")
     var anyPushes = (HttpResponse.PushPromiseHandler<Flow.Publisher<List<ByteBuffer>>>) pushes;
@@ -69,7 +73,6 @@ final class JdkExchange<T> extends Exchange<HttpResponse<Flow.Publisher<List<Byt
     });
     head.thenAccept(this::readBody).exceptionally(this::fail);
     result.whenComplete((response, error) -> head.cancel(true));
-    return result;
   }
 
   private Void fail(Throwable error) {
@@ -96,11 +99,17 @@ final class JdkExchange<T> extends Exchange<HttpResponse<Flow.Publisher<List<Byt
     var body = new Body(reader);
     head.body().subscribe(body);
     result.exceptionally(error -> body.abort(error));
-    // A mapping subscriber may block in `getBody`.
+    // A mapping subscriber may block in `getBody`. So may the caller's callbacks, which must not run on the
+    // client's own thread.
     CompletableFuture.supplyAsync(reader::getBody, workers.pool)
       .thenCompose(stage -> stage)
-      .thenAccept(value -> result.complete(new Response<>(head, request, value)))
-      .exceptionally(this::fail);
+      .whenCompleteAsync((value, error) -> {
+        if (error == null) {
+          result.complete(new Response<>(head, request, value));
+        } else {
+          fail(error);
+        }
+      }, workers.pool);
   }
 
   @Override
@@ -115,10 +124,11 @@ final class JdkExchange<T> extends Exchange<HttpResponse<Flow.Publisher<List<Byt
 
   @Override
   Outcome.Failure failure(Exception error) {
-    boolean mayBeRedirected = client.followRedirects() != HttpClient.Redirect.NEVER;
-    return mayBeRedirected && isConnectFailure(error)
-      ? Outcome.Failure.CONNECT
-      : super.failure(error);
+    if (isConnectFailure(error) || error instanceof HttpConnectTimeoutException) {
+      boolean mayBeRedirected = client.followRedirects() != HttpClient.Redirect.NEVER;
+      return mayBeRedirected ? Outcome.Failure.CONNECT : Outcome.Failure.UNSENT;
+    }
+    return error instanceof HttpTimeoutException ? Outcome.Failure.TIMED_OUT : super.failure(error);
   }
 
   @Override

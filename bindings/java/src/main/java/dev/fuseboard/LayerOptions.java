@@ -2,6 +2,7 @@ package dev.fuseboard;
 
 import java.util.Arrays;
 import java.util.List;
+import java.util.Objects;
 
 /** The options of an HTTP or gRPC integration. It is immutable. */
 public final class LayerOptions {
@@ -39,6 +40,7 @@ public final class LayerOptions {
    * @param name the response's header or gRPC trailer that has it
    */
   public LayerOptions costHeader(String name) {
+    Objects.requireNonNull(name, "name");
     return new LayerOptions(perMethod, trustsCallers, name);
   }
 

@@ -19,8 +19,12 @@ public final class ManualClock {
    *
    * @param time by how much
    * @return the time since it was made
+   * @throws IllegalArgumentException if the time is negative
    */
   public Duration advance(Duration time) {
+    if (time.isNegative()) {
+      throw new IllegalArgumentException("a clock cannot go back, but the time is " + time);
+    }
     try {
       return Duration.ofNanos(Native.invoke(handle, "advance", time).number());
     } finally {

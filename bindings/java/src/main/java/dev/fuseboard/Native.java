@@ -1,6 +1,5 @@
 package dev.fuseboard;
 
-import java.io.ByteArrayOutputStream;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
@@ -60,10 +59,12 @@ final class Native {
    * elements.
    */
   static Reply invoke(long handle, String operation, Object... values) {
-    var request = new ByteArrayOutputStream(128);
-    write(request, operation);
-    write(request, Arrays.asList(values));
-    Reply reply = new Reply(ByteBuffer.wrap(invoke(handle, request.toByteArray())));
+    ByteBuffer request = write(ByteBuffer.allocate(128), operation);
+    for (Object value : values) {
+      request = write(request, value);
+    }
+    byte[] bytes = Arrays.copyOf(request.array(), request.position());
+    Reply reply = new Reply(ByteBuffer.wrap(invoke(handle, bytes)));
     String error = reply.text();
     if (error != null) {
       throw new IllegalArgumentException(error);
@@ -71,10 +72,13 @@ final class Native {
     return reply;
   }
 
-  private static void write(ByteArrayOutputStream request, Object value) {
+  /** Appends a value, and gives the buffer, or a larger one in its place. */
+  private static ByteBuffer write(ByteBuffer request, Object value) {
     if (value instanceof List<?> list) {
-      list.forEach(element -> write(request, element));
-      return;
+      for (Object element : list) {
+        request = write(request, element);
+      }
+      return request;
     }
     Object plain = value instanceof Duration time ? nanos(time) : value;
     byte[] bytes =
@@ -83,14 +87,11 @@ final class Native {
         : plain instanceof byte[] raw
           ? raw
           : plain.toString().getBytes(StandardCharsets.UTF_8);
-    request.writeBytes(
-      ByteBuffer.allocate(4)
-        .putInt(bytes == null ? -1 : bytes.length)
-        .array()
-    );
-    if (bytes != null) {
-      request.writeBytes(bytes);
+    int size = Integer.BYTES + (bytes == null ? 0 : bytes.length);
+    if (request.remaining() < size) {
+      request = ByteBuffer.allocate(2 * request.capacity() + size).put(request.flip());
     }
+    return bytes == null ? request.putInt(-1) : request.putInt(bytes.length).put(bytes);
   }
 
   /** A negative time is none at all, and one too long to count is just short of no limit. */

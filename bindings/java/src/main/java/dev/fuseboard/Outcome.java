@@ -80,6 +80,7 @@ public final class Outcome {
    * @param delay that time
    */
   public Outcome retryAfter(Duration delay) {
+    Objects.requireNonNull(delay, "delay");
     return new Outcome(kind, detail, delay, noRetry, cost);
   }
 
@@ -95,6 +96,29 @@ public final class Outcome {
    */
   public Outcome cost(int tokens) {
     return new Outcome(kind, detail, retryAfter, noRetry, CallOptions.checkCost(tokens));
+  }
+
+  @Override
+  public boolean equals(Object other) {
+    return other instanceof Outcome outcome && fields().equals(outcome.fields());
+  }
+
+  @Override
+  public int hashCode() {
+    return fields().hashCode();
+  }
+
+  @Override
+  public String toString() {
+    return (
+      "Outcome[" +
+      kind +
+      (detail.isEmpty() ? "" : " " + detail.split(String.valueOf(ALIAS), 2)[0]) +
+      (retryAfter == null ? "" : ", retryAfter=" + retryAfter) +
+      (noRetry ? ", noRetry" : "") +
+      (cost == null ? "" : ", cost=" + cost) +
+      "]"
+    );
   }
 
   List<Object> fields() {

@@ -2,6 +2,7 @@ package dev.fuseboard;
 
 import java.time.Duration;
 import java.util.List;
+import java.util.Objects;
 import java.util.Optional;
 
 /**
@@ -35,6 +36,7 @@ public final class Permit implements AutoCloseable {
    * @param outcome what it counts as
    */
   public void end(Outcome outcome) {
+    Objects.requireNonNull(outcome, "outcome");
     job.report("call.report", attempt, outcome, List.of(), null);
     close();
   }

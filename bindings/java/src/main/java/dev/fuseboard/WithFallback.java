@@ -1,5 +1,6 @@
 package dev.fuseboard;
 
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.function.Function;
@@ -61,6 +62,7 @@ public final class WithFallback<T> {
   }
 
   private T run(boolean repeatable, Work<T, ?> work) {
+    Objects.requireNonNull(work, "work");
     try {
       return options.run(repeatable, work);
     } catch (Exception error) {

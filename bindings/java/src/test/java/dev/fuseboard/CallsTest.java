@@ -11,6 +11,7 @@ import static dev.fuseboard.Rig.hasRoom;
 import static dev.fuseboard.Rig.until;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertSame;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -25,22 +26,27 @@ import java.net.BindException;
 import java.net.ConnectException;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.Semaphore;
 import java.util.stream.Stream;
 import javax.management.ObjectName;
 import org.aopalliance.intercept.MethodInvocation;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.function.Executable;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -242,6 +248,113 @@ class CallsTest {
     );
     assertThrows(IllegalArgumentException.class, () -> guarded().agent.guard(""));
     assertThrows(IllegalArgumentException.class, () -> guarded().options().cost(-1));
+    assertThrows(IllegalArgumentException.class, () ->
+      new ManualClock().advance(Duration.ofSeconds(-1))
+    );
+  }
+
+  @Test
+  void aNullIsRejectedAtOnceAndIsNoFailureOfTheDependency() {
+    Guard db = guarded(TOUCHY);
+    CallOptions options = db.options();
+    Stream.<Executable>of(
+      () -> db.call(null),
+      () -> db.callAsync(null),
+      () -> options.isolated().call(null),
+      () -> options.fallback(error -> "fallback").call(null),
+      () -> options.fallback(null),
+      () -> options.classify(null),
+      () -> options.priority(null),
+      () -> options.key(null),
+      () -> options.deadline(null),
+      () -> options.isolated(null),
+      () -> db.agent.guard(null),
+      () -> db.agent.ready(null),
+      () -> db.agent.addListener(null),
+      () -> db.agent.countError("db", null),
+      () -> db.agent.setDefaults(null),
+      () -> Agent.local(null),
+      () -> CallContext.empty().withPriority(null),
+      () -> Outcome.failure("connect").retryAfter(null),
+      () -> LayerOptions.defaults().costHeader(null),
+      () -> new ManualClock().advance(null),
+      () -> new GuardedInterceptor(null),
+      () -> new GuardedHttpClient(null, db),
+      () -> new GuardFilter(db).keyBy(null),
+      () -> new GuardFilter(db).costBy(null),
+      () -> new GrpcServerGuard(db).keyBy(null),
+      () -> new GrpcServerGuard(db).costBy(null)
+    ).forEach(mistake -> assertThrows(NullPointerException.class, mistake));
+    assertEquals(Map.of(), failures(db));
+  }
+
+  @Test
+  void outcomesAreValues() {
+    Outcome busy = Outcome.failure(new IOException()).retryAfter(Duration.ofSeconds(1));
+    assertEquals(
+      Set.of(Outcome.ignored(), busy.cost(2)),
+      new HashSet<>(List.of(Outcome.ignored(), busy.cost(2)))
+    );
+    assertNotEquals(busy, busy.noRetry());
+    assertEquals(
+      "Outcome[failure java.io.IOException, retryAfter=PT1S, noRetry, cost=2]",
+      busy.noRetry().cost(2).toString()
+    );
+  }
+
+  @Test
+  void anIsolatedCallsExceptionIsNotUnwrapped() {
+    var cause = new IOException();
+    for (Exception error : List.of(new ExecutionException(cause), new CompletionException(cause))) {
+      Guard db = guarded(RETRY);
+      assertSame(
+        error,
+        assertThrows(Exception.class, () -> db.options().isolated().callRepeatable(fail(error)))
+      );
+      assertEquals(Map.of(error.getClass().getName(), 3), failures(db));
+    }
+  }
+
+  @Test
+  void anExecutorThatRejectsOrInterruptsWorkIsNoFailureOfTheDependency() {
+    Guard db = guarded(TOUCHY, ONE_SLOT, RETRY);
+    ExecutorService stopped = Executors.newSingleThreadExecutor();
+    stopped.shutdown();
+    assertThrows(RejectedExecutionException.class, () ->
+      db
+        .options()
+        .isolated(stopped)
+        .callRepeatable(() -> "ran")
+    );
+    assertThrows(InterruptedException.class, () ->
+      db.options().isolated().callRepeatable(fail(new InterruptedException()))
+    );
+    assertEquals(Map.of(), failures(db));
+    assertTrue(hasRoom(db));
+  }
+
+  @Test
+  void aListenerThatThrowsAnUndeclaredExceptionCostsTheOthersNoEvent() throws Exception {
+    Guard db = guarded(TOUCHY);
+    var events = new CopyOnWriteArrayList<Event>();
+    try (Agent agent = db.agent) {
+      agent.addListener(event -> Blocking.<RuntimeException>rethrow(new IOException()));
+      agent.addListener(events::add);
+      db.acquire().end(Outcome.failure("connect"));
+      until(() -> events.stream().anyMatch(event -> event.state() == State.OPEN));
+    }
+  }
+
+  @Test
+  void anInterruptedThreadStillWaitsForTheAgentToClose(@TempDir Path folder) throws Exception {
+    try (var site = new Rig.Site(folder)) {
+      Agent agent = Agent.builder("shop").server(site.url).start();
+      assertTrue(agent.ready(PATIENCE));
+      Thread.currentThread().interrupt();
+      agent.close();
+      assertTrue(Thread.interrupted());
+      assertFalse(agent.isConnected());
+    }
   }
 
   @Test
@@ -353,25 +466,92 @@ class CallsTest {
     assertTrue(error.getMessage().contains("`missing`"));
   }
 
-  @Test
-  void anAnnotatedMethodIsGuardedThroughAnInterceptor() throws Throwable {
-    var shop = new Shop();
-    Method method = Prices.class.getMethod("price", String.class);
+  private static Object intercept(Guard db, Object target, Method method, Object... arguments)
+    throws Throwable {
     Object invocation = Proxy.newProxyInstance(
-      getClass().getClassLoader(),
+      CallsTest.class.getClassLoader(),
       new Class<?>[] { MethodInvocation.class },
       (proxy, asked, none) ->
         switch (asked.getName()) {
-          case "getThis" -> shop;
+          case "getThis" -> target;
           case "getMethod" -> method;
-          case "getArguments" -> new Object[] { "tea" };
-          default -> GuardedMethods.call(method, shop, new Object[] { "tea" });
+          case "getArguments" -> arguments;
+          default -> GuardedMethods.call(method, target, arguments);
         }
     );
+    return new GuardedInterceptor(db.agent).invoke((MethodInvocation) invocation);
+  }
+
+  @Test
+  void anAnnotatedMethodIsGuardedThroughAnInterceptor() throws Throwable {
+    var shop = new Shop();
     assertEquals(
       3,
-      new GuardedInterceptor(guarded(RETRY).agent).invoke((MethodInvocation) invocation)
+      intercept(guarded(RETRY), shop, Prices.class.getMethod("price", String.class), "tea")
     );
     assertEquals(3, shop.calls);
+  }
+
+  @Guarded("db")
+  interface Store<K> {
+    @Guarded(value = "db", fallback = "cached")
+    String find(K key);
+
+    int size();
+  }
+
+  static final class Names implements Store<String> {
+
+    @Override
+    public String find(String key) {
+      return "found";
+    }
+
+    public String find(Integer row) {
+      return "not guarded";
+    }
+
+    String cached(String key) {
+      return "cached";
+    }
+
+    @Override
+    public int size() {
+      return 1;
+    }
+  }
+
+  @Test
+  void anInterfacesAnnotationsHoldForAProxyOfTheClass() throws Throwable {
+    Guard db = guarded(TOUCHY);
+    db.setOverride(State.FORCED_OPEN);
+    var names = new Names();
+    assertThrows(RefusedException.class, () -> intercept(db, names, Names.class.getMethod("size")));
+    assertEquals("cached", intercept(db, names, Names.class.getMethod("find", String.class), "a"));
+    assertEquals(
+      "not guarded",
+      intercept(db, names, Names.class.getMethod("find", Integer.class), 1)
+    );
+  }
+
+  @Test
+  void aFallbackMayTakeTheTypeArgumentOfAGenericInterface() {
+    Guard db = guarded(TOUCHY);
+    db.setOverride(State.FORCED_OPEN);
+    @SuppressWarnings("unchecked")
+    Store<String> names = GuardedProxy.of(db.agent, Store.class, new Names());
+    assertEquals("cached", names.find("a"));
+  }
+
+  @Test
+  void aClasssAnnotationDoesNotGuardItsToString() throws Throwable {
+    @Guarded("db")
+    record Task(int id) {}
+    Guard db = guarded(TOUCHY);
+    db.setOverride(State.FORCED_OPEN);
+    assertThrows(RefusedException.class, () ->
+      intercept(db, new Task(1), Task.class.getMethod("id"))
+    );
+    assertEquals("Task[id=1]", intercept(db, new Task(1), Task.class.getMethod("toString")));
   }
 }

@@ -12,7 +12,11 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.lang.module.ModuleDescriptor;
+import java.lang.module.ModuleFinder;
 import java.lang.ref.WeakReference;
+import java.net.InetAddress;
+import java.net.ServerSocket;
 import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
@@ -24,7 +28,10 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.jar.JarEntry;
+import java.util.jar.JarFile;
 import java.util.jar.JarInputStream;
 import java.util.jar.JarOutputStream;
 import java.util.regex.Pattern;
@@ -315,6 +322,96 @@ class DeploymentTest {
     }
   }
 
+  private static Stream<String> blocks(String page, String language) throws IOException {
+    return Pattern.compile("```" + language + "\n(.*?)```", Pattern.DOTALL)
+      .matcher(Files.readString(Path.of("../..", page)))
+      .results()
+      .map(it -> it.group(1));
+  }
+
+  /** Only the dependency's port differs from the page. */
+  @Test
+  void theServiceOfGettingStartedPaysUntilItsDependencyStops() throws Exception {
+    String page = "docs/getting-started.md";
+    Files.writeString(
+      folder.resolve("policies.yaml"),
+      blocks(page, "yaml").findFirst().orElseThrow()
+    );
+    String applied = site.run("apply", "policies.yaml");
+    assertTrue(applied.contains("Applied revision 1"), applied);
+    String code = blocks(page, "java").findFirst().orElseThrow();
+    assertTrue(code.contains("\"127.0.0.1\", 8080"), code);
+    List<List<String>> outputs = Stream.<List<String>>generate(CopyOnWriteArrayList::new)
+      .limit(3)
+      .toList();
+    try (var dependency = new Rig.Dependency()) {
+      String port = Integer.toString(URI.create(dependency.url).getPort());
+      Files.writeString(folder.resolve("Checkout.java"), code.replace("8080", port));
+      for (List<String> lines : outputs) {
+        Process service = site.spawn(Stream.of(Rig.JAVA, "-cp", JAR.toString(), "Checkout.java"));
+        var reading = CompletableFuture.runAsync(
+          () -> service.inputReader().lines().forEach(lines::add),
+          work -> new Thread(work).start()
+        );
+        until(() -> lines.contains("paid") || reading.isDone());
+        assertTrue(lines.contains("paid"), lines.toString());
+      }
+    }
+    until(() -> site.run("status").matches("(?s).*payments +open.*"));
+    String refusal = "the call to `payments` was refused: its breaker is open";
+    for (List<String> lines : outputs) {
+      until(() -> lines.stream().anyMatch(line -> line.startsWith(refusal)));
+    }
+  }
+
+  @Test
+  void theJarIsAModuleThatNeedsTheJdksHttpClientOnlyToGuardIt() throws IOException {
+    ModuleDescriptor module = ModuleFinder.of(JAR).findAll().iterator().next().descriptor();
+    assertEquals("dev.fuseboard", module.name());
+    try (var jar = new JarFile(JAR.toFile())) {
+      Native.load();
+      assertEquals(
+        Native.invoke(0, "version").text(),
+        jar.getManifest().getMainAttributes().getValue("Implementation-Version")
+      );
+      assertNotNull(jar.getEntry("META-INF/LICENSE-MIT"));
+    }
+    String output = site.java(
+      "--limit-modules",
+      "java.base,java.logging",
+      "-cp",
+      classpath(),
+      WithOkHttp.class.getName()
+    );
+    assertTrue(output.endsWith("CallTimeoutException"), output);
+  }
+
+  /** Makes a request that gets no answer. */
+  static final class WithOkHttp {
+
+    public static void main(String[] none) throws IOException {
+      var builder = new okhttp3.OkHttpClient.Builder().connectionSpecs(
+        List.of(okhttp3.ConnectionSpec.CLEARTEXT)
+      );
+      Guard db = Agent.local("policies: { db: { timeout: 1s } }").guard("db");
+      try (var silent = new ServerSocket(0, 1, InetAddress.getByName("127.0.0.1"))) {
+        var request = new okhttp3.Request.Builder().url(
+          "http://127.0.0.1:" + silent.getLocalPort()
+        );
+        OkHttpGuard.install(builder, db).build().newCall(request.build()).execute();
+      } catch (IOException error) {
+        System.out.print(error.getCause().getClass().getSimpleName());
+      }
+      System.exit(0);
+    }
+  }
+
+  private static String classpath() {
+    return Stream.of(System.getProperty("java.class.path").split(":"))
+      .map(it -> Path.of(it).toAbsolutePath().toString())
+      .collect(Collectors.joining(":"));
+  }
+
   @ParameterizedTest
   @ValueSource(strings = { "README.md", "docs/java.md", "docs/migration.md" })
   void theManualsExamplesRun(String page) throws IOException {
@@ -322,10 +419,8 @@ class DeploymentTest {
       "import dev.fuseboard.*; import java.io.*; import java.time.*; import java.util.concurrent.*;"
     );
     var code = new StringBuilder();
-    Pattern.compile("```java\n(.*?)```", Pattern.DOTALL)
-      .matcher(Files.readString(Path.of("../..", page)))
-      .results()
-      .flatMap(it -> it.group(1).lines())
+    blocks(page, "java")
+      .flatMap(String::lines)
       .forEach(line -> (line.startsWith("import ") ? imports : code).append(line).append('\n'));
     assertFalse(code.isEmpty());
     String program =
@@ -333,12 +428,9 @@ class DeploymentTest {
         imports,
         code
       );
-    String classpath = Stream.of(System.getProperty("java.class.path").split(":"))
-      .map(it -> Path.of(it).toAbsolutePath().toString())
-      .collect(Collectors.joining(":"));
     String output = site.java(
       "-cp",
-      classpath,
+      classpath(),
       Files.writeString(folder.resolve("Main.java"), program).toString()
     );
     assertTrue(output.endsWith("the end"), output);

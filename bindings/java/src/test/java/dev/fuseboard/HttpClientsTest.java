@@ -27,14 +27,20 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.CountDownLatch;
 import java.util.stream.Stream;
 import org.apache.hc.client5.http.impl.classic.HttpClients;
 import org.apache.hc.core5.http.io.support.ClassicRequestBuilder;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.RepeatedTest;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledIf;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** The same requests through each HTTP client. */
 class HttpClientsTest {
@@ -213,6 +219,83 @@ class HttpClientsTest {
     );
     assertThrows(ConnectException.class, send::run);
     assertEquals(200, client.send(db, "GET", dependency.url));
+  }
+
+  private CompletableFuture<HttpResponse<String>> get(HttpClient client) {
+    return client.sendAsync(
+      HttpRequest.newBuilder(URI.create(dependency.url)).build(),
+      HttpResponse.BodyHandlers.ofString()
+    );
+  }
+
+  private static void assertClosed(CompletableFuture<?> response) {
+    assertEquals(
+      "the client is closed",
+      assertThrows(CompletionException.class, response::join).getCause().getMessage()
+    );
+  }
+
+  @Test
+  void aShutdownLetsEarlierRequestsEndWithTheirRetries() throws Exception {
+    Guard db = guarded(RETRY, "bulkhead: { max_concurrent: 1, max_wait: 1h }");
+    var client = new GuardedHttpClient(HttpClient.newHttpClient(), db);
+    dependency.script.add("503");
+    Permit held = db.acquire();
+    var queued = get(client);
+    client.shutdown();
+    assertClosed(get(client));
+    assertFalse(client.awaitTermination(Duration.ZERO) || client.isTerminated());
+    held.end(Outcome.success());
+    assertEquals("done", queued.join().body());
+    assertTrue(client.awaitTermination(Rig.PATIENCE) && client.isTerminated());
+    assertEquals(Map.of("http.503", 1), failures(db));
+  }
+
+  @RepeatedTest(10)
+  void aResponsesCallbackMayCloseTheClient() throws Exception {
+    Guard db = guarded("bulkhead: { max_concurrent: 1, max_wait: 1h }");
+    var client = new GuardedHttpClient(HttpClient.newHttpClient(), db);
+    var closed = new CountDownLatch(1);
+    Permit held = db.acquire();
+    get(client).thenRun(client::close).thenRun(closed::countDown);
+    held.end(Outcome.success());
+    closed.await();
+    assertTrue(client.isTerminated());
+  }
+
+  @Test
+  void anInterruptedCloseEndsRequestsAndCountsNoFailure() throws Exception {
+    Guard db = guarded(RETRY, ONE_SLOT);
+    var client = new GuardedHttpClient(HttpClient.newHttpClient(), db);
+    dependency.script.add("hang");
+    var hanging = get(client);
+    until(() -> !dependency.seen.isEmpty());
+    Thread.currentThread().interrupt();
+    client.close();
+    assertTrue(Thread.interrupted());
+    assertClosed(hanging);
+    assertTrue(client.awaitTermination(Rig.PATIENCE));
+    until(() -> hasRoom(db));
+    assertEquals(Map.of(), failures(db));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = { "close", "shutdown", "shutdownNow" })
+  @EnabledIf("canCloseClients")
+  void theWrappedClientEndsWithTheGuardedOne(String method) throws Exception {
+    HttpClient wrapped = HttpClient.newHttpClient(),
+      client = new GuardedHttpClient(wrapped, guarded());
+    assertEquals("done", get(client).join().body());
+    HttpClient.class.getMethod(method).invoke(client);
+    assertEquals(
+      true,
+      HttpClient.class.getMethod("awaitTermination", Duration.class).invoke(client, Rig.PATIENCE)
+    );
+    assertEquals(true, HttpClient.class.getMethod("isTerminated").invoke(wrapped));
+  }
+
+  static boolean canCloseClients() {
+    return AutoCloseable.class.isAssignableFrom(HttpClient.class);
   }
 
   @Test

@@ -30,6 +30,7 @@ import java.util.stream.Stream;
 final class Rig {
 
   static final Duration PATIENCE = Duration.ofSeconds(60);
+  static final String JAVA = System.getProperty("java.home") + "/bin/java";
   static final String RETRY = "retry: { wait: 1ms, budget: off }";
   static final String ONE_SLOT = "bulkhead: { max_concurrent: 1 }";
   static final String TOUCHY = "breaker: { minimum_calls: 1, open_for: 1h }";
@@ -170,14 +171,7 @@ final class Rig {
     }
 
     String java(String... arguments) throws IOException {
-      return output(
-        spawn(
-          Stream.concat(
-            Stream.of(System.getProperty("java.home") + "/bin/java"),
-            Stream.of(arguments)
-          )
-        )
-      );
+      return output(spawn(Stream.concat(Stream.of(JAVA), Stream.of(arguments))));
     }
 
     private static String output(Process process) throws IOException {
