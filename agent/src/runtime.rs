@@ -31,12 +31,12 @@ pub(crate) trait Restart: Send + Sync {
 
 struct Process {
     background: Option<Background>,
-    links: Vec<Weak<dyn Restart>>,
+    to_restart: Vec<Weak<dyn Restart>>,
 }
 
 // These are the standard library's locks, since parking_lot's may hand over to a thread that a
 // child does not have.
-static PROCESS: Mutex<Process> = Mutex::new(Process { background: None, links: Vec::new() });
+static PROCESS: Mutex<Process> = Mutex::new(Process { background: None, to_restart: Vec::new() });
 /// Links hold it while they run, so that a fork finds none of them holding any other lock.
 static RUNNING: RwLock<()> = RwLock::new(());
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -84,13 +84,13 @@ async fn until_unused() {
     }
 }
 
-/// Has a forked child restart `link`, if that is still alive.
-pub(crate) fn restart_after_fork(link: Weak<dyn Restart>) {
-    let links = &mut process().links;
-    if links.len() == links.capacity() {
-        links.retain(|link| link.strong_count() > 0);
+/// Has a forked child restart `part`, if that is still alive.
+pub(crate) fn restart_after_fork(part: Weak<dyn Restart>) {
+    let parts = &mut process().to_restart;
+    if parts.len() == parts.capacity() {
+        parts.retain(|part| part.strong_count() > 0);
     }
-    links.push(link);
+    parts.push(part);
 }
 
 /// Runs a future in such a way that no fork happens in the middle of a poll.
@@ -122,9 +122,9 @@ pub(crate) fn restart_if_forked() {
         let mut process = process();
         // Dropping the parent's runtime would close descriptors, and wait for its thread.
         std::mem::forget(process.background.take());
-        let links: Vec<_> = process.links.iter().filter_map(Weak::upgrade).collect();
+        let parts: Vec<_> = process.to_restart.iter().filter_map(Weak::upgrade).collect();
         drop(process);
-        links.into_iter().for_each(Restart::restart);
+        parts.into_iter().for_each(Restart::restart);
         FORKED.store(false, Ordering::Release);
     }
 }

@@ -50,10 +50,14 @@ impl Upload {
 }
 
 impl AttemptState {
+    pub(crate) fn new(attempt: Attempt) -> Self {
+        Self { attempt, span: None, upload: None }
+    }
+
     /// The time limit alone, for the body of a response that has already been judged.
     #[cfg(feature = "http")]
     pub(crate) fn only_limit(&self) -> Option<Self> {
-        Some(Self { attempt: self.attempt.only_limit()?, ..Self::default() })
+        self.attempt.only_limit().map(Self::new)
     }
 
     /// The timeout and what to end the attempt with, if the timer has `reached` it.

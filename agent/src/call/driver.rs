@@ -76,13 +76,12 @@ impl<'g, A: Attempts> Driver<'g, A, A::Future, A::Err> {
             this.call.inherit(context.priority(), context.time_left());
         }
         loop {
-            let (guard, repeatable) = (&**this.guard, || this.source.can_repeat());
-            let step = this.call.poll(guard.core(), repeatable, cx.waker(), guard.clock());
+            let step = match this.first.future.is_none() {
+                true => this.poll_first(cx),
+                false => this.poll_beside_first(cx),
+            };
             let mut wake_at = match step {
-                Step::Run(attempt) => {
-                    this.start(attempt);
-                    this.call.wake_at()
-                }
+                Step::Run(()) => this.call.wake_at(),
                 Step::Wait(until) => until,
                 Step::Refused(refusal) => {
                     let error = this.refuse(refusal);
@@ -91,25 +90,18 @@ impl<'g, A: Attempts> Driver<'g, A, A::Future, A::Err> {
                 }
             };
             this.guard.publish_events();
-
-            let mut all =
-                std::iter::once(this.first.as_mut()).chain(this.hedges.iter_mut().map(Pin::as_mut));
-            let ended = all.find_map(|mut running| {
-                let ended = running.as_mut().poll(this.guard, &this.timer, classifier, cx);
-                wake_at = wake_at.min(running.wake_at());
-                let (result, outcome) = ended?;
-                let may_retry = || match outcome.unsent {
-                    true => this.source.can_resend(),
-                    false => this.source.can_repeat(),
-                };
-                let running = running.project();
-                let report = AttemptReport { outcome: outcome.as_core(), advice: outcome.advice };
-                let counted_as = running.state.finish(this.guard, report.outcome);
-                let (core, clock) = (this.guard.core(), this.guard.clock());
-                let end = this.call.report_finished(core, counted_as, report, may_retry, clock);
-                { running.future }.set(None);
-                Some((result, end))
-            });
+            let mut shared = Shared {
+                guard: this.guard,
+                call: this.call,
+                source: this.source,
+                reached: this.timer.reached(),
+                wake_at: &mut wake_at,
+            };
+            let ended = match this.first.as_mut().poll(&mut shared, classifier, cx) {
+                Some((result, Some(end))) => return Poll::Ready(this.finish(result, end)),
+                None if !this.hedges.is_empty() => shared.poll_hedges(this.hedges, classifier, cx),
+                ended => ended,
+            };
             match ended {
                 Some((result, Some(end))) => return Poll::Ready(this.finish(result, end)),
                 Some((result, None)) => {
@@ -128,15 +120,36 @@ impl<'g, A: Attempts> Driver<'g, A, A::Future, A::Err> {
 }
 
 impl<A: Attempts> Parts<'_, '_, A, A::Future, A::Err> {
+    /// Polls the call while the first place is free, and starts any attempt there.
     #[inline(always)]
-    fn span(&self, number: u32) -> Option<tracing::Span> {
-        A::TRACED.then(|| attempt::span(self.guard, number))?
+    fn poll_first(&mut self, cx: &Context<'_>) -> Step<()> {
+        let (guard, repeatable) = (&**self.guard, || self.source.can_repeat());
+        let next = &mut self.first.as_mut().project().state.attempt;
+        let step = self.call.poll_into(next, guard.core(), repeatable, cx.waker(), guard.clock());
+        if let Step::Run(()) = step {
+            self.first.as_mut().start(guard, self.source, self.call.attempts());
+        }
+        step
+    }
+
+    /// Polls the call while the first place is taken, and starts any attempt as a hedge.
+    #[inline(never)]
+    fn poll_beside_first(&mut self, cx: &Context<'_>) -> Step<()> {
+        let (guard, repeatable) = (&**self.guard, || self.source.can_repeat());
+        let mut next = machine::Attempt::default();
+        let step =
+            self.call.poll_into(&mut next, guard.core(), repeatable, cx.waker(), guard.clock());
+        if let Step::Run(()) = step {
+            let hedge = Box::pin(Running { future: None, state: AttemptState::new(next) });
+            self.hedges.push_mut(hedge).as_mut().start(guard, self.source, self.call.attempts());
+        }
+        step
     }
 
     #[inline(always)]
     fn refuse(&self, refusal: machine::Refusal) -> Error<A::Err> {
         let is_late = refusal.by == GuardKind::Timeout;
-        if let Some(span) = self.span(self.call.attempts() + 1) {
+        if let Some(span) = span::<A>(self.guard, self.call.attempts() + 1) {
             span.record("outcome", if is_late { "no_time_left" } else { refusal.by.as_str() });
         }
         if is_late {
@@ -148,22 +161,6 @@ impl<A: Attempts> Parts<'_, '_, A, A::Future, A::Err> {
     }
 
     #[inline(always)]
-    fn start(&mut self, attempt: machine::Attempt) {
-        let span = self.span(self.call.attempts());
-        let running = match self.first.future.is_some() {
-            true => self.hedges.push_mut(Box::pin(Running::empty())).as_mut(),
-            false => self.first.as_mut(),
-        };
-        let mut running = running.project();
-        // It is stored first, so that a panic in the caller's closure cannot lose its permits.
-        running.state.attempt = attempt;
-        if span.is_some() {
-            running.state.span = span;
-        }
-        running.future.set(self.source.start(self.guard, running.state));
-    }
-
-    #[inline]
     fn finish(&mut self, result: Result<A::Ok, Error<A::Err>>, end: Next) -> Finished<A> {
         // A losing hedge counts as nothing, however slow it was.
         self.end_all(machine::Outcome::Ignored);
@@ -178,13 +175,75 @@ impl<A: Attempts> Parts<'_, '_, A, A::Future, A::Err> {
 }
 
 impl<A, F, E> Parts<'_, '_, A, F, E> {
-    #[inline]
+    #[inline(always)]
     fn end_all(&mut self, outcome: machine::Outcome<'_>) {
         self.call.cancel(self.guard.core(), self.guard.clock());
+        let is_running = self.first.future.is_some() || self.first.state.attempt.is_unfinished();
+        if is_running || !self.hedges.is_empty() {
+            self.end_attempts(outcome);
+        }
+        self.guard.publish_events();
+    }
+
+    #[cold]
+    fn end_attempts(&mut self, outcome: machine::Outcome<'_>) {
         self.first.as_mut().end(self.guard, outcome);
         while let Some(mut hedge) = self.hedges.pop() {
             hedge.as_mut().end(self.guard, outcome);
         }
+    }
+}
+
+#[inline(always)]
+fn span<A: Attempts>(guard: &Guard, number: u32) -> Option<tracing::Span> {
+    A::TRACED.then(|| attempt::span(guard, number))?
+}
+
+/// An attempt's result and, unless another attempt may do better, why the call is done.
+type Ended<A> = (Result<<A as Attempts>::Ok, Error<<A as Attempts>::Err>>, Option<Next>);
+
+/// What the attempts of a call share while they are polled.
+struct Shared<'a, A> {
+    guard: &'a Guard,
+    call: &'a mut machine::Call,
+    source: &'a A,
+    /// The time that the timer has reached.
+    reached: Time,
+    /// Each attempt that still runs brings this forward to its own limit.
+    wake_at: &'a mut Time,
+}
+
+impl<A: Attempts> Shared<'_, A> {
+    #[cold]
+    fn poll_hedges(
+        &mut self,
+        hedges: &mut [Pin<Box<Running<A::Future>>>],
+        classifier: &mut impl Classify<A::Ok, A::Err>,
+        cx: &mut Context<'_>,
+    ) -> Option<Ended<A>> {
+        hedges.iter_mut().find_map(|hedge| hedge.as_mut().poll(self, classifier, cx))
+    }
+
+    /// Cuts a pending attempt short if it has passed its limit.
+    #[inline(never)]
+    fn check_timeout(&mut self, state: &mut AttemptState) -> Option<Ended<A>> {
+        let Some((timeout, outcome)) = state.check_timeout(self.guard, self.reached) else {
+            *self.wake_at = state.attempt.wake_at().min(*self.wake_at);
+            return None;
+        };
+        Some((Err(Error::Timeout(timeout)), self.report(state, &Outcome::from_core(outcome))))
+    }
+
+    #[inline(always)]
+    fn report(&mut self, state: &mut AttemptState, outcome: &Outcome) -> Option<Next> {
+        let may_retry = || match outcome.unsent {
+            true => self.source.can_resend(),
+            false => self.source.can_repeat(),
+        };
+        let report = AttemptReport { outcome: outcome.as_core(), advice: outcome.advice };
+        let counted_as = state.finish(self.guard, report.outcome);
+        let (core, clock) = (self.guard.core(), self.guard.clock());
+        self.call.report_finished(core, counted_as, report, may_retry, clock)
     }
 }
 
@@ -194,46 +253,52 @@ impl<F> Running<F> {
         Self { future: None, state: AttemptState::default() }
     }
 
-    #[inline]
-    fn wake_at(&self) -> Time {
-        if self.future.is_some() { self.state.attempt.wake_at() } else { Time::NEVER }
+    /// Starts the attempt that its state holds, so a panic in the caller's closure loses no permit.
+    #[inline(always)]
+    fn start<A: Attempts<Future = F>>(
+        self: Pin<&mut Self>,
+        guard: &Guard,
+        source: &mut A,
+        number: u32,
+    ) {
+        let mut this = self.project();
+        if let Some(span) = span::<A>(guard, number) {
+            this.state.span = Some(span);
+        }
+        this.future.set(source.start(guard, this.state));
     }
 
-    #[inline]
     fn end(self: Pin<&mut Self>, guard: &Guard, outcome: machine::Outcome<'_>) {
         let mut this = self.project();
         this.state.end(guard, outcome);
         this.future.set(None);
     }
-}
 
-impl<F: Future<Output = Result<T, E>>, T, E> Running<F> {
-    /// The attempt's result and what it counts as, once it has ended or has been cut short.
-    #[inline]
-    fn poll(
+    /// Reports the attempt to its call, once it has ended or has been cut short.
+    #[inline(always)]
+    fn poll<A: Attempts<Future = F>>(
         self: Pin<&mut Self>,
-        guard: &Guard,
-        timer: &Timer,
-        classifier: &mut impl Classify<T, E>,
+        shared: &mut Shared<'_, A>,
+        classifier: &mut impl Classify<A::Ok, A::Err>,
         cx: &mut Context<'_>,
-    ) -> Option<(Result<T, Error<E>>, Outcome)> {
-        let this = self.project();
-        let future = this.future.as_pin_mut()?;
+    ) -> Option<Ended<A>>
+    where
+        F: Future<Output = Result<A::Ok, A::Err>>,
+    {
+        let mut this = self.project();
+        let future = this.future.as_mut().as_pin_mut()?;
         let polled = {
             let _inside = this.state.span.as_ref().map(tracing::Span::enter);
             future.poll(cx)
         };
-        Some(match polled {
-            Poll::Ready(mut result) => {
-                classifier.hand_over(&mut result, guard, this.state);
-                let outcome = classifier.classify(&result);
-                this.state.settle(guard, outcome.cost);
-                (result.map_err(Error::Call), outcome)
-            }
-            Poll::Pending => {
-                let (timeout, outcome) = this.state.check_timeout(guard, timer.reached())?;
-                (Err(Error::Timeout(timeout)), Outcome::from_core(outcome))
-            }
-        })
+        let Poll::Ready(mut result) = polled else {
+            return shared.check_timeout(this.state).inspect(|_| this.future.set(None));
+        };
+        classifier.hand_over(&mut result, shared.guard, this.state);
+        let outcome = classifier.classify(&result);
+        this.state.settle(shared.guard, outcome.cost);
+        let end = shared.report(this.state, &outcome);
+        this.future.set(None);
+        Some((result.map_err(Error::Call), end))
     }
 }

@@ -297,24 +297,32 @@ impl Call {
     fn step(&mut self) -> Step {
         let (guard, repeatable) = (&self.guard, self.repeatable);
         let waker = self.ticket.as_ref().map_or(Waker::noop(), |(_, waker)| waker);
-        let step = self.machine.poll(guard.core(), || repeatable, waker, guard.clock());
+        let mut hedge = None;
+        let next = match self.first.number {
+            0 => &mut self.first.state.attempt,
+            _ => hedge.insert(machine::Attempt::default()),
+        };
+        let step = self.machine.poll_into(next, guard.core(), || repeatable, waker, guard.clock());
         guard.publish_events();
         match step {
-            machine::Step::Run(attempt) => Step::Run(self.start(attempt)),
+            machine::Step::Run(()) => Step::Run(self.start(hedge)),
             machine::Step::Wait(until) => self.wait(until),
             machine::Step::Refused(refusal) => self.refuse(refusal),
         }
     }
 
+    /// Starts this hedge, or else the attempt in the first place.
     #[inline(always)]
-    fn start(&mut self, attempt: machine::Attempt) -> u32 {
-        let is_timed = self.cancellable || attempt.wake_at() != Time::NEVER;
-        let running = match self.first.number {
-            0 => &mut self.first,
-            _ => self.hedges.push_mut(Running::default()),
+    fn start(&mut self, hedge: Option<machine::Attempt>) -> u32 {
+        let running = match hedge {
+            None => &mut self.first,
+            Some(attempt) => {
+                let state = AttemptState::new(attempt);
+                self.hedges.push_mut(Running { state, ..Running::default() })
+            }
         };
         self.started += 1;
-        running.state.attempt = attempt;
+        let is_timed = self.cancellable || running.state.attempt.wake_at() != Time::NEVER;
         if is_timed {
             running.state.check_timeout(&self.guard, Time::ZERO);
         }

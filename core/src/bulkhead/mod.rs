@@ -161,6 +161,17 @@ impl Mechanism for Bulkhead {
 }
 
 impl Bulkhead {
+    /// Frees every slot and place. If an attempt ends all the same, the count is one too low until
+    /// it next reaches zero.
+    pub(crate) fn forget_attempts(&self) {
+        let queue = self.step(|slots| {
+            slots.taken = 0;
+            std::mem::take(&mut slots.queue)
+        });
+        // Dropping a waker could drop a task of a runtime whose threads are gone.
+        std::mem::forget(queue);
+    }
+
     /// Frees a slot, or gives up a place and the slot that it may just have been given.
     #[inline(always)]
     pub(crate) fn free(&self, slot: Slot, succeeded: bool, clock: &impl Clock) {
@@ -169,19 +180,20 @@ impl Bulkhead {
 
     #[inline(always)]
     fn end(&self, Slot(held): Slot, signal: Signal, clock: &impl Clock) {
-        let free = |word: u64| (word != LOCKED).then(|| word - 1);
+        let free = |word: u64| (word as u32 > 0).then(|| word - 1);
         match held {
             SlotState::Nothing => {}
             SlotState::Slot(_) if self.word.fetch_update(AcqRel, Relaxed, free).is_ok() => {}
             SlotState::Slot(sample) => self.step(move |slots| {
-                slots.taken -= 1;
+                slots.taken = slots.taken.saturating_sub(1);
                 if let Some(gradient) = &mut slots.gradient {
                     gradient.end(sample, signal, clock);
                 }
             }),
             SlotState::Place(place, _) => drop(self.step(move |slots| {
                 let waiting = slots.queue.remove(&place);
-                slots.taken -= u32::from(waiting.is_none() && !slots.displaced.remove(&place));
+                let has_slot = waiting.is_none() && !slots.displaced.remove(&place);
+                slots.taken = slots.taken.saturating_sub(has_slot.into());
                 waiting
             })),
         }

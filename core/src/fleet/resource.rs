@@ -273,8 +273,8 @@ impl Resource {
         else {
             return;
         };
-        // Until a call goes badly it makes no difference, so a healthy fleet is not told.
-        if report.evidence.any_bad() && self.pooled != (callers.counts().voters > 1) {
+        // Told while all is well, so that no broadcast competes with the reports of an outage.
+        if report.evidence.calls > 0 && self.pooled != (callers.counts().voters > 1) {
             self.pooled = !self.pooled;
             out.stale_for_all.insert(Arc::clone(&self.name));
         }

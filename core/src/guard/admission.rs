@@ -232,7 +232,8 @@ pub(super) struct Waiting {
 }
 
 pub(super) enum Admission {
-    Admitted(Permits),
+    /// Its permits are in the place that was given for them.
+    Admitted,
     /// Boxed, so that the calls which need not wait have less to carry.
     Waiting(Box<Waiting>),
     Refused(Refusal),
@@ -258,7 +259,7 @@ impl Guard {
         let refusal =
             match self.mechanisms.acquire(&mut permits, None, &mut entry, needs.charge, clock) {
                 Ok(()) => {
-                    let permits = self.start(permits, entry, clock);
+                    self.start(&mut permits, entry, clock);
                     if self.drills.is_on() && self.drill_fails(clock) {
                         self.finish(permits, Outcome::Error(INJECTED), clock);
                         return Err(Refusal::INJECTED);
@@ -284,22 +285,37 @@ impl Guard {
         if self.mechanisms.acquire(&mut permits, None, &mut entry, needs.charge, clock).is_ok()
             && self.budget.withdraw(clock.now())
         {
-            return Some(self.start(permits, entry, clock));
+            self.start(&mut permits, entry, clock);
+            return Some(permits);
         }
         self.mechanisms.give_back(permits, clock);
         None
     }
 
+    /// Admits an attempt, and writes its permits straight into `place`.
     #[inline(always)]
-    pub(super) fn admit(&self, start_by: Time, needs: Needs<'_>, clock: &impl Clock) -> Admission {
-        let (mut permits, mut entry) = (Permits::default(), self.entry(start_by, needs, clock));
-        let result = self.mechanisms.acquire(&mut permits, None, &mut entry, needs.charge, clock);
-        self.conclude(permits, result, entry, clock)
+    pub(super) fn admit(
+        &self,
+        place: &mut Option<Permits>,
+        start_by: Time,
+        needs: Needs<'_>,
+        clock: &impl Clock,
+    ) -> Admission {
+        let mut entry = self.entry(start_by, needs, clock);
+        let permits = place.insert(Permits::default());
+        match self.mechanisms.acquire(permits, None, &mut entry, needs.charge, clock) {
+            Ok(()) => {
+                self.start(permits, entry, clock);
+                Admission::Admitted
+            }
+            Err(stop) => self.stop(place.take().unwrap_or_default(), stop, entry, clock),
+        }
     }
 
     /// Takes a waiting attempt as far as it can go. `due` says that its wait is over.
     pub(super) fn resume(
         &self,
+        place: &mut Option<Permits>,
         mut waiting: Box<Waiting>,
         charge: Charge<'_>,
         due: bool,
@@ -313,9 +329,13 @@ impl Guard {
             // It has moved on to a later mechanism, which does not know its waker yet.
             Err(Stop::Wait(kind, until)) => {
                 (waiting.kind, waiting.until) = (kind, until);
-                self.resume(waiting, charge, false, waker, clock)
+                self.resume(place, waiting, charge, false, waker, clock)
             }
-            result => self.conclude(waiting.permits, result, waiting.entry, clock),
+            Err(stop) => self.stop(waiting.permits, stop, waiting.entry, clock),
+            Ok(()) => {
+                self.start(place.insert(waiting.permits), waiting.entry, clock);
+                Admission::Admitted
+            }
         }
     }
 
@@ -367,47 +387,26 @@ impl Guard {
     }
 
     #[inline(always)]
-    fn conclude(
-        &self,
-        permits: Permits,
-        result: Result<(), Stop>,
-        entry: Entry,
-        clock: &impl Clock,
-    ) -> Admission {
-        match result {
-            Ok(()) => Admission::Admitted(self.start(permits, entry, clock)),
-            Err(Stop::Wait(kind, until)) => {
+    fn stop(&self, permits: Permits, stop: Stop, entry: Entry, clock: &impl Clock) -> Admission {
+        match stop {
+            Stop::Wait(kind, until) => {
                 Admission::Waiting(Box::new(Waiting { permits, kind, until, entry }))
             }
-            Err(Stop::Refuse(by, refused)) => {
+            Stop::Refuse(by, refused) => {
                 Admission::Refused(self.refuse(permits, Refusal { by, refused }, clock))
             }
         }
     }
 
     #[inline(always)]
-    fn start(&self, mut permits: Permits, entry: Entry, clock: &impl Clock) -> Permits {
+    fn start(&self, permits: &mut Permits, entry: Entry, clock: &impl Clock) {
+        // Shadow mode counts the refusal. For the mechanisms in that mode the attempt never ran.
         if let Some(by) = entry.would_refuse {
-            permits = self.overrule(permits, by, entry, clock);
+            self.stats.add_refusal(by, true, clock);
+            self.mechanisms.give_back_shadowed(permits, entry, clock);
         }
         let must_time = self.slow_call.load(Relaxed) != u64::MAX || permits.throttle.is_timed();
-        Permits { sample: self.stats.sample(must_time, clock), ..permits }
-    }
-
-    /// Counts a refusal that shadow mode does not enforce. For the mechanisms in shadow mode the
-    /// attempt never ran, so it keeps only the permits of the others.
-    // It is rare, but a call here would move every attempt's permits from registers to memory.
-    #[inline(always)]
-    fn overrule(
-        &self,
-        mut permits: Permits,
-        by: GuardKind,
-        entry: Entry,
-        clock: &impl Clock,
-    ) -> Permits {
-        self.stats.add_refusal(by, true, clock);
-        self.mechanisms.give_back_shadowed(&mut permits, entry, clock);
-        permits
+        permits.sample = self.stats.sample(must_time, clock);
     }
 
     /// Counts a refusal, and gives everything back.

@@ -157,17 +157,22 @@ impl Attempt {
     }
 
     /// Records `outcome` and gives everything back, unless that has been done.
-    #[inline]
+    #[inline(always)]
     pub fn finish(
         &mut self,
         guard: &Guard,
         outcome: Outcome<'_>,
         clock: &impl Clock,
     ) -> Option<Classification> {
-        self.permits.is_some().then(|| self.finish_running(guard, outcome, clock))?
+        match outcome {
+            Outcome::Success => Some(guard.finish(self.permits.take()?, Outcome::Success, clock)),
+            _ => self.finish_otherwise(guard, outcome, clock),
+        }
     }
 
-    fn finish_running(
+    /// Kept apart, so that only the code for a success is inlined.
+    #[inline(never)]
+    fn finish_otherwise(
         &mut self,
         guard: &Guard,
         outcome: Outcome<'_>,

@@ -218,6 +218,12 @@ impl Guard {
         self.mechanisms.bulkhead.free(slot, succeeded, clock);
     }
 
+    /// Stops counting the attempts that run or wait, for a forked child that lacks their threads.
+    pub fn forget_attempts(&self) {
+        self.mechanisms.throttle.forget_attempts();
+        self.mechanisms.bulkhead.forget_attempts();
+    }
+
     /// Whether to retry after a failure. A wait has already been paid for from the budget.
     pub fn next_attempt(&self, failure: Failure<'_>, now: Time) -> Next {
         let seed = self.seed.fetch_add(1, Relaxed) ^ now.as_nanos();

@@ -118,6 +118,9 @@ impl Classes {
 
     /// Whether any entry matches `class`, or is one of its [aliases](ALIAS).
     pub fn matches(&self, class: &str) -> bool {
+        if self.0.is_empty() {
+            return false;
+        }
         let mut names = class.split(ALIAS);
         let class = names.next().unwrap_or_default();
         if names.any(|alias| self.0.iter().any(|entry| entry == alias)) {

@@ -254,6 +254,13 @@ impl Throttle {
         self.update(now, |state, _| state.disabled_until = until());
     }
 
+    /// Counts every attempt in flight as ended.
+    pub(crate) fn forget_attempts(&self) {
+        if let Some(Shared { counters, .. }) = self.shared.get().map(Box::as_ref) {
+            counters.get(0).others.fetch_add(counters.in_flight(), Relaxed);
+        }
+    }
+
     pub(crate) fn tick(&self, now: Time) {
         let Some(shared) = self.shared.get() else { return };
         let mut locked = shared.state.lock();

@@ -47,17 +47,19 @@ impl Call {
     #[cold]
     pub(super) fn poll_in_drill(
         &mut self,
+        next: &mut Attempt,
         guard: &Guard,
         is_repeatable: &dyn Fn() -> bool,
         waker: &Waker,
         clock: &impl Clock,
-    ) -> Step {
+    ) -> Step<()> {
         loop {
             let now = self.now(clock);
             let delayed = &mut self.drill.get_or_insert_default().delayed;
             let Some(due) = delayed.iter().position(|it| it.wake_at() <= now) else {
-                match self.advance(guard, is_repeatable, waker, clock) {
-                    Step::Run(mut attempt) => {
+                let mut attempt = Attempt::default();
+                match self.advance(&mut attempt, guard, is_repeatable, waker, clock) {
+                    Step::Run(()) => {
                         let harm = guard.drills.draw(now);
                         attempt.time_from(now);
                         let delayed =
@@ -79,7 +81,10 @@ impl Call {
                     continue;
                 }
                 None if due.fails => (Outcome::Error(INJECTED), Refusal::INJECTED),
-                None => return Step::Run(due.attempt),
+                None => {
+                    *next = due.attempt;
+                    return Step::Run(());
+                }
             };
             let report = AttemptReport { outcome, advice: Advice::None };
             if let end @ Some(_) =

@@ -67,9 +67,9 @@ const NO_TIME_LEFT: Refusal = Refusal { by: GuardKind::Timeout, refused: Refused
 
 /// What a driver does next.
 #[derive(Debug)]
-pub enum Step {
+pub enum Step<A = Attempt> {
     /// Start this attempt, beside any that run.
-    Run(Attempt),
+    Run(A),
     /// Wait until this time, which may be [`Time::NEVER`].
     Wait(Time),
     /// The call ends with this refusal. One by [`GuardKind::Timeout`] says that its deadline has passed.
@@ -189,26 +189,46 @@ impl Call {
         waker: &Waker,
         clock: &impl Clock,
     ) -> Step {
-        if guard.drills.is_on() || self.drill.is_some() {
-            return self.poll_in_drill(guard, &is_repeatable, waker, clock);
+        let mut next = Attempt::default();
+        match self.poll_into(&mut next, guard, is_repeatable, waker, clock) {
+            Step::Run(()) => Step::Run(next),
+            Step::Wait(until) => Step::Wait(until),
+            Step::Refused(refusal) => Step::Refused(refusal),
         }
-        self.advance(guard, is_repeatable, waker, clock)
+    }
+
+    /// Like [`Self::poll`], but writes the attempt over `next`, which must be finished. Moving an
+    /// attempt that was just made costs more than admitting it.
+    #[inline(always)]
+    pub fn poll_into(
+        &mut self,
+        next: &mut Attempt,
+        guard: &Guard,
+        is_repeatable: impl Fn() -> bool,
+        waker: &Waker,
+        clock: &impl Clock,
+    ) -> Step<()> {
+        if guard.drills.is_on() || self.drill.is_some() {
+            return self.poll_in_drill(next, guard, &is_repeatable, waker, clock);
+        }
+        self.advance(next, guard, is_repeatable, waker, clock)
     }
 
     #[inline(always)]
     fn advance(
         &mut self,
+        next: &mut Attempt,
         guard: &Guard,
         is_repeatable: impl Fn() -> bool,
         waker: &Waker,
         clock: &impl Clock,
-    ) -> Step {
+    ) -> Step<()> {
         let admission = match self.phase {
             Phase::New { deadline: 0 } => return Step::Refused(NO_TIME_LEFT),
             Phase::New { deadline } => {
                 let own = TimeLimits::NONE.and(deadline, Kind::Caller, false, || self.now(clock));
                 self.deadline = self.limit(guard, own, Kind::Deadline, clock);
-                let admission = self.admit(guard, clock);
+                let admission = self.admit(next, guard, clock);
                 if !matches!(admission, Admission::Refused(_)) {
                     guard.budget.deposit(clock);
                 }
@@ -217,17 +237,17 @@ impl Call {
             Phase::Backoff { until: at } | Phase::Running { hedge_at: at } if at > self.reached => {
                 return Step::Wait(at);
             }
-            _ => match self.go_on(guard, &is_repeatable, clock) {
+            _ => match self.go_on(next, guard, &is_repeatable, clock) {
                 Some(admission) => admission,
                 None => return Step::Wait(Time::NEVER),
             },
         };
         match admission {
-            Admission::Admitted(permits) => {
-                Step::Run(self.start(guard, permits, is_repeatable, clock))
-            }
+            Admission::Admitted => self.start(next, guard, is_repeatable, clock),
             Admission::Refused(refusal) => Step::Refused(refusal),
-            Admission::Waiting(waiting) => self.wait(guard, waiting, is_repeatable, waker, clock),
+            Admission::Waiting(waiting) => {
+                self.wait(next, guard, waiting, is_repeatable, waker, clock)
+            }
         }
     }
 
@@ -284,14 +304,20 @@ impl Call {
     }
 
     /// Gives back what a waiting attempt holds, and plans no further one.
-    #[inline]
+    #[inline(always)]
     pub fn cancel(&mut self, guard: &Guard, clock: &impl Clock) {
+        if matches!(self.phase, Phase::Waiting(_)) || self.drill.is_some() {
+            self.end_waits(guard, clock);
+        }
+        self.phase = NOTHING_PLANNED;
+    }
+
+    #[cold]
+    fn end_waits(&mut self, guard: &Guard, clock: &impl Clock) {
         if let Phase::Waiting(waiting) = std::mem::replace(&mut self.phase, NOTHING_PLANNED) {
             guard.mechanisms.give_back(waiting.permits, clock);
         }
-        if self.drill.is_some() {
-            self.end_delayed(guard, Outcome::Abandoned, clock);
-        }
+        self.end_delayed(guard, Outcome::Abandoned, clock);
     }
 
     #[inline]
@@ -317,9 +343,9 @@ impl Call {
     }
 
     #[inline(always)]
-    fn admit(&mut self, guard: &Guard, clock: &impl Clock) -> Admission {
+    fn admit(&mut self, next: &mut Attempt, guard: &Guard, clock: &impl Clock) -> Admission {
         self.phase = NOTHING_PLANNED;
-        guard.admit(self.deadline.ends_at, self.needs(), clock)
+        guard.admit(&mut next.permits, self.deadline.ends_at, self.needs(), clock)
     }
 
     #[inline(always)]
@@ -333,6 +359,7 @@ impl Call {
     #[cold]
     fn go_on(
         &mut self,
+        next: &mut Attempt,
         guard: &Guard,
         is_repeatable: &impl Fn() -> bool,
         clock: &impl Clock,
@@ -343,32 +370,32 @@ impl Call {
             Phase::Running { .. } => {
                 retry::hedge_after(&guard.rules(), self.attempts)
                     .filter(|_| self.has_time_left(clock) && is_repeatable())?;
-                guard.admit_hedge(self.needs(), clock).map(Admission::Admitted)
+                next.permits = Some(guard.admit_hedge(self.needs(), clock)?);
+                Some(Admission::Admitted)
             }
             // A timer may fire late.
             _ if !self.has_time_left(clock) => Some(Admission::Refused(NO_TIME_LEFT)),
-            Phase::New { .. } | Phase::Backoff { .. } => Some(self.admit(guard, clock)),
+            Phase::New { .. } | Phase::Backoff { .. } => Some(self.admit(next, guard, clock)),
         }
     }
 
     #[cold]
     fn wait(
         &mut self,
+        next: &mut Attempt,
         guard: &Guard,
         waiting: Box<Waiting>,
         is_repeatable: impl Fn() -> bool,
         waker: &Waker,
         clock: &impl Clock,
-    ) -> Step {
+    ) -> Step<()> {
         let due = waiting.until <= self.reached;
-        match guard.resume(waiting, self.needs().charge, due, waker, clock) {
-            Admission::Admitted(permits) if !self.has_time_left(clock) => {
-                guard.mechanisms.give_back(permits, clock);
+        match guard.resume(&mut next.permits, waiting, self.needs().charge, due, waker, clock) {
+            Admission::Admitted if !self.has_time_left(clock) => {
+                guard.mechanisms.give_back(next.permits.take().unwrap_or_default(), clock);
                 Step::Refused(NO_TIME_LEFT)
             }
-            Admission::Admitted(permits) => {
-                Step::Run(self.start(guard, permits, is_repeatable, clock))
-            }
+            Admission::Admitted => self.start(next, guard, is_repeatable, clock),
             Admission::Refused(refusal) => Step::Refused(refusal),
             Admission::Waiting(waiting) => {
                 let until = waiting.until;
@@ -381,11 +408,11 @@ impl Call {
     #[inline(always)]
     fn start(
         &mut self,
+        next: &mut Attempt,
         guard: &Guard,
-        permits: Permits,
         is_repeatable: impl Fn() -> bool,
         clock: &impl Clock,
-    ) -> Attempt {
+    ) -> Step<()> {
         self.attempts += 1;
         self.running += 1;
         if guard.hedges.load(Relaxed)
@@ -394,8 +421,9 @@ impl Call {
         {
             self.phase = Phase::Running { hedge_at: self.now(clock) + after };
         }
-        let limits = self.limit(guard, self.deadline, Kind::Timeout, clock);
-        Attempt { permits: Some(permits), limits, key: self.key.clone() }
+        next.limits = self.limit(guard, self.deadline, Kind::Timeout, clock);
+        next.key.clone_from(&self.key);
+        Step::Run(())
     }
 
     #[cold]
