@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::clock::Clock;
 use crate::directory::Directory;
-use crate::error::{Problem, SetupError, check_name};
+use crate::error::{ConnectionError, Problem, SetupError, check_name};
 use crate::guards::Guards;
 use crate::link::{AgentState, LinkStatus};
 use crate::{Events, Guard, runtime};
@@ -56,7 +56,9 @@ impl Agent {
         let (stop, stopping) = watch::channel(false);
         let state =
             AgentState::new(Guards::new(service, defaults, clock), Directory::new(zone), stopping);
-        Ok(Self { state: Arc::new(state), stop })
+        let state = Arc::new(state);
+        runtime::restart_after_fork(Arc::downgrade(&state) as _);
+        Ok(Self { state, stop })
     }
 
     pub(crate) fn state(&self) -> &Arc<AgentState> {
@@ -101,7 +103,7 @@ impl Agent {
     }
 
     /// Why the agent has no stream to the server, once an attempt to open one has failed.
-    pub fn connection_error(&self) -> Option<String> {
+    pub fn connection_error(&self) -> Option<ConnectionError> {
         self.state().last_error.lock().clone().filter(|_| !self.is_connected())
     }
 

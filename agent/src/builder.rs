@@ -217,7 +217,7 @@ impl Builder {
 
 fn cache_location() -> CacheLocation {
     let (file, folder) = (variable("FUSEBOARD_CACHE_FILE"), variable("FUSEBOARD_CACHE_DIR"));
-    if file.as_ref().or(folder.as_ref()).is_some_and(|path| path.eq_ignore_ascii_case("off")) {
+    if file.iter().chain(&folder).any(|path| path.eq_ignore_ascii_case("off")) {
         return CacheLocation::Off;
     }
     file.map_or(CacheLocation::Folder(folder.map(Into::into)), |it| CacheLocation::File(it.into()))

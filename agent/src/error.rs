@@ -132,6 +132,11 @@ impl fmt::Display for Timeout {
 
 impl std::error::Error for Timeout {}
 
+/// Why an agent has no stream to its server. It displays the server's address and the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConnectionError(pub(crate) String);
+
 /// Why an agent, a guard, a registration or a discovery could not be made. An absent server is never the reason.
 #[derive(thiserror::Error)]
 #[error(transparent)]

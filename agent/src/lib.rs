@@ -21,6 +21,8 @@
 //!
 //! What is documented here follows semantic versioning. Hidden items and `fuseboard-core` do not.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod agent;
 pub mod batch;
 mod builder;
@@ -55,7 +57,7 @@ pub use agent::Agent;
 pub use builder::Builder;
 pub use call::outcome::Outcome;
 pub use context::CallContext;
-pub use error::{Error, Refusal, SetupError, Timeout};
+pub use error::{ConnectionError, Error, Refusal, SetupError, Timeout};
 pub use events::{Event, Events};
 pub use fuseboard_core::breaker::Authority;
 pub use fuseboard_core::link::{Forced, GuardKind};

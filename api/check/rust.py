@@ -24,7 +24,7 @@ HEADER = re.compile(
 
 def lines(docs: Path, crate: Path) -> set[str]:
     features = tomllib.loads((crate / "Cargo.toml").read_text())["features"]
-    found = {f"feature {name}" for name in features if name != "simulation"}
+    found = {f"feature {name}" for name in features if name not in ("simulation", "host")}
     index = (docs / "all.html").read_text().partition('id="main-content"')[2]
     for page, path in re.findall(r'<li><a href="([^"]+)">([^<]+)</a>', index):
         found |= {f"{path}: {line}" for line in of_item((docs / page).read_text())}

@@ -19,6 +19,7 @@ pub enum Priority {
 
 impl Priority {
     /// Every priority, the most important first.
+    #[doc(hidden)]
     pub const ALL: [Self; 3] = [Self::Critical, Self::Normal, Self::Sheddable];
 
     /// The priority as policies, headers and metrics spell it.

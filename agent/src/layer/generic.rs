@@ -68,22 +68,22 @@ impl<Request: Clone> Repetition<Request> for MayRepeat {
 #[non_exhaustive]
 pub struct NoKey;
 
-/// Gives a request its key and its cost: [`NoKey`], or any `Fn(&Request) -> (Key, u32)`. It is sealed.
+/// Gives a request its key and its cost: [`NoKey`], or any `Fn(&Request) -> (Option<Key>, u32)`. It is sealed.
 pub trait KeyAndCost<Request>: sealed::KeyAndCost<Request> {
     #[doc(hidden)]
-    fn of(&self, request: &Request) -> Option<(Key, u32)>;
+    fn of(&self, request: &Request) -> (Option<Key>, u32);
 }
 
 impl<Request> KeyAndCost<Request> for NoKey {
     #[inline]
-    fn of(&self, _: &Request) -> Option<(Key, u32)> {
-        None
+    fn of(&self, _: &Request) -> (Option<Key>, u32) {
+        (None, 1)
     }
 }
 
-impl<Request, F: Fn(&Request) -> (Key, u32)> KeyAndCost<Request> for F {
-    fn of(&self, request: &Request) -> Option<(Key, u32)> {
-        Some(self(request))
+impl<Request, F: Fn(&Request) -> (Option<Key>, u32)> KeyAndCost<Request> for F {
+    fn of(&self, request: &Request) -> (Option<Key>, u32) {
+        self(request)
     }
 }
 
@@ -91,7 +91,7 @@ mod sealed {
     pub trait KeyAndCost<Request> {}
 
     impl<Request> KeyAndCost<Request> for super::NoKey {}
-    impl<Request, F: Fn(&Request) -> (super::Key, u32)> KeyAndCost<Request> for F {}
+    impl<Request, F: Fn(&Request) -> (Option<super::Key>, u32)> KeyAndCost<Request> for F {}
 
     pub trait Repetition<Request> {}
 
@@ -116,10 +116,11 @@ impl<C, R, K> GuardLayer<C, R, K> {
         GuardLayer { copies: self.copies, classifier, repetition: PhantomData, keys: self.keys }
     }
 
-    /// Says whose `key_limit` each request counts against, and how many tokens it takes.
+    /// Says whose `key_limit` each request counts against, and how many tokens it takes. Those
+    /// without a key share one.
     pub fn key_and_cost_by<F, Request>(self, keys: F) -> GuardLayer<C, R, F>
     where
-        F: Fn(&Request) -> (Key, u32) + Clone,
+        F: Fn(&Request) -> (Option<Key>, u32) + Clone,
     {
         GuardLayer {
             copies: self.copies,
@@ -200,11 +201,11 @@ where
 
     #[inline]
     fn call(&mut self, request: Request) -> Self::Future {
-        let charge = self.layer.keys.of(&request);
+        let (key, cost) = self.layer.keys.of(&request);
         let requests = Requests { next: Some((self.inner.clone(), request)), copy: R::COPY };
-        let mut call = Call::new(GuardRef::Copied(self.layer.copies.take()), requests);
-        if let Some((key, cost)) = charge {
-            call = call.key(key).cost(cost);
+        let mut call = Call::new(GuardRef::Copied(self.layer.copies.take()), requests).cost(cost);
+        if let Some(key) = key {
+            call = call.key(key);
         }
         ResponseFuture { call: call.classified_by(self.layer.classifier.clone()) }
     }

@@ -31,6 +31,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::directory::Directory;
+use crate::error::ConnectionError;
 use crate::guards::Guards;
 use crate::runtime::{self, Restart};
 
@@ -56,7 +57,7 @@ pub(crate) struct AgentState {
     pub(crate) directory: Directory,
     pub(crate) status: watch::Sender<LinkStatus>,
     /// Why the last stream ended, or could not be opened.
-    pub(crate) last_error: Mutex<Option<String>>,
+    pub(crate) last_error: Mutex<Option<ConnectionError>>,
     stopping: watch::Receiver<bool>,
     session: Mutex<Session>,
 }
@@ -142,6 +143,12 @@ impl LinkConfig {
     }
 }
 
+impl Restart for AgentState {
+    fn restart(self: Arc<Self>) {
+        self.guards.set.read().iter().for_each(|guard| (**guard).as_ref().forget_attempts());
+    }
+}
+
 impl Restart for LinkConfig {
     /// The child keeps its parent's policies, forces and lists. Shares and registrations stay the parent's.
     fn restart(self: Arc<Self>) {
@@ -206,7 +213,7 @@ impl Link {
                 cache.save_if_due(&self.agent, Time::NEVER);
             }
             let Err(why) = ended else { break };
-            *self.agent.last_error.lock() = Some(format!("{server}: {why}"));
+            *self.agent.last_error.lock() = Some(ConnectionError(format!("{server}: {why}")));
             self.agent.directory.set_offline(true);
             if was_connected {
                 self.servers.lost(&server);

@@ -147,7 +147,7 @@ async fn what_a_key_has_spent_stays_spent_under_a_new_policy() {
 async fn a_tower_layer_takes_the_key_and_the_cost_from_its_request() {
     let (agent, db) = guarded(TEN);
     let layer = GuardLayer::new(&agent, "db")
-        .key_and_cost_by(|&(tenant, rows): &(&str, u32)| (Key::new(tenant), rows));
+        .key_and_cost_by(|&(tenant, rows): &(&str, u32)| (Some(Key::new(tenant)), rows));
     let service = layer.layer(tower::service_fn(|_| ready(Ok::<_, ()>(()))));
     service.oneshot(("acme", 7)).await.unwrap();
     assert_eq!([left(&db, "acme"), left(&db, "globex")], [3, 10]);

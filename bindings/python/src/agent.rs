@@ -90,7 +90,7 @@ impl Agent {
     }
 
     fn connection_error(&self) -> Option<String> {
-        self.0.0.connection_error()
+        self.0.0.connection_error().map(|error| error.to_string())
     }
 
     fn revision(&self) -> Option<u64> {

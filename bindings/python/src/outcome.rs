@@ -6,7 +6,8 @@ use pyo3::prelude::*;
 use crate::{duration, value_error};
 
 /// What a result counts as. A classifier gives one for each attempt.
-#[pyclass(frozen, module = "fuseboard")]
+#[pyclass(frozen, eq, module = "fuseboard")]
+#[derive(PartialEq)]
 pub(crate) struct Outcome(pub(crate) fuseboard_agent::Outcome);
 
 #[pymethods]

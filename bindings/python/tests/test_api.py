@@ -85,3 +85,8 @@ def test_a_task_keeps_the_deadline_of_a_context_that_is_still_open():
 def test_the_package_has_the_texts_of_its_licences():
     for name in ("LICENSE-APACHE", "LICENSE-MIT"):
         assert (ROOT / "bindings/python" / name).read_text() == (ROOT / name).read_text()
+
+
+def test_outcomes_compare_by_value():
+    assert fuseboard.Outcome.failure("connect") == fuseboard.Outcome.failure("connect")
+    assert fuseboard.Outcome.failure("connect") != fuseboard.Outcome.failure("connect").no_retry()

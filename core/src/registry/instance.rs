@@ -41,6 +41,7 @@ impl Status {
 
     /// The status in force when this one is reported. No override sends calls to an instance that
     /// says it cannot take them.
+    #[doc(hidden)]
     #[must_use]
     pub fn overridden(self, by: Option<Self>) -> Self {
         by.filter(|_| matches!(self, Self::Up | Self::OutOfService)).unwrap_or(self)

@@ -84,7 +84,7 @@ impl Proxy {
         let mut proxy = Self { shared, listeners: Vec::new() };
         let changes = proxy.prepare(routes)?;
         if timeout(SNAPSHOT_WAIT, agent.ready()).await.is_err() {
-            let why = agent.connection_error();
+            let why = agent.connection_error().map(tracing::field::display);
             tracing::warn!(why, "serving without the server's policies until they arrive");
         }
         proxy.commit(changes);

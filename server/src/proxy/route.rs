@@ -73,7 +73,7 @@ impl Route {
             !to.is_tls() || upstream_ca.is_some() || !trust::system_roots().is_empty(),
             "the system has no root certificates; name a CA file"
         );
-        let mut tls = ClientTls::new();
+        let mut tls = ClientTls::new().system_roots();
         if let Some(Pem { name, text }) = upstream_ca {
             tls = tls.ca(text).with_context(|| format!("cannot use {name} as a CA file"))?;
         }

@@ -102,6 +102,24 @@ fn forked_children_have_their_own_links_and_timers() {
     });
 }
 
+#[cfg(unix)]
+#[test]
+fn a_forked_child_has_the_slots_that_were_taken_at_the_fork() {
+    if std::env::var(SERVER).is_err() {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        return runtime.block_on(async { run_alone(&Plane::start().await).await });
+    }
+    let agent = Agent::local("policies: { db: { bulkhead: { max_concurrent: 2 } } }").unwrap();
+    let guard = agent.guard("db").unwrap();
+    let [_never_ends, ends] = [(); 2].map(|()| guard.try_acquire().unwrap());
+    let child = fork(|| {
+        ends.success();
+        let _both = [(); 2].map(|()| guard.try_acquire().unwrap());
+        assert!(guard.try_acquire().is_err());
+    });
+    assert!(child());
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn the_background_thread_ends_with_the_last_agent_and_starts_with_the_next() {

@@ -33,6 +33,7 @@ use crate::trust;
 #[must_use]
 pub struct ClientTls {
     authorities: Vec<TrustAnchor<'static>>,
+    also_system: bool,
     identity: Option<Arc<CertifiedKey>>,
 }
 
@@ -42,10 +43,15 @@ impl ClientTls {
         Self::default()
     }
 
-    /// Also trusts the CA certificates in this PEM text.
+    /// Trusts the CA certificates in this PEM text, in place of the system's. Each call adds more.
     pub fn ca(mut self, pem: impl AsRef<[u8]>) -> Result<Self, SetupError> {
         self.authorities.extend(trust::roots(pem.as_ref()).map_err(Problem::Tls)?.roots);
         Ok(self)
+    }
+
+    /// Trusts the system's authorities beside those of [`Self::ca`].
+    pub fn system_roots(self) -> Self {
+        Self { also_system: true, ..self }
     }
 
     /// Shows this certificate chain to servers that ask for one. Both are PEM text.
@@ -62,11 +68,16 @@ impl ClientTls {
         Ok(Self { identity: Some(Arc::new(identity)), ..self })
     }
 
+    fn roots<'a>(&self, system: impl FnOnce() -> &'a [TrustAnchor<'static>]) -> RootCertStore {
+        let system = (self.also_system || self.authorities.is_empty()).then(system);
+        system.into_iter().flatten().chain(&self.authorities).cloned().collect()
+    }
+
     fn config(self) -> Result<TlsConnector, BoxError> {
-        let roots = trust::system_roots().roots.iter().cloned().chain(self.authorities);
+        let roots = self.roots(|| &trust::system_roots().roots);
         let config = ClientConfig::builder_with_provider(trust::provider())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots.collect::<RootCertStore>());
+            .with_root_certificates(roots);
         let config = match self.identity {
             Some(it) => config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(it))),
             None => config.with_no_client_auth(),
@@ -111,5 +122,27 @@ impl Handshaker {
 impl Transport for TlsStream<TcpStream> {
     fn tcp(&self) -> &TcpStream {
         self.get_ref().0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio_rustls::rustls::pki_types::Der;
+
+    use super::*;
+
+    #[test]
+    fn a_named_authority_replaces_those_of_the_system() {
+        let anchor = |name: &'static [u8]| TrustAnchor {
+            subject: Der::from_slice(name),
+            subject_public_key_info: Der::from_slice(name),
+            name_constraints: None,
+        };
+        let (system, own) = ([anchor(b"public")], anchor(b"own"));
+        let trusted = |tls: ClientTls| tls.roots(|| &system).roots;
+        let named = ClientTls { authorities: vec![own.clone()], ..ClientTls::new() };
+        assert_eq!(trusted(ClientTls::new()), system);
+        assert_eq!(trusted(named.clone().system_roots()), [system[0].clone(), own.clone()]);
+        assert_eq!(trusted(named), [own]);
     }
 }
