@@ -75,6 +75,11 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
         page.gauge("resources", &["namespace"], "Resources that have callers or are not closed.")?;
     let omitted =
         page.gauge("resources_omitted", &["namespace"], "Resources without series of their own.")?;
+    let attention = page.gauge(
+        "needs_attention",
+        &["namespace", "resource"],
+        "1 unless the resource is closed and healthy.",
+    )?;
     let mut resources = Vec::new();
     let mut namespaces = directory.all();
     namespaces.retain(|namespace| caller.allows_namespace(&namespace.name));
@@ -88,10 +93,15 @@ fn render(directory: &Directory, caller: &Caller) -> prometheus::Result<String> 
         known.with_label_values(&labels).set(count as f64);
         omitted.with_label_values(&labels).set((count - names.len()) as f64);
         // One at a time, so that reports get the lock in between.
-        let status = |name: &Arc<str>| {
-            (labels[0], namespace.with_state(|state, now| state.breakers.fleet.status(name, now)))
-        };
-        resources.extend(names.iter().map(status));
+        for name in &names {
+            let (concern, status) = namespace.with_state(|state, now| {
+                let status = state.breakers.fleet.status(name, now);
+                (state.concern(&status), status)
+            });
+            let is_troubled = concern != Concern::Healthy;
+            attention.with_label_values(&[labels[0], name]).set(is_troubled.into());
+            resources.push((labels[0], status));
+        }
     }
     add_resources(&page, &resources)?;
     add_calls(&page, &resources)?;
@@ -221,12 +231,9 @@ fn add_calls(page: &Scrape, resources: &[(&str, Status)]) -> prometheus::Result<
         page.counter("caller_calls_total", &by, "Calls after any retries, by calling service.")?;
     let retries =
         page.counter("retries_total", &by[..2], "Failed attempts that another followed.")?;
-    let trouble =
-        page.gauge("needs_attention", &by[..2], "1 unless the resource is closed and healthy.")?;
     for (namespace, status) in resources {
         let labels = [*namespace, &*status.name];
         retries.with_label_values(&labels).inc_by(status.total.retried as f64);
-        trouble.with_label_values(&labels).set((status.concern() != Concern::Healthy).into());
         for (service, total) in &status.by_service {
             for (outcome, count) in [
                 ("success", total.succeeded),

@@ -1,5 +1,6 @@
 //! The parts of sentences that the server and the commands write for people.
 
+use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
 /// A time in whole seconds, rounded up: `4m 10s`.
@@ -7,15 +8,19 @@ pub fn seconds(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs_f64().ceil() as u64)).to_string()
 }
 
-/// Who did something and why, to end a sentence with: ` by ana: failover`.
+/// An [`attribution`] that names "an operator" if nobody is known.
 pub fn by(who: &str, message: &str) -> String {
-    let who = if who.is_empty() { "an operator" } else { who };
-    if message.is_empty() { format!(" by {who}") } else { format!(" by {who}: {message}") }
+    attribution(if who.is_empty() { "an operator" } else { who }, message)
 }
 
-/// A number with its noun: `1 agent`, `3 agents`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+/// A number with its noun: `1 policy`, `3 policies`.
+pub fn count(number: impl TryInto<u8> + Display + Copy, one: &str, many: &str) -> String {
+    format!("{number} {}", if matches!(number.try_into(), Ok(1)) { one } else { many })
+}
+
+/// A protobuf enum's value without its one-word prefix: `PHASE_ROLLED_BACK` is `rolled_back`.
+pub fn enum_value(wire_name: &str) -> String {
+    wire_name.split_once('_').map_or(wire_name, |(_, value)| value).to_lowercase()
 }
 
 /// A duration from the wire, unless it is absent or negative.

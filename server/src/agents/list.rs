@@ -154,7 +154,7 @@ impl AgentList<'_> {
             warnings.push(format!(
                 "Some policy keys are ignored by {} too old to know them. `fuseboard agents` shows \
                  which to upgrade.",
-                words::count(count, "agent")
+                words::count(count, "agent", "agents")
             ));
         }
         warnings
@@ -164,7 +164,7 @@ impl AgentList<'_> {
 fn count_and_latest<'a>(all: impl Iterator<Item = &'a Position>) -> Option<(String, &'a Position)> {
     let all: Vec<_> = all.collect();
     Some((
-        words::count(all.len(), "agent"),
+        words::count(all.len(), "agent", "agents"),
         all.into_iter().max_by_key(|held| (held.changed_at, held.revision))?,
     ))
 }

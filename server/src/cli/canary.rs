@@ -8,8 +8,9 @@ use fuseboard_proto::v1::{ListRolloutsRequest, Rollout};
 use serde_json::{Value, json};
 
 use super::connection::{CommonOptions, Connection, RequestError};
-use super::output::{self, Escaped, count};
+use super::output::{self, Escaped};
 use super::values::{self, brief, or_dash};
+use crate::words::{count, enum_value};
 
 const POLL: Duration = Duration::from_millis(250);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -23,7 +24,7 @@ pub(super) async fn list(server: &Connection) -> Result<Vec<Rollout>, RequestErr
 }
 
 pub(super) fn state(rollout: &Rollout) -> String {
-    rollout.phase().as_str_name().trim_start_matches("PHASE_").to_lowercase()
+    enum_value(rollout.phase().as_str_name())
 }
 
 pub(super) fn view(rollout: &Rollout) -> Value {

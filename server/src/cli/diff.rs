@@ -8,7 +8,8 @@ use fuseboard_proto::v1::{self, ApplyResponse, ChangeKind};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::output::{self, Escaped, count};
+use super::output::{self, Escaped};
+use crate::words::count;
 
 #[derive(Serialize)]
 pub(super) struct Diff {

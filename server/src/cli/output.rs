@@ -10,6 +10,8 @@ use anyhow::Context;
 use fuseboard_core::name;
 use serde::Serialize;
 
+use crate::words::count;
+
 /// The `-o` option, to be flattened into a command's arguments.
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Output {
@@ -166,11 +168,6 @@ pub(crate) fn table<const N: usize>(
         column.set_padding((0, 2));
     }
     if table.is_empty() { String::new() } else { table.trim_fmt() }
-}
-
-/// A number with its noun: `1 policy`, `3 policies`.
-pub(crate) fn count(number: impl TryInto<u8> + Display + Copy, one: &str, many: &str) -> String {
-    format!("{number} {}", if matches!(number.try_into(), Ok(1)) { one } else { many })
 }
 
 #[cfg(test)]

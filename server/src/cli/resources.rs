@@ -11,9 +11,10 @@ use fuseboard_proto::v1::{self, RegistryHealth, ResourceStatus, ThrottleStatus};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::output::{self, count};
+use super::output;
 use super::values::{self, brief, or_dash};
 use crate::describe::{self, throttle_rates};
+use crate::words::{count, enum_value};
 
 /// A resource in JSON and YAML.
 pub(crate) fn view(status: &ResourceStatus) -> Value {
@@ -21,7 +22,7 @@ pub(crate) fn view(status: &ResourceStatus) -> Value {
         "name": status.name,
         "state": values::state(status.state()),
         "since": values::system_time(status.since).map(values::timestamp),
-        "concern": status.concern().as_str_name().trim_start_matches("CONCERN_").to_lowercase(),
+        "concern": enum_value(status.concern().as_str_name()),
         "trouble": Some(&status.trouble).filter(|trouble| !trouble.is_empty()),
         "below": status.below,
         "has_policy": status.has_policy,

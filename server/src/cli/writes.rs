@@ -9,8 +9,9 @@ use fuseboard_proto::v1::ApplyRequest;
 use tonic::{Code, Response, Status};
 
 use super::connection::{Connection, RequestError, who};
-use super::output::{self, Escaped, count};
+use super::output::{self, Escaped};
 use super::{queries, values};
+use crate::words::count;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);

@@ -74,10 +74,10 @@ pub fn notes(instance: &Instance) -> Vec<String> {
         instance.suspect.then(|| "suspect: its agent is gone".to_owned()),
         (own.port == 0).then(|| "no port, so no calls".to_owned()),
         (ejected_by > 0).then(|| {
-            format!("ejected by {ejected_by} of {}", count(traffic.callers as usize, "caller"))
+            format!("ejected by {ejected_by} of {}", count(traffic.callers, "caller", "callers"))
         }),
         (failures > 0 && (traffic.failing || ejected_by > 0)).then(|| {
-            let calls = count(calls as usize, "call");
+            let calls = count(calls, "call", "calls");
             format!("{failures} of {calls} failed in the last {}", window(&traffic))
         }),
         (instance.late && !instance.stale).then(|| "late: its renewal is overdue".to_owned()),
@@ -99,14 +99,14 @@ pub fn blind_spots(instance: &Instance) -> Vec<String> {
         (&registration(instance).service, instance.traffic.unwrap_or_default());
     let spots = [
         (traffic.silent_callers > 0).then(|| {
-            let watchers = count(traffic.silent_callers as usize, "watcher");
+            let watchers = count(traffic.silent_callers, "watcher", "watchers");
             format!(
                 "the calls of {watchers} of `{service}` are unknown: agents of release 0.1.0, and \
                  programs that pick instances themselves, do not report them"
             )
         }),
         (traffic.lost_callers > 0).then(|| {
-            let callers = count(traffic.lost_callers as usize, "caller");
+            let callers = count(traffic.lost_callers, "caller", "callers");
             format!(
                 "{callers} of `{service}` lost the server in the last {}; one that still runs \
                  and is not back calls by its last list",

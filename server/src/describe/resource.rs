@@ -33,10 +33,11 @@ pub fn notes(status: &ResourceStatus) -> Vec<String> {
         commonest
             .filter(|(class, _)| class != "error")
             .map(|(class, _)| format!("top error {class}")),
-        (shadowed > 0)
-            .then(|| format!("shadow mode would have stopped {}", count(shadowed, "call"))),
+        (shadowed > 0).then(|| {
+            format!("shadow mode would have stopped {}", count(shadowed, "call", "calls"))
+        }),
         (status.below > 0 && status.troubled_below == 0)
-            .then(|| format!("{} below", count(status.below as usize, "name"))),
+            .then(|| format!("{} below", count(status.below, "name", "names"))),
         (!status.has_policy).then(|| "no policy".to_owned()),
         (status.callers == 0 && status.below == 0).then(|| "no callers".to_owned()),
     ];

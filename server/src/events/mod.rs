@@ -22,7 +22,7 @@ use tracing::field;
 use crate::clock::Clock;
 use crate::policies::PolicyState;
 use crate::request::Author;
-use crate::words::system_time;
+use crate::words::{enum_value, system_time};
 
 /// How many revisions are kept to show beside events, and for how long one is worth showing.
 pub(crate) const RECENT_REVISIONS: usize = 20;
@@ -297,7 +297,7 @@ fn is_forced(state: State) -> bool {
 }
 
 fn cause_name(cause: Cause) -> String {
-    cause.as_str_name().trim_start_matches("CAUSE_").to_lowercase()
+    enum_value(cause.as_str_name())
 }
 
 fn wire_cause(cause: &fleet::Cause) -> Cause {

@@ -24,6 +24,7 @@ use fuseboard_proto::v1::rollout::Phase;
 use fuseboard_proto::v1::{RevisionInfo, Rollout};
 use parking_lot::Mutex;
 pub(crate) use state::{NamespaceState, notices};
+pub(crate) use status::below;
 use tokio::sync::{Notify, OwnedMutexGuard};
 use tonic::Status;
 

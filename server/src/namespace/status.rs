@@ -24,25 +24,26 @@ impl NamespaceState {
         now: Time,
     ) -> ResourceStatus {
         let fleet = self.breakers.fleet.status(resource, now);
-        let (mut concern, mut trouble) = (v1::Concern::from(fleet.concern()), trouble(&fleet));
+        let (mut concern, mut trouble) = (v1::Concern::from(self.concern(&fleet)), trouble(&fleet));
+        trouble.extend(self.state_before_restart(&fleet).map(|was| {
+            format!(
+                "it was {was} before a restart, and its callers have yet to say whether it still is"
+            )
+        }));
         let mut status = self.breakers.status(fleet, &self.policies.forces, now);
         for child in below(resource, names) {
             let child = self.breakers.fleet.status(child, now);
             status.below += u32::from(child.callers > 0 || child.state != State::Closed);
-            status.troubled_below += u32::from(child.concern() != Concern::Healthy);
+            status.troubled_below += u32::from(self.concern(&child) != Concern::Healthy);
         }
-        match self.events.episodes.get(resource) {
-            _ if status.force.is_some() => {}
-            Some(episode) if episode.includes(status.state()) => status.since = episode.since,
-            Some(episode) if episode.state != v1::State::Closed => {
-                let was = State::from(episode.state);
-                trouble.push(format!("it was {was} before a restart, and its callers have yet to say whether it still is"));
-                concern = concern.min(v1::Concern::Suffering);
-            }
-            _ => {}
+        if let Some(episode) = self.events.episodes.get(resource)
+            && status.force.is_none()
+            && episode.includes(status.state())
+        {
+            status.since = episode.since;
         }
         if status.troubled_below > 0 && status.state() == v1::State::Closed {
-            let troubled = count(status.troubled_below as usize, "name");
+            let troubled = count(status.troubled_below, "name", "names");
             trouble.push(format!("{troubled} below it, of {}", status.below));
             concern = concern.min(v1::Concern::TroubleBelow);
         }
@@ -54,10 +55,24 @@ impl NamespaceState {
             ..status
         }
     }
+
+    /// The worst that holds for the resource itself, whatever is below it.
+    pub(crate) fn concern(&self, status: &Status) -> Concern {
+        let unconfirmed = self.state_before_restart(status).map(|_| Concern::Suffering);
+        status.concern().min(unconfirmed.unwrap_or(Concern::Healthy))
+    }
+
+    /// The trouble that the last server recorded, while the agents have yet to confirm or deny it.
+    fn state_before_restart(&self, status: &Status) -> Option<State> {
+        let episode = self.events.episodes.get(&status.name).filter(|_| status.force.is_none())?;
+        let is_unconfirmed =
+            episode.state != v1::State::Closed && !episode.includes(status.state.into());
+        is_unconfirmed.then(|| episode.state.into())
+    }
 }
 
 /// Those of the ordered `names` that are below `resource`.
-fn below<'a>(resource: &'a str, names: &'a [Arc<str>]) -> impl Iterator<Item = &'a str> {
+pub(crate) fn below<'a>(resource: &'a str, names: &'a [Arc<str>]) -> impl Iterator<Item = &'a str> {
     let prefix = if resource == name::ALL { String::new() } else { format!("{resource}/") };
     let from = names[names.partition_point(|name| **name < *prefix)..].iter().map(|name| &**name);
     from.take_while(move |name| name.starts_with(&prefix)).filter(move |name| *name != resource)

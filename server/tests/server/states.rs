@@ -91,7 +91,9 @@ async fn a_reset_lifts_the_force_and_closes_the_breaker_beneath_it_for_good() {
         board.force("db", None).await;
         watch.expect("db", State::ForcedOpen, Cause::Forced).await;
     }
-    assert_eq!(board.reset("db").await.unwrap().state(), State::Closed);
+    let status = board.reset("db").await.unwrap();
+    assert_eq!(status.state(), State::Closed);
+    assert!(!status.trouble.contains("restart"), "{}", status.trouble);
     assert_eq!(watch.expect("db", State::Closed, Cause::Reset).await.who, "bo");
     while agent.verdicts["db"].reset_at == 0 {
         agent.obey().await;

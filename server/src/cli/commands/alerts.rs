@@ -8,9 +8,10 @@ use fuseboard_proto::v1::{Incident, ListAlertsRequest, ReceiverStatus, TestRecei
 use serde_json::{Value, json};
 
 use crate::cli::connection::CommonOptions;
-use crate::cli::output::{self, count};
+use crate::cli::output;
 use crate::cli::queries;
 use crate::cli::values::{self, or_dash};
+use crate::words::count;
 
 /// The most ended incidents in the tables, apart from those with a message that waits.
 const RECENT_ROWS: usize = 10;

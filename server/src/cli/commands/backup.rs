@@ -10,7 +10,8 @@ use tonic::Response;
 
 use crate::cli::backup_file::{BackupReader, BackupWriter};
 use crate::cli::connection::{CommonOptions, Connection, RequestError, who};
-use crate::cli::output::{self, count};
+use crate::cli::output;
+use crate::words::count;
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", all_by_default))]

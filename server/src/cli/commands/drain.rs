@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::instances::{list, view, warn_if_none_is_up};
 use crate::cli::connection::{CommonOptions, Connection, who};
-use crate::cli::output::{self, Escaped, count};
+use crate::cli::output::{self, Escaped};
 use crate::cli::values;
 use crate::describe::instance::{blind_spots, registration, status_name};
-use crate::words::{attribution, brief, system_time, timestamp};
+use crate::words::{attribution, brief, count, system_time, timestamp};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(200);

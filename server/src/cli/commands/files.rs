@@ -6,9 +6,10 @@ use anyhow::Context;
 use fuseboard::import::{self, Environment, Syntax};
 use fuseboard_core::policy::{Extent, MAX_BYTES};
 
-use crate::cli::output::{self, Escaped, Format, Output, count};
+use crate::cli::output::{self, Escaped, Format, Output};
 use crate::cli::policy_files::{Sources, Strictness};
 use crate::cli::{input, policy_files};
+use crate::words::count;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

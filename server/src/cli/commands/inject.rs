@@ -8,8 +8,9 @@ use fuseboard_proto::v1::drill::Fault;
 use fuseboard_proto::v1::{Drill, InjectRequest};
 
 use crate::cli::connection::{CommonOptions, who};
-use crate::cli::output::{self, count};
+use crate::cli::output;
 use crate::cli::{resources, values};
+use crate::words::count;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("fault").required(true))]

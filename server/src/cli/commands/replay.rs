@@ -10,8 +10,9 @@ use fuseboard_core::policy::{Classification, PolicySet};
 use fuseboard_core::replay::{LoggedCall, Replay, replay};
 use serde_json::{Number, json};
 
-use crate::cli::output::{self, Escaped, Output, count};
+use crate::cli::output::{self, Escaped, Output};
 use crate::cli::{input, policy_files};
+use crate::words::count;
 
 const MAX_BYTES: usize = 64 << 20;
 /// The year 2286 as milliseconds since 1970. It leaves room for a duration within [`Time`].

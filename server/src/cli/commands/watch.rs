@@ -16,6 +16,7 @@ use crate::cli::connection::{CommonOptions, Connection, RequestError};
 use crate::cli::output::{self, Escaped, Output};
 use crate::cli::{queries, resources, values};
 use crate::describe::{self, why};
+use crate::words::enum_value;
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 /// A longer name overflows its column, and does not widen it.
@@ -182,7 +183,7 @@ impl EventPrinter {
         let mut details = json!({
             "snapshot": false,
             "previous": values::state(event.previous()),
-            "cause": event.cause().as_str_name().trim_start_matches("CAUSE_").to_lowercase(),
+            "cause": enum_value(event.cause().as_str_name()),
         });
         if let Some(evidence) = &event.evidence {
             let window = evidence.window.unwrap_or_default();

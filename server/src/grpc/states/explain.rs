@@ -15,7 +15,7 @@ use fuseboard_proto::v1::{
 
 use super::{breaker, throttle};
 use crate::describe;
-use crate::namespace::NamespaceState;
+use crate::namespace::{NamespaceState, below};
 use crate::words::{percent, seconds};
 
 /// The most callers, and the most services, in one answer.
@@ -101,8 +101,8 @@ pub(super) fn explain(state: &mut NamespaceState, resource: &str, now: Time) -> 
         votes: caller.votes,
         window: Some(caller.window.into()),
     });
-    let below = names.iter().filter(|name| ***name != *resource && name::covers(resource, name));
-    let mut children: Vec<_> = below.map(|name| state.status_among(name, &names, now)).collect();
+    let mut children: Vec<_> =
+        below(resource, &names).map(|name| state.status_among(name, &names, now)).collect();
     children.retain(|child| child.callers > 0 || child.state() != v1::State::Closed);
     children.sort_by_key(|child| child.concern());
     children.truncate(MAX_CHILDREN);

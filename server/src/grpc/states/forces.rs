@@ -100,8 +100,8 @@ fn as_operator(
         state.breakers.fleet.tick(now);
         state.propagate(None);
         change(state, now);
-        let status = state.status(resource, now);
-        state.propagate(Some(&Action { resource, cause, author, state: status.state(), at: now }));
-        status
+        let after = state.breakers.fleet.state(resource, now).into();
+        state.propagate(Some(&Action { resource, cause, author, state: after, at: now }));
+        state.status(resource, now)
     })
 }
