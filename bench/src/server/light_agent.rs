@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use fuseboard_core::guard::{Guard, Outcome};
-use fuseboard_core::link::{Ack, Pacer};
+use fuseboard_core::link::{Ack, Generation, Pacer, Report};
 use fuseboard_core::policy::{PolicySet, Resolved};
 use fuseboard_core::{State, Time};
 use fuseboard_proto::convert::from_duration;
@@ -14,6 +14,7 @@ use fuseboard_proto::v1::agent_message::Kind;
 use fuseboard_proto::v1::agents_client::AgentsClient;
 use fuseboard_proto::v1::verdict::Phase;
 use fuseboard_proto::v1::{self, AgentMessage, Hello, Reports, ServerMessage};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -46,6 +47,8 @@ static RULES: LazyLock<Resolved> =
 pub(super) struct Caller {
     messages: mpsc::UnboundedSender<AgentMessage>,
     guards: Arc<[Guard]>,
+    /// That of each resource's latest verdict.
+    generations: Arc<[Mutex<Generation>]>,
     started: Instant,
 }
 
@@ -81,6 +84,9 @@ impl Caller {
     }
 
     /// `succeeds` gets the number of an admitted call, and how many before it have succeeded.
+    ///
+    /// The resources all get the same calls, so one guard takes them and reports for all. Else the
+    /// two million calls a second of 10,000 agents would take the server's cores.
     fn call_with(
         &self,
         resources: std::ops::Range<usize>,
@@ -88,23 +94,25 @@ impl Caller {
         succeeds: impl Fn(u64, u64) -> bool,
     ) -> anyhow::Result<()> {
         let now = self.time(Instant::now());
-        let report = |number: usize| {
-            let (guard, mut served) = (&self.guards[number], 0);
-            for (nth, millis) in (0..calls).zip(LATENCIES.into_iter().cycle()) {
-                if let Ok(permits) = guard.try_acquire(&now) {
-                    let outcome = if succeeds(nth, served) {
-                        served += 1;
-                        Outcome::Success
-                    } else {
-                        Outcome::Error("connect")
-                    };
-                    guard.finish(permits, outcome, &(now + Duration::from_millis(millis)));
-                }
+        let (guard, mut served) = (&self.guards[resources.start], 0);
+        for (nth, millis) in (0..calls).zip(LATENCIES.into_iter().cycle()) {
+            if let Ok(permits) = guard.try_acquire(&now) {
+                let outcome = if succeeds(nth, served) {
+                    served += 1;
+                    Outcome::Success
+                } else {
+                    Outcome::Error("connect")
+                };
+                guard.finish(permits, outcome, &(now + Duration::from_millis(millis)));
             }
-            guard.tick(now);
-            Some(v1::Report::new(resource(number), guard.take_report(now)?))
-        };
-        self.send(Kind::Reports(Reports { reports: resources.filter_map(report).collect() }))
+        }
+        guard.tick(now);
+        let Some(report) = guard.take_report(now) else { return Ok(()) };
+        let reports = resources.map(|number| {
+            let generation = *self.generations[number].lock();
+            v1::Report::new(resource(number), Report { generation, ..report.clone() })
+        });
+        self.send(Kind::Reports(Reports { reports: reports.collect() }))
     }
 }
 
@@ -127,7 +135,8 @@ impl LightAgent {
         let (messages, sent) = mpsc::unbounded_channel();
         let guards = (0..resources).map(|_| Guard::new(1, number as u64)).collect::<Arc<[_]>>();
         guards.iter().for_each(|guard| guard.configure(RULES.clone(), Time::ZERO));
-        let caller = Caller { messages, guards, started: Instant::now() };
+        let generations = guards.iter().map(|_| Mutex::default()).collect();
+        let caller = Caller { messages, guards, generations, started: Instant::now() };
         caller.send(Kind::Hello(Hello {
             service: format!("service-{}", number % 50),
             instance: format!("instance-{number}"),
@@ -145,7 +154,8 @@ impl LightAgent {
     }
 
     fn hear(&mut self, message: ServerMessage) -> anyhow::Result<()> {
-        let (guards, now) = (&self.caller.guards, self.caller.time(Instant::now()));
+        let Caller { guards, generations, .. } = &self.caller;
+        let now = self.caller.time(Instant::now());
         if let Some(gap) = message.report_gap.and_then(from_duration) {
             self.pacer.set_gap(gap);
         }
@@ -158,7 +168,10 @@ impl LightAgent {
         let opened = phases.filter(|phase| matches!(phase, Some(Phase::Open(_)))).count();
         for (name, verdict) in message.verdicts.into_iter().map(v1::Verdict::into_parts) {
             let number: usize = name.rsplit('-').next().unwrap_or_default().parse()?;
-            guards.get(number).inspect(|guard| guard.follow(verdict, Default::default(), now));
+            if let Some((guard, generation)) = guards.get(number).zip(generations.get(number)) {
+                *generation.lock() = verdict.generation;
+                guard.follow(verdict, Default::default(), now);
+            }
         }
         self.open += opened;
         self.deliveries.add(opened);
@@ -192,34 +205,35 @@ impl LightAgent {
             }
         }
         let (began, resources) = (Instant::now(), self.caller.guards.len());
-        let mut reported = began;
+        let calls_by = |at: Instant| ((at - began).as_secs_f64() * CALLS_A_SECOND) as u64;
+        let mut reported = 0;
         while self.open < resources {
-            let phase = *calls.borrow();
-            let failing_since = match phase {
-                Calls::NotYet | Calls::Healthy | Calls::Overloaded => None,
-                Calls::FailingSince(since) => Some(since),
-            };
-            if failing_since.is_some() {
-                self.pacer.hurry();
+            let (phase, now) = (*calls.borrow(), Instant::now());
+            let (made, mut failures, mut first_failure) = (calls_by(now), 0, Duration::MAX);
+            if let Calls::FailingSince(since) = phase {
+                failures = made - calls_by(since).max(reported);
+                match failures {
+                    0 => {
+                        first_failure = Duration::from_secs_f64((made + 1) as f64 / CALLS_A_SECOND)
+                    }
+                    _ => self.pacer.hurry(),
+                }
             }
-            let now = Instant::now();
             if self.pacer.poll(Time::ZERO + (now - began)).is_some() {
-                let since = |at: Instant| ((now - at).as_secs_f64() * CALLS_A_SECOND).ceil() as u64;
-                let failures = failing_since.map_or(0, |at| since(at.max(reported)));
                 if matches!(phase, Calls::Overloaded) {
                     let has_room = |nth, served| served <= nth / 2;
-                    self.caller.call_with(0..resources, since(reported), has_room)?;
+                    self.caller.call_with(0..resources, made - reported, has_room)?;
                 } else {
-                    self.caller.call(0..resources, since(reported), failures)?;
+                    self.caller.call(0..resources, made - reported, failures)?;
                 }
-                reported = now;
+                reported = made;
                 continue;
             }
-            let report_at = began + self.pacer.wake_at().since(Time::ZERO);
+            let due = self.pacer.wake_at().since(Time::ZERO);
             tokio::select! {
                 heard = self.listen() => heard?,
                 changed = calls.changed() => changed?,
-                () = sleep_until(report_at) => {}
+                () = sleep_until(began + first_failure.min(due)) => {}
             }
         }
         self.idle().await
