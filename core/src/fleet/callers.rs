@@ -181,6 +181,11 @@ impl Callers {
         (active > 0 || self.is_empty()).then_some(refusing > healthy)
     }
 
+    /// Whether some callers have cut themselves off, and no caller's calls succeed.
+    pub(super) fn all_cut_off(&self) -> bool {
+        self.counts.refusing > 0 && self.counts.healthy == 0
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.by_agent.is_empty()
     }

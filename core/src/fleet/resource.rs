@@ -268,6 +268,14 @@ impl Resource {
         if let Some(report) = &report.throttle {
             self.change_throttle(|throttle| throttle.report(report, now), out, now);
         }
+        if may_trip
+            && self.callers.all_cut_off()
+            && self.throttle.as_ref().is_some_and(|throttle| !throttle.has_outage())
+        {
+            let wanted = self.stats.recent(now).admissions.wanted;
+            let seconds = self.stats.recent_span(now).as_secs_f64();
+            self.change_throttle(|it| it.adopt_outage(wanted, seconds, now), out, now);
+        }
         let callers = &mut self.callers;
         let Some(breaker) = self.breaker.as_mut().filter(|_| current && follows == Some(true))
         else {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Cause;
 use crate::link::{REPORT_TICK, ThrottleReport, ThrottleVerdict};
 use crate::throttle::{Control, Controller, FailureRun, Findings, Sample, Settings};
-use crate::{State, Time};
+use crate::{ByTier, State, Time};
 
 /// How long a level or an outage binds an agent that hears no more.
 const LIFETIME: Duration = Duration::from_secs(4);
@@ -170,6 +170,16 @@ impl FleetThrottle {
             self.had_outage = true;
             self.next_step = self.next_step.min(now + REPORT_TICK);
         }
+    }
+
+    /// Takes over an outage in which the agents have each cut themselves off, as when it is older
+    /// than this server. They report no load then, so `wanted` in `seconds` stands for the demand.
+    pub(super) fn adopt_outage(&mut self, wanted: ByTier<u64>, seconds: f64, now: Time) {
+        self.controller.track_demand(wanted.map(|calls| calls as f64), seconds);
+        self.outage = Some(Outage { began: now, updated: now });
+        (self.had_outage, self.watch_steps) = (true, 0);
+        // Every agent has a tick in which to report its load.
+        (self.last_step, self.next_step) = (Time::ZERO, now + REPORT_TICK + REPORT_TICK / 2);
     }
 
     pub(super) fn next_tick(&self) -> Option<Time> {

@@ -185,7 +185,7 @@ impl Controller {
 
     /// Takes the load of the last `seconds`, which are about one unless there were no calls.
     pub(crate) fn step(&mut self, sample: &Sample, seconds: f64, control: Control) {
-        self.track_demand(sample, seconds);
+        self.track_demand(sample.wanted, seconds);
         if let Control::Other(limit) = control {
             self.limit = limit.map(Limit::new);
             self.capacity = limit.unwrap_or(self.capacity);
@@ -216,10 +216,10 @@ impl Controller {
         });
     }
 
-    fn track_demand(&mut self, sample: &Sample, seconds: f64) {
-        let [now, before] = [sample.wanted, self.demand].map(|it| it.iter().sum::<f64>());
+    pub(crate) fn track_demand(&mut self, wanted: ByTier<f64>, seconds: f64) {
+        let [now, before] = [wanted, self.demand].map(|it| it.iter().sum::<f64>());
         let weight = if is_surprising(now, before * seconds) { 1.0 } else { 0.3 };
-        for (demand, wanted) in self.demand.iter_mut().zip(sample.wanted) {
+        for (demand, wanted) in self.demand.iter_mut().zip(wanted) {
             *demand += weight * (wanted / seconds - *demand);
         }
     }

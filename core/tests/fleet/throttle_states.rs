@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fuseboard_core::fleet::{AgentId, Cause, Transition};
-use fuseboard_core::link::{Admissions, Level, Load, Report, ThrottleReport};
+use fuseboard_core::link::{Admissions, Level, Load, Report, ThrottleReport, Traffic};
 use fuseboard_core::throttle::Symptom;
 use fuseboard_core::{State, Tier};
 
@@ -79,4 +79,40 @@ fn a_status_keeps_the_first_symptom_until_the_limit_goes() {
 
     queue.bench.fleet.reset(DB, queue.bench.now);
     assert_eq!((queue.bench.state(), queue.bench.status().onset), (State::Closed, None));
+}
+
+/// A second's report of an agent that wants 20 calls, and has cut itself off.
+fn cut_off() -> Report {
+    let admissions = Admissions { wanted: [0, 20, 0, 0], ..Admissions::default() };
+    let traffic = Traffic { admissions, ..Traffic::default() };
+    Report { local_state: State::Open, traffic, ..Report::default() }
+}
+
+#[test]
+fn the_fleet_takes_over_an_outage_that_every_caller_found_alone() {
+    let mut bench = Bench::new("throttle: {}", 100);
+    bench.fleet = fuseboard_core::fleet::Fleet::new(2, bench.now);
+    bench.apply("throttle: {}");
+    (0..100).for_each(|agent| bench.fleet.connect(AgentId(agent), "web", "pod", bench.now));
+    for second in 0..6 {
+        assert_eq!(bench.state(), State::Closed, "after {second} s, agents may yet reconnect");
+        (0..100).for_each(|agent| bench.send(agent, cut_off()));
+        bench.wait(1_000);
+    }
+    assert_eq!(bench.state(), State::Open);
+    let verdict = bench.fleet.verdict(AgentId(0), DB, bench.now).throttle.expect("a verdict");
+    let probes = 2_000.0 * verdict.probe_share.expect("an outage");
+    assert!((1.0..15.0).contains(&probes), "{probes} probes a second");
+}
+
+#[test]
+fn callers_that_are_cut_off_are_no_outage_while_one_succeeds() {
+    let mut bench = Bench::new("throttle: {}", 10);
+    for _ in 0..10 {
+        let traffic = Traffic { successes: 1, ..Traffic::default() };
+        bench.send(0, Report { traffic, ..Report::default() });
+        (1..10).for_each(|agent| bench.send(agent, cut_off()));
+        bench.wait(1_000);
+        assert_eq!(bench.state(), State::Closed);
+    }
 }

@@ -20,27 +20,33 @@ struct World {
     last: Instant,
     due: [f64; 3],
     tokens: f64,
+    is_down: bool,
     /// For each service, the calls wanted and those that reached the dependency.
     counts: [(u32, u32); 3],
 }
 
 impl World {
-    /// One in which the fleet has seen a few healthy seconds, and then throttles an overload.
-    async fn throttled(plane: &Plane) -> Self {
+    /// One in which the fleet has seen a few healthy seconds.
+    async fn healthy(plane: &Plane) -> Self {
         plane.apply(POLICY).await;
         let mut agents = Vec::new();
         for service in ["checkout", "web", "search"] {
             agents.push(plane.agent(service).await);
         }
         let guards = agents.iter().map(|agent| agent.guard("db").unwrap()).collect();
-        let (due, tokens, counts) = Default::default();
-        let mut world = Self { agents, guards, last: Instant::now(), due, tokens, counts };
+        let (due, tokens, is_down, counts) = Default::default();
+        let mut world = Self { agents, guards, last: Instant::now(), due, tokens, is_down, counts };
         until("the dependency has served for a while", async || {
             world.call(CALM);
             world.counts[0].1 > 400
         })
         .await;
         assert!(world.counts.iter().all(|(wanted, ran)| wanted == ran));
+        world
+    }
+
+    async fn throttled(plane: &Plane) -> Self {
+        let mut world = Self::healthy(plane).await;
         world.run_until(plane, OVERLOAD, State::Throttled).await;
         world
     }
@@ -59,7 +65,7 @@ impl World {
                 self.counts[service].0 += 1;
                 let Ok(permit) = guard.try_acquire() else { continue };
                 self.counts[service].1 += 1;
-                if self.tokens < 1.0 {
+                if self.tokens < 1.0 || self.is_down {
                     permit.failure("http.503");
                 } else {
                     self.tokens -= 1.0;
@@ -118,4 +124,19 @@ async fn the_level_holds_through_a_restart_of_the_server() {
     let (wanted, ran) = world.counts[1];
     // Without a level all would run. A busy machine moves the level, so the bound is loose.
     assert!(ran * 4 < wanted * 3, "{:?}", world.counts);
+}
+
+#[tokio::test]
+async fn an_outage_keeps_its_start_through_a_restart_of_the_server() {
+    let mut plane = Plane::start().await;
+    let mut world = World::healthy(&plane).await;
+    world.is_down = true;
+    world.run_until(&plane, CALM, State::Open).await;
+    let since = plane.status("db").await.since;
+    plane.restart().await;
+    assert_ne!(plane.status("db").await.concern(), v1::Concern::Healthy);
+    world.run_until(&plane, CALM, State::Open).await;
+    assert_eq!(plane.status("db").await.since, since);
+    world.is_down = false;
+    world.run_until(&plane, CALM, State::Closed).await;
 }
