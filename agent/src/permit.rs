@@ -7,7 +7,7 @@ use fuseboard_core::Priority;
 use fuseboard_core::guard::{Outcome, Permits};
 use fuseboard_core::mechanism::Charge;
 
-use crate::{CallContext, Guard, Refusal};
+use crate::{CallContext, Guard, Refusal, runtime};
 
 impl Guard {
     /// Asks for one attempt without waiting, from any kind of code. Nothing times it out or
@@ -77,6 +77,7 @@ impl<'g> PermitRequest<'g, '_> {
     /// Asks for the permit, without waiting.
     #[inline(always)]
     pub fn try_acquire(self) -> Result<Permit<'g>, Refusal> {
+        runtime::restart_if_forked();
         let (Self { guard, priority, charge }, context) = (self, CallContext::current());
         let (priority, time_left) = (priority.or(context.priority()), context.time_left());
         let admitted = guard.core().try_acquire_within(priority, time_left, charge, guard.clock());

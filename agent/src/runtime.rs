@@ -5,8 +5,7 @@
 //! not been for a second.
 //!
 //! A forked child has none of its parent's threads. So at its first use of any agent, it starts a
-//! thread and links of its own. Calls pay nothing for that check: the fork clears the thread's
-//! number, and [`thread_number`] then takes its slow path.
+//! thread and links of its own. That check costs a call one load.
 
 use std::cell::Cell;
 use std::io;
@@ -111,11 +110,16 @@ pub(crate) fn is_newly_forked() -> bool {
     FORKED.load(Ordering::Acquire)
 }
 
+#[inline]
 pub(crate) fn restart_if_forked() {
-    static RESTARTING: Mutex<()> = Mutex::new(());
-    if !is_newly_forked() {
-        return;
+    if is_newly_forked() {
+        restart();
     }
+}
+
+#[cold]
+fn restart() {
+    static RESTARTING: Mutex<()> = Mutex::new(());
     // The child's other threads wait here, so that none of them finds its parent's runtime.
     let _restarting = RESTARTING.lock();
     if is_newly_forked() {
@@ -142,7 +146,6 @@ pub(crate) fn thread_number() -> usize {
 fn number_this_thread() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(1);
     THREAD_NUMBER.set(THREADS.fetch_add(1, Ordering::Relaxed));
-    restart_if_forked();
     THREAD_NUMBER.get()
 }
 
@@ -180,6 +183,5 @@ mod fork {
     extern "C" fn child() {
         parent();
         FORKED.store(true, Ordering::Release);
-        THREAD_NUMBER.set(0);
     }
 }

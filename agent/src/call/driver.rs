@@ -13,7 +13,7 @@ use super::fallback::Failed;
 use super::outcome::{Classify, Outcome};
 use super::source::{Attempts, GuardRef};
 use super::timer::Timer;
-use crate::{CallContext, Error, Guard, GuardKind, Timeout};
+use crate::{CallContext, Error, Guard, GuardKind, Timeout, runtime};
 
 pin_project! {
     // `F` and `E` follow from `A`. As associated types in a field, they would keep rustc from
@@ -72,6 +72,7 @@ impl<'g, A: Attempts> Driver<'g, A, A::Future, A::Err> {
     ) -> Poll<Finished<A>> {
         let mut this = self.project();
         if this.call.is_new() {
+            runtime::restart_if_forked();
             let context = CallContext::current();
             this.call.inherit(context.priority(), context.time_left());
         }

@@ -142,9 +142,7 @@ impl Call {
         self.contain(
             #[inline(always)]
             |call| {
-                if runtime::is_newly_forked() {
-                    runtime::restart_if_forked();
-                }
+                runtime::restart_if_forked();
                 call.machine = machine::Call::new(options.needs_thread);
                 call.machine.inherit(options.priority, options.time_left);
                 call.machine.set_cost(options.cost.unwrap_or(1));

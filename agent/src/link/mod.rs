@@ -145,7 +145,8 @@ impl LinkConfig {
 
 impl Restart for AgentState {
     fn restart(self: Arc<Self>) {
-        self.guards.set.read().iter().for_each(|guard| (**guard).as_ref().forget_attempts());
+        let now = self.guards.now();
+        self.guards.set.read().iter().for_each(|guard| (**guard).as_ref().forget_attempts(now));
     }
 }
 

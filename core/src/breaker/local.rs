@@ -239,6 +239,13 @@ impl LocalBreaker {
         }
     }
 
+    /// Frees the slots of all running probes.
+    pub(super) fn forget_probes(&mut self) {
+        if let Phase::HalfOpen { running, .. } = &mut self.phase {
+            running.clear();
+        }
+    }
+
     /// Ends a probe of this round. Without a result its slot is free again.
     pub(super) fn end_probe(&mut self, probe: u32, result: Option<Counts>, now: Time) {
         let Phase::HalfOpen { running, results } = &mut self.phase else { return };

@@ -315,6 +315,11 @@ impl BreakerState {
         (Report { generation: self.fleet.generation, ..report }, mem::take(&mut self.has_news))
     }
 
+    /// Stops waiting for its own running probes. [`Self::reconnect`] forgets the fleet's.
+    pub(crate) fn forget_local_probes(&mut self) {
+        self.local.iter_mut().for_each(LocalBreaker::forget_probes);
+    }
+
     /// A new stream knows nothing of this agent's probes, calls or state.
     pub(crate) fn reconnect(&mut self) {
         self.report.succeeding = self.succeeding;

@@ -181,9 +181,9 @@ impl Callers {
         (active > 0 || self.is_empty()).then_some(refusing > healthy)
     }
 
-    /// Whether some callers have cut themselves off, and no caller's calls succeed.
-    pub(super) fn all_cut_off(&self) -> bool {
-        self.counts.refusing > 0 && self.counts.healthy == 0
+    /// Whether no caller's latest calls show that the resource works.
+    pub(super) fn none_healthy(&self) -> bool {
+        self.counts.healthy == 0
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -268,13 +268,8 @@ impl Resource {
         if let Some(report) = &report.throttle {
             self.change_throttle(|throttle| throttle.report(report, now), out, now);
         }
-        if may_trip
-            && self.callers.all_cut_off()
-            && self.throttle.as_ref().is_some_and(|throttle| !throttle.has_outage())
-        {
-            let wanted = self.stats.recent(now).admissions.wanted;
-            let seconds = self.stats.recent_span(now).as_secs_f64();
-            self.change_throttle(|it| it.adopt_outage(wanted, seconds, now), out, now);
+        if may_trip && report.local_state == State::Open {
+            self.adopt_outage(report, out, now);
         }
         let callers = &mut self.callers;
         let Some(breaker) = self.breaker.as_mut().filter(|_| current && follows == Some(true))
@@ -298,6 +293,20 @@ impl Resource {
             _ => breaker.record_while_open(agent, report, callers, now),
         };
         self.publish(cause, out, now);
+    }
+
+    /// Makes it the fleet's outage, if a caller that shares the throttle has cut itself off and no
+    /// call has succeeded lately.
+    fn adopt_outage(&mut self, report: &Report, out: &mut Outbox, now: Time) {
+        let (Some(throttle), Some(report)) = (&self.throttle, &report.throttle) else { return };
+        if throttle.has_outage() || !throttle.pools(report) || !self.callers.none_healthy() {
+            return;
+        }
+        let (recent, span) = (self.stats.recent(now), self.stats.recent_span(now));
+        if recent.successes == 0 {
+            let wanted = recent.admissions.wanted;
+            self.change_throttle(|it| it.adopt_outage(wanted, span.as_secs_f64(), now), out, now);
+        }
     }
 
     /// The errors, by class, that a report's refusals by an open breaker stand for.

@@ -145,9 +145,13 @@ impl FleetThrottle {
         is_stale
     }
 
+    /// A caller in shadow mode refuses nothing, so its demand is not the throttle's to divide.
+    pub(super) fn pools(&self, report: &ThrottleReport) -> bool {
+        report.shadow == self.settings().shadow
+    }
+
     pub(super) fn report(&mut self, report: &ThrottleReport, now: Time) {
-        // A caller in shadow mode refuses nothing, so its demand is not the throttle's to divide.
-        if report.shadow != self.settings().shadow {
+        if !self.pools(report) {
             return;
         }
         if let Some(load) = &report.load {
@@ -176,7 +180,8 @@ impl FleetThrottle {
     /// than this server. They report no load then, so `wanted` in `seconds` stands for the demand.
     pub(super) fn adopt_outage(&mut self, wanted: ByTier<u64>, seconds: f64, now: Time) {
         self.controller.track_demand(wanted.map(|calls| calls as f64), seconds);
-        self.outage = Some(Outage { began: now, updated: now });
+        // It is no blip, so it gets no early probes.
+        self.outage = Some(Outage { began: Time::ZERO, updated: now });
         (self.had_outage, self.watch_steps) = (true, 0);
         // Every agent has a tick in which to report its load.
         (self.last_step, self.next_step) = (Time::ZERO, now + REPORT_TICK + REPORT_TICK / 2);

@@ -219,7 +219,8 @@ impl Guard {
     }
 
     /// Stops counting the attempts that run or wait, for a forked child that lacks their threads.
-    pub fn forget_attempts(&self) {
+    pub fn forget_attempts(&self, now: Time) {
+        self.mechanisms.breaker.update(now, |breaker| breaker.forget_local_probes());
         self.mechanisms.throttle.forget_attempts();
         self.mechanisms.bulkhead.forget_attempts();
     }

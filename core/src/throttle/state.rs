@@ -270,7 +270,10 @@ impl ThrottleState {
         let mut report = take(&mut self.report);
         // A success from before the first failure may be older than the fleet's whole run.
         report.succeeded |= progress.successes > 0 && report.failures_in_a_row == 0;
-        let is_due = self.scope == Some(Scope::Fleet) && report != ThrottleReport::default();
+        // Even an empty one tells the fleet that a caller which is cut off shares its throttle.
+        let is_cut_off = self.has_own_outage() && progress.admissions != Admissions::default();
+        let is_due =
+            self.scope == Some(Scope::Fleet) && (is_cut_off || report != ThrottleReport::default());
         let shadow = self.controller.settings.shadow;
         (
             progress.admissions,

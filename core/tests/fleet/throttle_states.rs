@@ -85,7 +85,12 @@ fn a_status_keeps_the_first_symptom_until_the_limit_goes() {
 fn cut_off() -> Report {
     let admissions = Admissions { wanted: [0, 20, 0, 0], ..Admissions::default() };
     let traffic = Traffic { admissions, ..Traffic::default() };
-    Report { local_state: State::Open, traffic, ..Report::default() }
+    Report {
+        local_state: State::Open,
+        traffic,
+        throttle: Some(ThrottleReport::default()),
+        ..Report::default()
+    }
 }
 
 #[test]
@@ -102,17 +107,33 @@ fn the_fleet_takes_over_an_outage_that_every_caller_found_alone() {
     assert_eq!(bench.state(), State::Open);
     let verdict = bench.fleet.verdict(AgentId(0), DB, bench.now).throttle.expect("a verdict");
     let probes = 2_000.0 * verdict.probe_share.expect("an outage");
-    assert!((1.0..15.0).contains(&probes), "{probes} probes a second");
+    assert!((0.5..3.0).contains(&probes), "{probes} probes a second");
 }
 
 #[test]
-fn callers_that_are_cut_off_are_no_outage_while_one_succeeds() {
+fn callers_that_are_cut_off_are_no_outage_while_one_succeeds_now_and_then() {
     let mut bench = Bench::new("throttle: {}", 10);
-    for _ in 0..10 {
-        let traffic = Traffic { successes: 1, ..Traffic::default() };
+    for second in 0..30 {
+        let mut traffic = Traffic::default();
+        match second % 5 {
+            0 => traffic.successes = 1,
+            _ => traffic.add_failures("connect", 6),
+        }
         bench.send(0, Report { traffic, ..Report::default() });
         (1..10).for_each(|agent| bench.send(agent, cut_off()));
         bench.wait(1_000);
         assert_eq!(bench.state(), State::Closed);
+    }
+}
+
+#[test]
+fn a_caller_that_does_not_share_the_throttle_starts_no_outage() {
+    for throttle in [None, Some(ThrottleReport { shadow: true, ..ThrottleReport::default() })] {
+        let mut bench = Bench::new("throttle: {}", 1);
+        for _ in 0..30 {
+            bench.send(0, Report { throttle, ..cut_off() });
+            bench.wait(1_000);
+            assert_eq!(bench.state(), State::Closed);
+        }
     }
 }

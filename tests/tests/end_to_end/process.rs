@@ -104,18 +104,25 @@ fn forked_children_have_their_own_links_and_timers() {
 
 #[cfg(unix)]
 #[test]
-fn a_forked_child_has_the_slots_that_were_taken_at_the_fork() {
+fn a_forked_child_has_the_slots_and_probes_that_were_taken_at_the_fork() {
     if std::env::var(SERVER).is_err() {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         return runtime.block_on(async { run_alone(&Plane::start().await).await });
     }
-    let agent = Agent::local("policies: { db: { bulkhead: { max_concurrent: 2 } } }").unwrap();
-    let guard = agent.guard("db").unwrap();
-    let [_never_ends, ends] = [(); 2].map(|()| guard.try_acquire().unwrap());
+    let policies = "policies:
+      db: { bulkhead: { max_concurrent: 2 } }
+      api: { breaker: { minimum_calls: 1, open_for: 10ms, probes: 1 } }";
+    let agent = Agent::local(policies).unwrap();
+    let [db, api] = ["db", "api"].map(|name| agent.guard(name).unwrap());
+    api.try_acquire().unwrap().failure("connect");
+    block_until("a probe runs", || api.try_acquire().map(std::mem::forget).is_ok());
+    let [_never_ends, ends] = [(); 2].map(|()| db.try_acquire().unwrap());
     let child = fork(|| {
+        db.try_acquire().unwrap().success();
         ends.success();
-        let _both = [(); 2].map(|()| guard.try_acquire().unwrap());
-        assert!(guard.try_acquire().is_err());
+        let _both = [(); 2].map(|()| db.try_acquire().unwrap());
+        assert!(db.try_acquire().is_err());
+        api.try_acquire().unwrap().success();
     });
     assert!(child());
 }
