@@ -93,6 +93,7 @@ impl Plane {
                 .map(|(name, policy)| (name.clone(), policy.into()))
                 .collect(),
             alerts: file.alerts.iter().map(|(name, alert)| (name.clone(), alert.into())).collect(),
+            capabilities: fuseboard_core::policy::keys::capabilities(),
             ..Default::default()
         };
         PoliciesClient::new(self.channel()).apply(request).await.unwrap().into_inner().revision

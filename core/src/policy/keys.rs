@@ -33,13 +33,27 @@ pub fn capabilities() -> Vec<String> {
     KNOWN.iter().map(|key| format!("{PREFIX}{key}")).collect()
 }
 
-/// The keys that an agent with these capabilities cannot obey.
+/// The keys that an agent or a command with these capabilities does not know.
 pub fn unknown_to(capabilities: &[String]) -> Vec<&'static str> {
     let mut listed: Vec<_> = capabilities.iter().filter_map(|it| it.strip_prefix(PREFIX)).collect();
     if listed.is_empty() {
         listed.extend(ORIGINAL.split(' '));
     }
     KNOWN.iter().map(String::as_str).filter(|key| !listed.contains(key)).collect()
+}
+
+/// A key that `after` drops from `before`, among the `unknown` ones of the client that wrote it.
+/// That client cannot have seen the key, so it did not mean to.
+pub fn dropped_unseen<'a>(before: &Policy, after: &Policy, unknown: &[&'a str]) -> Option<&'a str> {
+    let [before, after] = [before, after].map(|policy| {
+        let mut keys = Vec::new();
+        for part in policy.callers.values().chain([policy]) {
+            Policy::list_keys(Some(part), "", &mut keys);
+        }
+        keys
+    });
+    let has = |keys: &[String], key: &str| keys.iter().any(|it| it == key);
+    unknown.iter().copied().find(|key| has(&before, key) && !has(&after, key))
 }
 
 /// Where each key is set in a set of policies.

@@ -131,6 +131,7 @@ pub(crate) fn apply_request(server: &Connection, file: &PolicyFile) -> ApplyRequ
         policies: file.policies.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
         alerts: file.alerts.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
         who: who(),
+        capabilities: fuseboard_core::policy::keys::capabilities(),
         ..Default::default()
     }
 }

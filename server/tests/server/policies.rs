@@ -164,3 +164,20 @@ async fn namespaces_are_apart_and_bounded_and_only_used_ones_take_a_place() {
     until(async || join("extra".into()).await.is_ok()).await;
     assert_eq!(board.get().await.revision, 1);
 }
+
+#[tokio::test]
+async fn a_client_cannot_drop_a_key_that_it_is_too_old_to_know() {
+    let board = Board::start().await;
+    board
+        .apply("{a: {throttle: {}}, b: {callers: {web: {priority: critical}}}, c: {retry: {}}}")
+        .await;
+    let old = |policies| ApplyRequest { capabilities: Vec::new(), ..request(policies) };
+    for (policies, key) in [("{a: {}}", "`throttle`"), ("{b: {}}", "`priority`")] {
+        let refusal = board.send(old(policies)).await.unwrap_err();
+        assert_eq!(refusal.code(), Code::FailedPrecondition);
+        assert!(refusal.message().contains(key), "{refusal}");
+    }
+    let harmless = old("{a: {timeout: 1s, throttle: {}}, c: {}}");
+    assert_eq!(board.send(harmless).await.unwrap().revision, 2);
+    assert_eq!(board.send(request("{a: {}, b: {}}")).await.unwrap().revision, 3);
+}

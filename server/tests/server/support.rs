@@ -141,6 +141,7 @@ pub(crate) fn request(policies: &str) -> ApplyRequest {
             .map(|(name, policy)| (name.clone(), policy.into()))
             .collect(),
         alerts: file.alerts.iter().map(|(name, rule)| (name.clone(), rule.into())).collect(),
+        capabilities: fuseboard_core::policy::keys::capabilities(),
         ..ApplyRequest::default()
     }
 }

@@ -7,6 +7,7 @@ mod write;
 use std::sync::Arc;
 
 use fuseboard_core::policy::PolicyError;
+use fuseboard_core::policy::keys;
 use fuseboard_core::revision::{DEFAULT_OWNER, Edit, Edits};
 use fuseboard_proto::v1;
 use fuseboard_proto::v1::policies_server::Policies;
@@ -104,6 +105,17 @@ pub(super) async fn apply(
     edit.policies = edits("policies", request.policies, &edit.owner)?;
     edit.alerts = edits("alerts", request.alerts, &edit.owner)?;
     edit.prune = request.prune;
+    let (latest, unknown) = (scope.namespace.published(), keys::unknown_to(&request.capabilities));
+    for (name, after) in edit.policies.iter().filter(|_| !unknown.is_empty()) {
+        if let Some((before, after)) = latest.revision.set().get(name).zip(after.as_ref())
+            && let Some(key) = keys::dropped_unseen(before, &after.value, &unknown)
+        {
+            return Err(Status::failed_precondition(format!(
+                "this would remove `{key}` from the policy `{name}`, and your client is too old to know that key; \
+                 upgrade the command, or list `policy.{key}` in the request's capabilities"
+            )));
+        }
+    }
     let write = Write { edit, back_to: None, canary, dry_run: request.dry_run, author };
     let WriteResult { answer, rollout, .. } = write::run(scope.namespace, write).await?;
     Ok((answer, rollout))
