@@ -171,7 +171,10 @@ impl Guard {
     pub(crate) fn warn_if_uncovered(&self) {
         if !self.core().rules().covered && !self.0.warned_uncovered.swap(true, Ordering::Relaxed) {
             let resource = self.name();
-            tracing::warn!(resource, "no policy covers this resource, so all its calls go through");
+            tracing::warn!(
+                resource,
+                "no policy covers this resource, so only a force can stop its calls"
+            );
         }
     }
 }

@@ -100,7 +100,9 @@ fn trouble(status: &Status) -> Vec<String> {
             None
         }
         None if status.covered => Some("no fleet breaker"),
-        Some(_) if status.voters == 1 => Some("one caller cannot trip the fleet"),
+        Some(_) if status.voters == 1 => {
+            Some("only one caller follows the fleet, and cannot trip it")
+        }
         _ => None,
     };
     let mut reasons: Vec<_> = [

@@ -85,7 +85,12 @@ impl Proxy {
         let changes = proxy.prepare(routes)?;
         if timeout(SNAPSHOT_WAIT, agent.ready()).await.is_err() {
             let why = agent.connection_error().map(tracing::field::display);
-            tracing::warn!(why, "serving without the server's policies until they arrive");
+            match agent.revision() {
+                Some(revision) => tracing::warn!(why, revision, "serving with the cached policies"),
+                None => {
+                    tracing::warn!(why, "serving without the server's policies until they arrive")
+                }
+            }
         }
         proxy.commit(changes);
         Ok(proxy)

@@ -68,8 +68,10 @@ fn why_closed(status: &Status, rules: &BreakerRules, now: Time) -> Vec<String> {
     let quorum = status.quorum(rules);
     let mut reasons = vec![match status.voters {
         0 => "The fleet breaker is closed, and no caller follows it.".to_owned(),
-        1 => "The fleet breaker is closed. It takes two callers to trip it, and there is one."
-            .to_owned(),
+        1 => {
+            "The fleet breaker is closed. It takes two callers to trip it, and only one follows it."
+                .to_owned()
+        }
         voters => format!(
             "The fleet breaker is closed: {} of {voters} callers suffer, and it takes {quorum} to trip it.",
             status.suffering
