@@ -174,7 +174,7 @@ async fn a_client_cannot_drop_a_key_that_it_is_too_old_to_know() {
     let old = |policies| ApplyRequest { capabilities: Vec::new(), ..request(policies) };
     for (policies, key) in [("{a: {}}", "`throttle`"), ("{b: {}}", "`priority`")] {
         let refusal = board.send(old(policies)).await.unwrap_err();
-        assert_eq!(refusal.code(), Code::FailedPrecondition);
+        assert_eq!(refusal.code(), Code::InvalidArgument);
         assert!(refusal.message().contains(key), "{refusal}");
     }
     let harmless = old("{a: {timeout: 1s, throttle: {}}, c: {}}");

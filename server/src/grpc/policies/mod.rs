@@ -110,7 +110,7 @@ pub(super) async fn apply(
         if let Some((before, after)) = latest.revision.set().get(name).zip(after.as_ref())
             && let Some(key) = keys::dropped_unseen(before, &after.value, &unknown)
         {
-            return Err(Status::failed_precondition(format!(
+            return Err(Status::invalid_argument(format!(
                 "this would remove `{key}` from the policy `{name}`, and your client is too old to know that key; \
                  upgrade the command, or list `policy.{key}` in the request's capabilities"
             )));
