@@ -165,6 +165,7 @@ impl<A: Attempts> Parts<'_, '_, A, A::Future, A::Err> {
     fn finish(&mut self, result: Result<A::Ok, Error<A::Err>>, end: Next) -> Finished<A> {
         // A losing hedge counts as nothing, however slow it was.
         self.end_all(machine::Outcome::Ignored);
+        self.guard.publish_events();
         let (attempts, earlier_error) = (self.call.attempts(), self.earlier_error.take());
         result.map_err(|cause| Failed {
             cause,
@@ -178,16 +179,15 @@ impl<A: Attempts> Parts<'_, '_, A, A::Future, A::Err> {
 impl<A, F, E> Parts<'_, '_, A, F, E> {
     #[inline(always)]
     fn end_all(&mut self, outcome: machine::Outcome<'_>) {
-        self.call.cancel(self.guard.core(), self.guard.clock());
         let is_running = self.first.future.is_some() || self.first.state.attempt.is_unfinished();
-        if is_running || !self.hedges.is_empty() {
-            self.end_attempts(outcome);
+        if is_running || !self.hedges.is_empty() || !self.call.is_at_rest() {
+            self.end_the_rest(outcome);
         }
-        self.guard.publish_events();
     }
 
     #[cold]
-    fn end_attempts(&mut self, outcome: machine::Outcome<'_>) {
+    fn end_the_rest(&mut self, outcome: machine::Outcome<'_>) {
+        self.call.cancel(self.guard.core(), self.guard.clock());
         self.first.as_mut().end(self.guard, outcome);
         while let Some(mut hedge) = self.hedges.pop() {
             hedge.as_mut().end(self.guard, outcome);

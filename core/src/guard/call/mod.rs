@@ -304,20 +304,20 @@ impl Call {
     }
 
     /// Gives back what a waiting attempt holds, and plans no further one.
-    #[inline(always)]
+    #[inline]
     pub fn cancel(&mut self, guard: &Guard, clock: &impl Clock) {
-        if matches!(self.phase, Phase::Waiting(_)) || self.drill.is_some() {
-            self.end_waits(guard, clock);
-        }
-        self.phase = NOTHING_PLANNED;
-    }
-
-    #[cold]
-    fn end_waits(&mut self, guard: &Guard, clock: &impl Clock) {
         if let Phase::Waiting(waiting) = std::mem::replace(&mut self.phase, NOTHING_PLANNED) {
             guard.mechanisms.give_back(waiting.permits, clock);
         }
-        self.end_delayed(guard, Outcome::Abandoned, clock);
+        if self.drill.is_some() {
+            self.end_delayed(guard, Outcome::Abandoned, clock);
+        }
+    }
+
+    /// Whether it holds and plans nothing, so that [`Self::cancel`] has nothing to do.
+    #[inline(always)]
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.phase, Phase::Running { hedge_at: Time::NEVER }) && self.drill.is_none()
     }
 
     #[inline]
