@@ -61,10 +61,12 @@ fn round<F: FnMut(u64)>(threads: usize, make: &(impl Fn() -> F + Sync)) -> f64 {
         calls as f64 / began.elapsed().as_nanos() as f64
     };
     thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+        // New threads would take turns on the cores, and give each contender a core of its own.
+        let own = work();
         let rates = workers
             .into_iter()
             .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        threads as f64 / rates.sum::<f64>()
+        threads as f64 / (own + rates.sum::<f64>())
     })
 }
